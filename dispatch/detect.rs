@@ -1,0 +1,125 @@
+//! What this CPU has, and what the operating system lets programs use.
+
+use std::sync::OnceLock;
+
+use crate::kernels::{Cpu, Features};
+
+/// This machine, detected once.
+pub(crate) fn cpu() -> Cpu {
+    static CPU: OnceLock<Cpu> = OnceLock::new();
+    // SAFETY: the features come from this machine's CPUID and XCR0.
+    *CPU.get_or_init(|| unsafe { Cpu::detected(detect()) })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn detect() -> Features {
+    Features::NONE
+}
+
+#[cfg(target_arch = "x86_64")]
+fn detect() -> Features {
+    // SAFETY: `read` calls this only if OSXSAVE is set, which means that `xgetbv` is enabled.
+    x86::read(raw_cpuid::CpuId::new(), || unsafe { std::arch::x86_64::_xgetbv(0) })
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use raw_cpuid::{CpuId, CpuIdReader, ExtendedFeatures as Leaf7};
+
+    use crate::kernels::Features;
+
+    /// The SSE and AVX state components.
+    const XCR0_YMM: u64 = 0b110;
+    /// Those, the mask registers and both parts of the 512-bit state.
+    const XCR0_ZMM: u64 = 0b1110_0110;
+
+    pub(super) fn read(cpuid: CpuId<impl CpuIdReader>, xcr0: impl FnOnce() -> u64) -> Features {
+        let Some(leaf1) = cpuid.get_feature_info() else { return Features::NONE };
+        let leaf7 = cpuid.get_extended_feature_info();
+        let extended = |has: fn(&Leaf7) -> bool| leaf7.as_ref().is_some_and(has);
+        let xcr0 = if leaf1.has_oxsave() { xcr0() } else { 0 };
+        [
+            (Features::AVX2, leaf1.has_avx() && extended(Leaf7::has_avx2)),
+            (Features::FMA, leaf1.has_fma()),
+            (Features::F16C, leaf1.has_f16c()),
+            (Features::AVX512F, extended(Leaf7::has_avx512f)),
+            (Features::AVX512BW, extended(Leaf7::has_avx512bw)),
+            (Features::AVX512VL, extended(Leaf7::has_avx512vl)),
+            (Features::AVX512VNNI, extended(Leaf7::has_avx512vnni)),
+            (Features::AMX_TILE, extended(Leaf7::has_amx_tile)),
+            (Features::AMX_INT8, extended(Leaf7::has_amx_int8)),
+            (Features::OS_YMM, xcr0 & XCR0_YMM == XCR0_YMM),
+            (Features::OS_ZMM, xcr0 & XCR0_ZMM == XCR0_ZMM),
+        ]
+        .into_iter()
+        .filter(|(_, present)| *present)
+        .fold(Features::NONE, |all, (feature, _)| all.with(feature))
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use raw_cpuid::{CpuId, CpuIdResult};
+
+    use super::*;
+    use crate::dispatch::Selector;
+    use crate::{Backend, Format, Precision};
+
+    // Bit positions from Intel's Software Developer's Manual, volume 2, CPUID.
+    const FMA: u32 = 1 << 12;
+    const OSXSAVE: u32 = 1 << 27;
+    const AVX: u32 = 1 << 28;
+    const F16C: u32 = 1 << 29;
+    const LEAF1: u32 = FMA | OSXSAVE | AVX | F16C;
+    const AVX2: u32 = 1 << 5;
+    const AVX512F: u32 = 1 << 16;
+    const AVX512BW: u32 = 1 << 30;
+    const AVX512VL: u32 = 1 << 31;
+    const LEAF7: u32 = AVX2 | AVX512F | AVX512BW | AVX512VL;
+    const VNNI: u32 = 1 << 11;
+
+    fn chosen(leaf1_ecx: u32, leaf7_ebx: u32, leaf7_ecx: u32, xcr0: u64) -> Backend {
+        let cpuid = CpuId::with_cpuid_fn(move |leaf, _| {
+            let (eax, ebx, ecx) = match leaf {
+                0 => (7, 0, 0),
+                1 => (0, 0, leaf1_ecx),
+                7 => (0, leaf7_ebx, leaf7_ecx),
+                _ => (0, 0, 0),
+            };
+            CpuIdResult { eax, ebx, ecx, edx: 0 }
+        });
+        let features = x86::read(cpuid, || {
+            assert!(leaf1_ecx & OSXSAVE != 0, "xgetbv faults without OSXSAVE");
+            xcr0
+        });
+        let selector = Selector::new(features, None, Precision::Int8);
+        let backend = selector.select(Format::Q4_0.codec().layout, 1).backend;
+        for format in Format::ALL {
+            for m in [1, 512] {
+                assert_eq!(selector.select(format.codec().layout, m).backend, backend);
+            }
+        }
+        backend
+    }
+
+    #[test]
+    fn avx512_needs_vnni_and_its_registers_enabled() {
+        assert_eq!(chosen(LEAF1, LEAF7, VNNI, 0xe7), Backend::Avx512);
+        assert_eq!(chosen(LEAF1, LEAF7, 0, 0xe7), Backend::Avx2);
+        for missing in [AVX512F, AVX512BW, AVX512VL] {
+            assert_eq!(chosen(LEAF1, LEAF7 & !missing, VNNI, 0xe7), Backend::Avx2);
+        }
+        for xcr0 in [0x07, 0x67, 0xa7, 0xc7] {
+            assert_eq!(chosen(LEAF1, LEAF7, VNNI, xcr0), Backend::Avx2);
+        }
+    }
+
+    #[test]
+    fn any_gap_in_the_avx2_set_leaves_only_scalar() {
+        for missing in [FMA, F16C, AVX, OSXSAVE] {
+            assert_eq!(chosen(LEAF1 & !missing, LEAF7, VNNI, 0xe7), Backend::Scalar);
+        }
+        assert_eq!(chosen(LEAF1, LEAF7 & !AVX2, VNNI, 0xe7), Backend::Scalar);
+        assert_eq!(chosen(LEAF1, LEAF7, VNNI, 0x03), Backend::Scalar);
+    }
+}

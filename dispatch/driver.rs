@@ -1,0 +1,117 @@
+//! The loop nest around every kernel.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use bytemuck::must_cast_slice_mut;
+
+use super::parts::{Part, PartQueue};
+use super::scratch::lock;
+use super::{Executor, Plan, ScratchPool, cpu};
+use crate::Result;
+use crate::kernels::{Destination, Ending, Rows, Task};
+use crate::matrix::{Input, Output};
+use crate::quant::{Line, Panels};
+
+/// Blocks of X that a worker prepares at a time: a few microseconds of work.
+const PIECE_BLOCKS: usize = 1024;
+
+/// A product whose shapes agree.
+pub(crate) struct Product<'a> {
+    pub x: Input<'a>,
+    pub weights: Panels<'a>,
+    pub bias: Option<&'a [f32]>,
+    pub y: Output<'a>,
+}
+
+/// Computes `product`. If scratch cannot be had, it fails before Y is touched.
+pub(crate) fn run(
+    product: Product<'_>,
+    plan: &Plan,
+    executor: &dyn Executor,
+    pool: &ScratchPool,
+) -> Result<()> {
+    let Product { x, weights, bias, y } = product;
+    let m = y.shape.rows;
+    if m == 0 || y.shape.cols == 0 {
+        return Ok(());
+    }
+    let mut y = Destination::new(y);
+    if weights.blocks == 0 {
+        fill_with_bias(&mut y, bias);
+        return Ok(());
+    }
+    let driver = Driver { plan, executor, x, weights, bias };
+    pool.lend(plan, |scratch| {
+        for first in (0..m).step_by(plan.slab_rows) {
+            let slab = first..m.min(first + plan.slab_rows);
+            let words: &mut [u32] = must_cast_slice_mut(scratch.activations.lines_mut());
+            let activations = &mut words[..slab.len() * plan.row_words];
+            driver.prepare(slab.clone(), activations);
+            let parts = PartQueue::new(&mut y, slab, plan.task_rows, plan.task_columns());
+            driver.share(plan.workers, &|worker| {
+                let mut scratch = lock(&scratch.workers[worker % plan.workers].0);
+                while let Some(part) = parts.take() {
+                    let words = &activations[(part.rows.start - first) * plan.row_words..];
+                    driver.compute(part, words, scratch.lines_mut());
+                }
+            });
+        }
+    })
+}
+
+/// The product where K is zero.
+fn fill_with_bias(y: &mut Destination<'_>, bias: Option<&[f32]>) {
+    for row in 0..y.rows() {
+        for column in 0..y.columns() {
+            y.row(row).narrow(column, &[0.0 + bias.map_or(0.0, |bias| bias[column])]);
+        }
+    }
+}
+
+struct Driver<'a> {
+    plan: &'a Plan,
+    executor: &'a dyn Executor,
+    x: Input<'a>,
+    weights: Panels<'a>,
+    bias: Option<&'a [f32]>,
+}
+
+impl Driver<'_> {
+    /// Runs `job`, which empties a queue, on so many workers.
+    fn share(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        if workers > 1 {
+            self.executor.run(workers, job);
+        }
+        // After an executor that kept its word, this finds the queue empty.
+        job(0);
+    }
+
+    fn prepare(&self, slab: Range<usize>, activations: &mut [u32]) {
+        let Plan { kernel, row_words, preparers, .. } = *self.plan;
+        // Whole tiles, and enough of them that the lock is seldom taken.
+        let piece_rows =
+            PIECE_BLOCKS.div_ceil(self.weights.blocks).next_multiple_of(kernel.tile.rows);
+        let pieces = activations.chunks_mut(piece_rows * row_words);
+        let pieces = Mutex::new(slab.step_by(piece_rows).zip(pieces));
+        let take = || lock(&pieces).next();
+        self.share(preparers, &|_| {
+            while let Some((first, words)) = take() {
+                let rows = Rows { x: self.x, range: first..first + words.len() / row_words };
+                (kernel.prepare)(cpu(), rows, self.weights.layout, words);
+            }
+        });
+    }
+
+    /// `activations` start at the part's first row.
+    fn compute(&self, part: Part<'_>, activations: &[u32], scratch: &mut [Line]) {
+        let Part { rows, columns, y } = part;
+        let task = Task {
+            activations: &activations[..rows.len() * self.plan.row_words],
+            weights: self.weights.slice(columns.clone()),
+            ending: Ending { bias: self.bias.map(|bias| &bias[columns]), y },
+            scratch: &mut scratch[..self.plan.scratch_lines()],
+        };
+        (self.plan.kernel.multiply)(cpu(), task);
+    }
+}

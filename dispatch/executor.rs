@@ -1,0 +1,67 @@
+//! Where a product's work runs.
+
+use std::sync::Arc;
+
+/// A source of threads. Implement it to run products on an engine's own pool.
+///
+/// Workers take tasks from a shared queue, so a slow or late one holds nobody up, and whatever is
+/// left when [`run`](Self::run) returns is done by the caller. Results never depend on the
+/// executor.
+///
+/// ```
+/// use qgemm::{Executor, Gemm};
+///
+/// struct FreshThreads(usize);
+///
+/// impl Executor for FreshThreads {
+///     fn workers(&self) -> usize {
+///         self.0
+///     }
+///
+///     fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+///         std::thread::scope(|scope| {
+///             for worker in 1..workers {
+///                 scope.spawn(move || job(worker));
+///             }
+///             job(0);
+///         });
+///     }
+/// }
+///
+/// let gemm = Gemm::builder().executor(FreshThreads(4)).build()?;
+/// # Ok::<(), qgemm::Error>(())
+/// ```
+pub trait Executor: Send + Sync {
+    /// How many jobs can run at once, the caller included if it takes part.
+    fn workers(&self) -> usize;
+
+    /// Calls `job(0)` to `job(workers − 1)`, in parallel if it can, and returns when all are done.
+    ///
+    /// `workers` is at least 2 and at most [`Self::workers`]. Jobs never wait for each other.
+    /// Several threads may call this at once.
+    fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync));
+}
+
+impl<E: Executor + ?Sized> Executor for Arc<E> {
+    fn workers(&self) -> usize {
+        (**self).workers()
+    }
+
+    fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        (**self).run(workers, job);
+    }
+}
+
+/// Runs everything on the calling thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SerialExecutor;
+
+impl Executor for SerialExecutor {
+    fn workers(&self) -> usize {
+        1
+    }
+
+    fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        (0..workers).for_each(job);
+    }
+}

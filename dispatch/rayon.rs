@@ -1,0 +1,106 @@
+//! The default executor.
+
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::Executor;
+use crate::{Error, Result};
+
+/// Runs products on [rayon](https://docs.rs/rayon) threads, which sleep when idle.
+///
+/// Threads do not survive `fork`. In a child process, a pool that the parent started is not used:
+/// products run on the caller.
+#[derive(Clone, Debug, Default)]
+pub struct RayonExecutor {
+    own: Option<Arc<Pool>>,
+}
+
+#[derive(Debug)]
+struct Pool {
+    threads: ThreadPool,
+    /// The process that the threads live in.
+    process: u32,
+}
+
+impl RayonExecutor {
+    /// Inside a rayon task, uses that task's pool. Elsewhere, uses one pool for the whole process.
+    ///
+    /// That pool starts with the first large product, and has a thread for each CPU that the
+    /// process's affinity mask and container quota allow. If it cannot start, products run on
+    /// the caller. rayon's global pool is left alone.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts a pool of its own. Clones share it.
+    ///
+    /// # Errors
+    ///
+    /// If `threads` is zero or the operating system refuses them.
+    pub fn with_threads(threads: usize) -> Result<Self> {
+        Ok(Self { own: Some(Arc::new(Pool::start(threads)?)) })
+    }
+
+    fn inside_callers_pool(&self) -> bool {
+        self.own.is_none() && rayon::current_thread_index().is_some()
+    }
+
+    fn pool(&self) -> Option<&ThreadPool> {
+        static SHARED: OnceLock<Option<Pool>> = OnceLock::new();
+        let pool = match &self.own {
+            Some(own) => own,
+            None => SHARED.get_or_init(|| Pool::start(available_cpus()).ok()).as_ref()?,
+        };
+        (pool.process == std::process::id()).then_some(&pool.threads)
+    }
+}
+
+impl Executor for RayonExecutor {
+    fn workers(&self) -> usize {
+        match &self.own {
+            Some(own) => own.threads.current_num_threads(),
+            None if self.inside_callers_pool() => rayon::current_num_threads(),
+            None => available_cpus(),
+        }
+    }
+
+    fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        if self.inside_callers_pool() {
+            fan_out(0..workers, job);
+        } else if let Some(pool) = self.pool() {
+            pool.install(|| fan_out(0..workers, job));
+        } else {
+            (0..workers).for_each(job);
+        }
+    }
+}
+
+impl Pool {
+    fn start(threads: usize) -> Result<Self> {
+        let refuse = |reason: String| Error::Threads { threads, reason };
+        if !(1..=rayon::max_num_threads()).contains(&threads) {
+            return Err(refuse(format!("a pool has from 1 to {}", rayon::max_num_threads())));
+        }
+        let builder = ThreadPoolBuilder::new().num_threads(threads);
+        let built = builder.thread_name(|index| format!("qgemm-{index}")).build();
+        Ok(Self { threads: built.map_err(|e| refuse(e.to_string()))?, process: std::process::id() })
+    }
+}
+
+/// Counted once, because the standard library reads the cgroup's files each time.
+fn available_cpus() -> usize {
+    static CPUS: OnceLock<usize> = OnceLock::new();
+    *CPUS.get_or_init(|| std::thread::available_parallelism().map_or(1, NonZero::get))
+}
+
+/// `join` keeps its jobs on the stack, where `spawn` would allocate them.
+fn fan_out(workers: Range<usize>, job: &(dyn Fn(usize) + Sync)) {
+    if workers.len() <= 1 {
+        return workers.for_each(job);
+    }
+    let middle = workers.start + workers.len() / 2;
+    rayon::join(|| fan_out(workers.start..middle, job), || fan_out(middle..workers.end, job));
+}

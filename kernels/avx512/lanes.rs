@@ -1,0 +1,179 @@
+//! Sixteen lanes as one AVX-512 register.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use bytemuck::must_cast;
+use half::{bf16, f16};
+
+use super::Vnni;
+use crate::Backend;
+use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::{Cpu, Features};
+use crate::quant::Line;
+
+/// Proof that the CPU has AVX-512 F, BW, VL and VNNI.
+#[derive(Clone, Copy)]
+pub(crate) struct Avx512(());
+
+/// Evaluates intrinsics that work on registers alone, given the proof that they exist.
+macro_rules! avx512 {
+    ($proof:expr, $body:expr) => {{
+        let _: Avx512 = $proof;
+        // SAFETY: an `Avx512` exists only where the CPU has AVX-512 F, BW, VL and VNNI, and the
+        // body reads and writes no memory through pointers.
+        unsafe { $body }
+    }};
+}
+
+impl Vnni for Avx512 {
+    #[inline(always)]
+    fn dot_bytes(self, sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
+        avx512!(self, pin(_mm512_dpbusd_epi32(sum, unsigned, signed)))
+    }
+}
+
+/// Keeps the steps in the order written. LLVM otherwise finishes one sum at a time, and spills
+/// the operands that the others still need.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn pin(mut sum: __m512i) -> __m512i {
+    // SAFETY: the template is only a comment, so the register and all else are left as they are.
+    unsafe { asm!("/* {} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
+}
+
+impl Lanes for Avx512 {
+    type Ints = __m512i;
+    type Floats = __m512;
+
+    const BACKEND: Backend = Backend::Avx512;
+    const NEEDS: Features = Features::AVX512_BACKEND;
+    const TILE_VECTORS: usize = super::TILE_VECTORS;
+    const UNPACKED_LINES: usize = super::UNPACKED_LINES;
+
+    fn new(cpu: Cpu) -> Self {
+        assert!(cpu.features().contains(Self::NEEDS));
+        Self(())
+    }
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        fn enter(body: impl FnOnce()) {
+            body();
+        }
+        // SAFETY: `self` proves that the CPU has these features and the ones that they imply.
+        unsafe { enter(body) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const Line) {
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn load(self, line: &Line) -> __m512i {
+        must_cast(*line)
+    }
+
+    #[inline(always)]
+    fn store(self, ints: __m512i, line: &mut Line) {
+        *line = must_cast(ints);
+    }
+
+    #[inline(always)]
+    fn splat(self, word: u32) -> __m512i {
+        avx512!(self, _mm512_set1_epi32(word as i32))
+    }
+
+    #[inline(always)]
+    fn low_nibbles(self, bytes: __m512i) -> __m512i {
+        avx512!(self, _mm512_and_si512(bytes, _mm512_set1_epi8(0x0f)))
+    }
+
+    #[inline(always)]
+    fn high_nibbles(self, bytes: __m512i) -> __m512i {
+        self.low_nibbles(avx512!(self, _mm512_srli_epi32::<4>(bytes)))
+    }
+
+    #[inline(always)]
+    fn as_floats(self, ints: __m512i) -> __m512 {
+        must_cast(ints)
+    }
+
+    #[inline(always)]
+    fn load_f32(self, values: &[f32; LANES]) -> __m512 {
+        must_cast(*values)
+    }
+
+    #[inline(always)]
+    fn load_f16(self, values: &[f16; LANES]) -> __m512 {
+        avx512!(self, _mm512_cvtph_ps(must_cast(*values)))
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, values: &[bf16; LANES]) -> __m512 {
+        must_cast(avx512!(self, _mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(must_cast(*values)))))
+    }
+
+    #[inline(always)]
+    fn store_f32(self, floats: __m512, out: &mut [f32; LANES]) {
+        *out = must_cast(floats);
+    }
+
+    #[inline(always)]
+    fn store_f16(self, floats: __m512, out: &mut [f16; LANES]) {
+        *out = must_cast(avx512!(self, _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(floats)));
+    }
+
+    #[inline(always)]
+    fn splat_f32(self, value: f32) -> __m512 {
+        avx512!(self, _mm512_set1_ps(value))
+    }
+
+    #[inline(always)]
+    fn add(self, a: __m512, b: __m512) -> __m512 {
+        avx512!(self, _mm512_add_ps(a, b))
+    }
+
+    #[inline(always)]
+    fn mul(self, a: __m512, b: __m512) -> __m512 {
+        avx512!(self, _mm512_mul_ps(a, b))
+    }
+
+    #[inline(always)]
+    fn div(self, a: __m512, b: __m512) -> __m512 {
+        avx512!(self, _mm512_div_ps(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
+        avx512!(self, _mm512_fmadd_ps(a, b, c))
+    }
+
+    #[inline(always)]
+    fn largest_magnitude(self, [low, high]: [__m512; 2]) -> f32 {
+        // Without their signs, floats order as their bits do.
+        f32::from_bits(avx512!(self, {
+            let (low, high) = (must_cast(_mm512_abs_ps(low)), must_cast(_mm512_abs_ps(high)));
+            _mm512_reduce_max_epu32(_mm512_max_epu32(low, high))
+        }))
+    }
+
+    #[inline(always)]
+    fn round(self, floats: __m512) -> __m512i {
+        avx512!(self, _mm512_cvtps_epi32(floats))
+    }
+
+    #[inline(always)]
+    fn sum(self, [low, high]: [__m512i; 2]) -> i32 {
+        avx512!(self, _mm512_reduce_add_epi32(_mm512_add_epi32(low, high)))
+    }
+
+    #[inline(always)]
+    fn store_bytes(self, [low, high]: [__m512i; 2], out: &mut [u32; 8]) {
+        *out = must_cast(avx512!(self, [_mm512_cvtepi32_epi8(low), _mm512_cvtepi32_epi8(high)]));
+    }
+}

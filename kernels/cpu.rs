@@ -1,0 +1,90 @@
+//! CPU features, and the token which proves that this machine has them.
+
+use std::fmt;
+
+/// A set of instruction-set extensions. It proves nothing about this machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Features(u32);
+
+impl Features {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const AVX2: Self = Self(1);
+    pub(crate) const FMA: Self = Self(1 << 1);
+    pub(crate) const F16C: Self = Self(1 << 2);
+    pub(crate) const AVX512F: Self = Self(1 << 3);
+    pub(crate) const AVX512BW: Self = Self(1 << 4);
+    pub(crate) const AVX512VL: Self = Self(1 << 5);
+    pub(crate) const AVX512VNNI: Self = Self(1 << 6);
+    pub(crate) const AMX_TILE: Self = Self(1 << 7);
+    pub(crate) const AMX_INT8: Self = Self(1 << 8);
+    /// The operating system saves the 256-bit registers.
+    pub(crate) const OS_YMM: Self = Self(1 << 9);
+    /// The operating system saves the 512-bit and mask registers.
+    pub(crate) const OS_ZMM: Self = Self(1 << 10);
+
+    pub(crate) const AVX2_BACKEND: Self =
+        Self::AVX2.with(Self::FMA).with(Self::F16C).with(Self::OS_YMM);
+    pub(crate) const AVX512_BACKEND: Self = Self::AVX2_BACKEND
+        .with(Self::AVX512F)
+        .with(Self::AVX512BW)
+        .with(Self::AVX512VL)
+        .with(Self::AVX512VNNI)
+        .with(Self::OS_ZMM);
+    pub(crate) const AMX_BACKEND: Self =
+        Self::AVX512_BACKEND.with(Self::AMX_TILE).with(Self::AMX_INT8);
+
+    const NAMES: [(Self, &str); 11] = [
+        (Self::AVX2, "avx2"),
+        (Self::FMA, "fma"),
+        (Self::F16C, "f16c"),
+        (Self::AVX512F, "avx512f"),
+        (Self::AVX512BW, "avx512bw"),
+        (Self::AVX512VL, "avx512vl"),
+        (Self::AVX512VNNI, "avx512_vnni"),
+        (Self::AMX_TILE, "amx_tile"),
+        (Self::AMX_INT8, "amx_int8"),
+        (Self::OS_YMM, "os-ymm"),
+        (Self::OS_ZMM, "os-zmm"),
+    ];
+
+    pub(crate) const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub(crate) const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub(crate) const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    /// The name of each feature in the set.
+    pub fn names(self) -> Vec<&'static str> {
+        let present = Self::NAMES.into_iter().filter(|(feature, _)| self.contains(*feature));
+        present.map(|(_, name)| name).collect()
+    }
+}
+
+impl fmt::Debug for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names().join(", "))
+    }
+}
+
+/// Proof that this machine can execute certain [`Features`]. Every kernel call takes one.
+#[derive(Clone, Copy)]
+pub(crate) struct Cpu(Features);
+
+impl Cpu {
+    /// # Safety
+    ///
+    /// The CPU and the operating system must really have each of `features`.
+    pub unsafe fn detected(features: Features) -> Self {
+        Self(features)
+    }
+
+    pub fn features(self) -> Features {
+        self.0
+    }
+}

@@ -1,0 +1,101 @@
+//! A rectangle of Y. Rectangles interleave in memory, so they cannot be slices.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice::from_raw_parts_mut;
+
+use crate::element::FloatsMut;
+use crate::matrix::Output;
+
+#[derive(Clone, Copy)]
+enum ElementType {
+    F32,
+    F16,
+    Bf16,
+}
+
+/// The sole right to write some rows and columns of Y.
+pub(crate) struct Destination<'a> {
+    element: ElementType,
+    first: *mut u8,
+    stride_bytes: usize,
+    rows: usize,
+    columns: usize,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: a shared reference writes nothing, except through `share`, whose caller answers for it.
+unsafe impl Sync for Destination<'_> {}
+
+impl<'a> Destination<'a> {
+    /// All of `y`, which must not be empty.
+    pub fn new(y: Output<'a>) -> Self {
+        let (element, first, len) = match y.data {
+            FloatsMut::F32(data) => (ElementType::F32, data.as_mut_ptr().cast(), data.len()),
+            FloatsMut::F16(data) => (ElementType::F16, data.as_mut_ptr().cast(), data.len()),
+            FloatsMut::Bf16(data) => (ElementType::Bf16, data.as_mut_ptr().cast(), data.len()),
+        };
+        let (rows, columns) = (y.shape.rows, y.shape.cols);
+        // A single row may have any stride, however large.
+        let stride = if rows > 1 { y.shape.stride } else { columns };
+        // `MatMut` has checked this. Checking again keeps the proof of safety in this file.
+        assert!(rows > 0 && columns <= stride);
+        let end = (rows - 1).checked_mul(stride).and_then(|last| last.checked_add(columns));
+        assert!(end.is_some_and(|end| end <= len));
+        let stride_bytes = stride * element.bytes();
+        Self { element, first, stride_bytes, rows, columns, borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    #[inline(always)]
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// A rectangle inside this one.
+    ///
+    /// # Safety
+    ///
+    /// While the result lives, no other rectangle shared from `self` may overlap it.
+    pub unsafe fn share(&self, rows: Range<usize>, columns: Range<usize>) -> Destination<'_> {
+        assert!(!rows.is_empty() && rows.end <= self.rows);
+        assert!(!columns.is_empty() && columns.end <= self.columns);
+        let first = self.address(rows.start, columns.start);
+        Destination { first, rows: rows.len(), columns: columns.len(), ..*self }
+    }
+
+    /// Where an element is, or would be. Outside this file it is only good for prefetching.
+    #[inline(always)]
+    pub fn address(&self, row: usize, column: usize) -> *mut u8 {
+        self.first.wrapping_add(row * self.stride_bytes + column * self.element.bytes())
+    }
+
+    #[inline(always)]
+    pub fn row(&mut self, row: usize) -> FloatsMut<'_> {
+        assert!(row < self.rows);
+        let (first, len) = (self.address(row, 0), self.columns);
+        // SAFETY: the row lies inside the slice that `new` borrowed mutably, which has this element
+        // type. No other rectangle overlaps this one, and the result borrows `self` mutably.
+        unsafe {
+            match self.element {
+                ElementType::F32 => FloatsMut::F32(from_raw_parts_mut(first.cast(), len)),
+                ElementType::F16 => FloatsMut::F16(from_raw_parts_mut(first.cast(), len)),
+                ElementType::Bf16 => FloatsMut::Bf16(from_raw_parts_mut(first.cast(), len)),
+            }
+        }
+    }
+}
+
+impl ElementType {
+    #[inline(always)]
+    fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The description of a kernel, and the arguments of its two steps.
+
+use std::ops::Range;
+
+use super::{Cpu, Destination, Features};
+use crate::element::Floats;
+use crate::matrix::Input;
+use crate::quant::{Layout, Line, Panels};
+use crate::{Backend, Precision};
+
+/// One row of the kernel table.
+///
+/// A product calls `prepare` on X, then `multiply` on each part of Y. Both are safe to call:
+/// they panic if the [`Cpu`] lacks `needs` or a slice is too short.
+pub struct Kernel {
+    pub(crate) name: &'static str,
+    pub(crate) backend: Backend,
+    pub(crate) needs: Features,
+    /// `None` stands for every layout.
+    pub(crate) layout: Option<Layout>,
+    pub(crate) precision: Precision,
+    /// The largest M that it is chosen for. It is correct at any M.
+    pub(crate) max_rows: usize,
+    pub(crate) tile: Tile,
+    /// 32-bit words that `prepare` writes for one block of one row.
+    pub(crate) block_words: usize,
+    /// The length of [`Task::scratch`] for a task of up to this size.
+    pub(crate) scratch_lines: fn(rows: usize, panels: usize) -> usize,
+    /// Converts rows of X, from the edge of a tile on, to the form that `multiply` reads.
+    pub(crate) prepare: fn(Cpu, Rows<'_>, Layout, &mut [u32]),
+    pub(crate) multiply: fn(Cpu, Task<'_>),
+}
+
+/// The part of Y that a kernel holds in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Tile {
+    pub rows: usize,
+    pub panels: usize,
+}
+
+/// Some consecutive rows of X.
+pub(crate) struct Rows<'a> {
+    pub x: Input<'a>,
+    pub range: Range<usize>,
+}
+
+impl<'a> Rows<'a> {
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Floats<'a> {
+        self.x.row(self.range.start + row)
+    }
+}
+
+/// Some rows of X times some panels of W, over all of K, which is not zero.
+pub(crate) struct Task<'a> {
+    /// What `prepare` made of those rows.
+    pub activations: &'a [u32],
+    pub weights: Panels<'a>,
+    pub ending: Ending<'a>,
+    /// It starts as garbage.
+    pub scratch: &'a mut [Line],
+}
+
+/// What becomes of a task's finished sums.
+pub(crate) struct Ending<'a> {
+    /// One value for each of the task's columns.
+    pub bias: Option<&'a [f32]>,
+    pub y: Destination<'a>,
+}
+
+impl Kernel {
+    pub(crate) fn takes(&self, layout: Layout) -> bool {
+        self.layout.is_none_or(|own| own == layout)
+    }
+}
+
+impl std::fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}

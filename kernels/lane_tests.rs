@@ -1,0 +1,102 @@
+//! Each native wrapper against the lane model, which says what it means.
+
+use std::io::Write;
+
+use bytemuck::{Zeroable, must_cast};
+use half::{bf16, f16};
+use proptest::prelude::*;
+
+use super::avx2::Avx2;
+use super::avx512::{Avx512, Model, Vnni};
+use super::vector::{LANES, Lanes};
+use crate::dispatch::cpu;
+use crate::quant::Line;
+
+type Words = [u32; LANES];
+
+fn ints<L: Lanes>(lanes: L, words: Words) -> L::Ints {
+    lanes.load(&must_cast(words))
+}
+
+fn int_bits<L: Lanes>(lanes: L, ints: L::Ints) -> Vec<u32> {
+    let mut line = Line::zeroed();
+    lanes.store(ints, &mut line);
+    must_cast::<_, Words>(line).to_vec()
+}
+
+fn canonical(value: f32) -> u32 {
+    if value.is_nan() { f32::NAN.to_bits() } else { value.to_bits() }
+}
+
+fn float_bits<L: Lanes>(lanes: L, floats: L::Floats) -> Vec<u32> {
+    let mut values = [0.0; LANES];
+    lanes.store_f32(floats, &mut values);
+    values.map(canonical).to_vec()
+}
+
+/// The result of every operation on the same inputs.
+fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
+    let [a, b, c] = words.map(|words| l.load_f32(&must_cast(words)));
+    let bytes = ints(l, words[0]);
+    let small = [0, 1].map(|i| ints(l, words[i].map(|word| word as i8 as u32)));
+    let quarters = l.load_f32(&words[0].map(|word| f32::from(word as i16) / 4.0));
+    let halves = words[0].map(|word| word as u16);
+    let in_f16_range = l.load_f32(&words[0].map(|word| word as i32 as f32 / 30_000.0));
+    let narrowed = |floats| {
+        let mut out = [f16::ZERO; LANES];
+        l.store_f16(floats, &mut out);
+        out.map(|half| canonical(half.to_f32())).to_vec()
+    };
+    let mut stored = [0; 8];
+    l.store_bytes(small, &mut stored);
+    vec![
+        ("load and store", int_bits(l, bytes)),
+        ("splat", int_bits(l, l.splat(words[0][0]))),
+        ("low_nibbles", int_bits(l, l.low_nibbles(bytes))),
+        ("high_nibbles", int_bits(l, l.high_nibbles(bytes))),
+        ("as_floats", float_bits(l, l.as_floats(bytes))),
+        ("load_f16", float_bits(l, l.load_f16(&halves.map(f16::from_bits)))),
+        ("load_bf16", float_bits(l, l.load_bf16(&halves.map(bf16::from_bits)))),
+        ("store_f16", [narrowed(a), narrowed(in_f16_range)].concat()),
+        ("splat_f32", float_bits(l, l.splat_f32(f32::from_bits(words[0][0])))),
+        ("add", float_bits(l, l.add(a, b))),
+        ("mul", float_bits(l, l.mul(a, b))),
+        ("div", float_bits(l, l.div(a, b))),
+        ("mul_add", float_bits(l, l.mul_add(a, b, c))),
+        ("largest_magnitude", vec![canonical(l.largest_magnitude([a, b]))]),
+        ("round", int_bits(l, l.round(quarters))),
+        ("sum", vec![l.sum(small) as u32]),
+        ("store_bytes", stored.to_vec()),
+    ]
+}
+
+fn dot_bytes<L: Vnni>(l: L, [sum, unsigned, signed]: [Words; 3]) -> Vec<u32> {
+    int_bits(l, l.dot_bytes(ints(l, sum), ints(l, unsigned), ints(l, signed)))
+}
+
+/// Runs `extra` too, on the same inputs. Does nothing where the CPU lacks `L`.
+fn matches_model<L: Lanes>(extra: impl Fn(L, [Words; 3])) {
+    if !cpu().features().contains(L::NEEDS) {
+        // Written directly, because the test harness would swallow `eprintln!`.
+        let notice = format!("skipped: this CPU cannot run the {} wrappers\n", L::BACKEND);
+        return std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    let lanes = L::new(cpu());
+    let mut runner = proptest::test_runner::TestRunner::deterministic();
+    let outcome = runner.run(&any::<[Words; 3]>(), |words| {
+        for (native, model) in results(lanes, words).into_iter().zip(results(Model, words)) {
+            prop_assert_eq!(native, model);
+        }
+        extra(lanes, words);
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn the_wrappers_that_this_cpu_has_match_the_model() {
+    matches_model::<Avx2>(|_, _| ());
+    matches_model::<Avx512>(|lanes, words| {
+        assert_eq!(dot_bytes(lanes, words), dot_bytes(Model, words));
+    });
+}

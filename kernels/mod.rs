@@ -1,0 +1,18 @@
+//! Microkernels and activation quantizers. Nothing here allocates or starts a thread.
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod avx2;
+pub(crate) mod avx512;
+mod cpu;
+mod destination;
+mod entry;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod lane_tests;
+pub(crate) mod scalar;
+mod vector;
+
+pub(crate) use cpu::Cpu;
+pub use cpu::Features;
+pub(crate) use destination::Destination;
+pub use entry::Kernel;
+pub(crate) use entry::{Ending, Rows, Task, Tile};

@@ -1,0 +1,166 @@
+//! The prefill kernel: many rows, so a *stretch* of K is unpacked into L1 once for all of them.
+//!
+//! ```text
+//! for each stretch of K                   its activations stay in L2
+//!     for each group of PANELS panels     unpacked into L1
+//!         for each tile of ROWS rows      integer sums in registers, f32 sums in scratch
+//! ```
+
+use std::hint::black_box;
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+
+use super::activations::{Records, block_words};
+use super::store::store_sums;
+use super::tile::{add_block, with_height};
+use super::unpack::{Unpacked, unpack, unpacked_lines};
+use super::{Dot, LANES, Lanes};
+use crate::kernels::{Cpu, Ending, Task};
+use crate::quant::{LINE_BYTES, Line};
+
+pub(super) fn scratch_lines<L: Lanes, const PANELS: usize>(rows: usize, panels: usize) -> usize {
+    L::UNPACKED_LINES + rows * panels.next_multiple_of(PANELS)
+}
+
+pub(super) fn multiply<D: Dot, const ROWS: usize, const PANELS: usize>(cpu: Cpu, task: Task<'_>) {
+    let lanes = D::Lanes::new(cpu);
+    let Task { activations, weights, mut ending, scratch } = task;
+    let (rows, count, blocks) = (ending.y.rows(), weights.count(), weights.blocks);
+    let (unpacked, sums) = scratch.split_at_mut(D::Lanes::UNPACKED_LINES);
+    let block_lines = PANELS * unpacked_lines::<D>();
+    let stretches = blocks.div_ceil(D::Lanes::UNPACKED_LINES / block_lines);
+    let depth = blocks.div_ceil(stretches);
+    let (whole, rest) = (rows / ROWS * ROWS, rows % ROWS);
+    let (x, x_rest) = activations.split_at(whole * blocks * block_words::<D>());
+
+    for start in (0..blocks).step_by(depth) {
+        let stretch = start..blocks.min(start + depth);
+        let unpacked = &mut unpacked[..stretch.len() * block_lines];
+        for first in (0..count).step_by(PANELS) {
+            // A group that runs off the end repeats the last panel, whose sums are not stored.
+            let panels = std::array::from_fn(|panel| weights.panel((first + panel).min(count - 1)));
+            unpack::<D, PANELS>(lanes, &panels, stretch.clone(), unpacked);
+
+            let (panel, block) =
+                if first + PANELS < count { (first + PANELS, start) } else { (0, stretch.end) };
+            let pass = Pass {
+                unpacked,
+                stretch: stretch.clone(),
+                blocks,
+                panels: first..count.min(first + PANELS),
+                upcoming: weights.panel(panel)[D::LAYOUT.lines(block)..].as_ptr(),
+            };
+            // With one stretch no sums are carried over, so all groups can share the same ones.
+            let sums = &mut sums[if stretches > 1 { first * rows } else { 0 }..];
+            let (sums, sums_rest) = sums.split_at_mut(whole * PANELS);
+            pass.run::<D, ROWS, PANELS>(lanes, x, 0, sums, &mut ending);
+            if rest > 0 {
+                with_height!(HEIGHT = rest, ROWS - 1 => {
+                    pass.run::<D, HEIGHT, PANELS>(lanes, x_rest, whole, sums_rest, &mut ending);
+                });
+            }
+        }
+    }
+}
+
+/// One stretch of one group of panels, ready to meet every row.
+struct Pass<'a> {
+    unpacked: &'a [Line],
+    stretch: Range<usize>,
+    /// Blocks in all of K.
+    blocks: usize,
+    panels: Range<usize>,
+    /// Where the next pass's packed weights start.
+    upcoming: *const Line,
+}
+
+impl Pass<'_> {
+    /// Runs the tiles of `ROWS` rows that `x` holds.
+    fn run<D: Dot, const ROWS: usize, const PANELS: usize>(
+        &self,
+        lanes: D::Lanes,
+        x: &[u32],
+        first_row: usize,
+        sums: &mut [Line],
+        ending: &mut Ending<'_>,
+    ) {
+        lanes.enter(
+            #[inline(always)]
+            move || {
+                let words = ROWS * block_words::<D>();
+                let tiles = x.chunks_exact(self.blocks * words);
+                let sums = sums.as_chunks_mut::<ROWS>().0.as_chunks_mut::<PANELS>().0;
+                let mut prefetcher = Prefetcher::new::<D>(self, tiles.len());
+                let is_last = self.stretch.end == self.blocks;
+                for ((x, sums), row) in tiles.zip(sums).zip((first_row..).step_by(ROWS)) {
+                    if self.stretch.start == 0 {
+                        *sums = Zeroable::zeroed();
+                    }
+                    if is_last {
+                        self.prefetch_y(lanes, row..row + ROWS, ending);
+                    }
+                    let x = &x[self.stretch.start * words..];
+                    // Hidden, the f32 sums stay in L1 and leave the registers to the integer ones.
+                    let sums = black_box(sums);
+                    let blocks = self.unpacked.chunks_exact(PANELS * unpacked_lines::<D>());
+                    for (x, weights) in x.chunks_exact(words).zip(blocks) {
+                        prefetcher.step::<D, PANELS>(lanes);
+                        add_block::<D, ROWS, PANELS>(
+                            lanes,
+                            &Unpacked(weights),
+                            &Records::new(x),
+                            sums,
+                        );
+                    }
+                    if is_last {
+                        for (sums, panel) in sums.iter().zip(self.panels.clone()) {
+                            store_sums(lanes, sums, row, panel, ending);
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// Fetches the tile's part of Y while it is being computed, so that its stores do not wait.
+    #[inline(always)]
+    fn prefetch_y<L: Lanes>(&self, lanes: L, rows: Range<usize>, ending: &Ending<'_>) {
+        for row in rows {
+            for panel in self.panels.clone() {
+                // The panel's last element: its first shares a line with the panel before.
+                lanes.prefetch(ending.y.address(row, (panel + 1) * LANES - 1).cast());
+            }
+        }
+    }
+}
+
+/// Fetches the next pass's packed weights, spread evenly over this pass.
+struct Prefetcher {
+    next: *const Line,
+    pace_bytes: usize,
+    panel_lines: usize,
+}
+
+impl Prefetcher {
+    #[inline(always)]
+    fn new<D: Dot>(pass: &Pass<'_>, tiles: usize) -> Self {
+        let block_bytes = D::LAYOUT.lines(2) * LINE_BYTES / 2;
+        Self {
+            next: pass.upcoming,
+            pace_bytes: block_bytes.div_ceil(tiles.max(1)),
+            panel_lines: D::LAYOUT.lines(pass.blocks),
+        }
+    }
+
+    /// Called once a block. Its count of prefetches leaves no gaps from five tiles on.
+    #[inline(always)]
+    fn step<D: Dot, const PANELS: usize>(&mut self, lanes: D::Lanes) {
+        for panel in 0..PANELS {
+            for line in 0..D::LAYOUT.code_lines() / 4 {
+                lanes.prefetch(self.next.wrapping_add(panel * self.panel_lines + line));
+            }
+        }
+        self.next = self.next.wrapping_byte_add(self.pace_bytes);
+    }
+}

@@ -1,0 +1,93 @@
+//! The end of a tile: add the bias and round into Y.
+
+use half::{bf16, f16};
+
+use super::tile::load_floats;
+use super::{LANES, Lanes};
+use crate::element::FloatsMut;
+use crate::kernels::Ending;
+use crate::quant::Line;
+
+/// Stores one panel's finished `sums`, one for each row from `first_row` on.
+///
+/// It is a call of its own, so that the kernels are not compiled again for each type of Y.
+#[inline(always)]
+pub(super) fn store_sums<L: Lanes>(
+    lanes: L,
+    sums: &[Line],
+    first_row: usize,
+    panel: usize,
+    ending: &mut Ending<'_>,
+) {
+    lanes.enter(
+        #[inline(always)]
+        move || {
+            let bias = match ending.bias {
+                Some(bias) => load_partial(lanes, &bias[panel * LANES..]),
+                // The one value whose addition changes nothing, not even the sign of a zero.
+                None => lanes.splat_f32(-0.0),
+            };
+            for (row, sum) in (first_row..).zip(sums) {
+                let values = lanes.add(load_floats(lanes, sum), bias);
+                match ending.y.row(row) {
+                    FloatsMut::F32(y) => store_partial(lanes, values, &mut y[panel * LANES..]),
+                    FloatsMut::F16(y) => store_partial(lanes, values, &mut y[panel * LANES..]),
+                    FloatsMut::Bf16(y) => store_partial(lanes, values, &mut y[panel * LANES..]),
+                }
+            }
+        },
+    );
+}
+
+/// Loads the first sixteen values, or as many as there are.
+#[inline(always)]
+fn load_partial<L: Lanes>(lanes: L, values: &[f32]) -> L::Floats {
+    if let Some(whole) = values.first_chunk() {
+        return lanes.load_f32(whole);
+    }
+    let mut padded = [0.0; LANES];
+    padded[..values.len()].copy_from_slice(values);
+    lanes.load_f32(&padded)
+}
+
+/// Stores sixteen values, or as many as there is room for.
+#[inline(always)]
+fn store_partial<L: Lanes, T: Rounded>(lanes: L, values: L::Floats, out: &mut [T]) {
+    if let Some(whole) = out.first_chunk_mut() {
+        return T::store(lanes, values, whole);
+    }
+    let mut padded = [T::default(); LANES];
+    T::store(lanes, values, &mut padded);
+    out.copy_from_slice(&padded[..out.len()]);
+}
+
+/// An element type of Y.
+trait Rounded: Copy + Default {
+    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]);
+}
+
+impl Rounded for f32 {
+    #[inline(always)]
+    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]) {
+        lanes.store_f32(values, out);
+    }
+}
+
+impl Rounded for f16 {
+    #[inline(always)]
+    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]) {
+        lanes.store_f16(values, out);
+    }
+}
+
+impl Rounded for bf16 {
+    // Neither back end has an instruction for this; the compiler vectorizes the loop.
+    #[inline(always)]
+    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]) {
+        let mut wide = [0.0; LANES];
+        lanes.store_f32(values, &mut wide);
+        for (out, value) in out.iter_mut().zip(wide) {
+            *out = Self::from_f32(value);
+        }
+    }
+}

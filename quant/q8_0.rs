@@ -1,0 +1,43 @@
+//! Q8_0: an f16 scale, then 32 signed bytes. A weight is `byte · scale`.
+
+use half::f16;
+
+use super::block::{BlockFormat, read_f16, reciprocal};
+use super::{BLOCK_LEN, Block, Layout};
+
+pub(super) struct Q8_0;
+
+/// Flipping this bit of a signed byte adds 128, which makes it an unsigned code.
+const SIGN: u8 = 0x80;
+
+impl BlockFormat for Q8_0 {
+    const NAME: &'static str = "q8_0";
+    const GGML_TYPE: u32 = 8;
+    const BYTES: usize = 34;
+    const LAYOUT: Layout = Layout::CENTRED_8;
+
+    #[inline(always)]
+    fn decode(bytes: &[u8]) -> Block {
+        let stored = &bytes[2..Self::BYTES];
+        Block {
+            codes: std::array::from_fn(|i| stored[i] ^ SIGN),
+            scale: read_f16(bytes),
+            offset: f16::ZERO,
+        }
+    }
+
+    fn encode(block: &Block, bytes: &mut [u8]) {
+        bytes[..2].copy_from_slice(&block.scale.to_le_bytes());
+        bytes[2..].copy_from_slice(&block.codes.map(|code| code ^ SIGN));
+    }
+
+    fn quantize(values: &[f32; BLOCK_LEN]) -> Block {
+        let scale = values.iter().fold(0.0, |a: f32, b| a.max(b.abs())) / 127.0;
+        let inverse = reciprocal(scale);
+        Block {
+            codes: values.map(|value| (value * inverse).round() as i8 as u8 ^ SIGN),
+            scale: f16::from_f32(scale),
+            offset: f16::ZERO,
+        }
+    }
+}

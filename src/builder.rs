@@ -1,0 +1,90 @@
+//! The settings of a [`Gemm`].
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::dispatch::{self, Selector};
+use crate::{Backend, Executor, Gemm, Precision, RayonExecutor, Result, names};
+
+/// The environment variable that caps the back end of a deployed program.
+const BACKEND_VARIABLE: &str = "QGEMM_BACKEND";
+
+/// Settings for a [`Gemm`], from [`Gemm::builder`].
+///
+/// ```
+/// use qgemm::{Backend, Gemm, Precision, SerialExecutor};
+///
+/// let reference = Gemm::builder()
+///     .backend(Backend::Scalar)
+///     .precision(Precision::F32)
+///     .executor(SerialExecutor)
+///     .build()?;
+/// # Ok::<(), qgemm::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct GemmBuilder {
+    backend: Option<Backend>,
+    precision: Precision,
+    executor: Option<Arc<dyn Executor>>,
+}
+
+impl GemmBuilder {
+    /// Uses no back end above this one. By default the fastest that the CPU has is used.
+    ///
+    /// The environment variable `QGEMM_BACKEND` sets the same cap. With both, the lower holds.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = Some(backend);
+        self
+    }
+
+    /// Sets the arithmetic. The default is [`Precision::Int8`].
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    /// Sets the threads that products run on. The default is [`RayonExecutor::new`].
+    pub fn executor(mut self, executor: impl Executor + 'static) -> Self {
+        self.executor = Some(Arc::new(executor));
+        self
+    }
+
+    /// Makes the [`Gemm`].
+    ///
+    /// # Errors
+    ///
+    /// If the back end named here or in `QGEMM_BACKEND` is unknown or cannot run on this machine.
+    pub fn build(self) -> Result<Gemm> {
+        let selector = self.selector()?;
+        Ok(self.assemble(Ok(selector)))
+    }
+
+    pub(crate) fn selector(&self) -> Result<Selector> {
+        let caps = [self.backend, environment_cap()?];
+        caps.into_iter().flatten().try_for_each(Backend::check)?;
+        let cap = caps.into_iter().flatten().min();
+        Ok(Selector::new(dispatch::cpu().features(), cap, self.precision))
+    }
+
+    pub(crate) fn assemble(self, selector: Result<Selector>) -> Gemm {
+        Gemm::from_parts(selector, self.executor.unwrap_or_else(|| Arc::new(RayonExecutor::new())))
+    }
+}
+
+fn environment_cap() -> Result<Option<Backend>> {
+    let value = std::env::var_os(BACKEND_VARIABLE).unwrap_or_default();
+    match value.to_string_lossy().trim() {
+        "" => Ok(None),
+        name => names::parse(BACKEND_VARIABLE, name, Backend::ALL).map(Some),
+    }
+}
+
+impl fmt::Debug for GemmBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GemmBuilder")
+            .field("backend", &self.backend)
+            .field("precision", &self.precision)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,94 @@
+//! The float types of activations and outputs.
+
+use half::{bf16, f16};
+
+/// A float type that X and Y may have: `f32`, [`f16`](struct@f16) or [`bf16`].
+///
+/// Inputs are widened to f32 exactly. Outputs are rounded from f32 once, to nearest even.
+pub trait Element: Sealed + Copy + Send + Sync + 'static {}
+
+impl Element for f32 {}
+impl Element for f16 {}
+impl Element for bf16 {}
+
+/// Erases the element type at the API's edge, so that kernels are compiled once, in this crate.
+pub trait Sealed: Sized {
+    #[doc(hidden)]
+    fn erase(values: &[Self]) -> Floats<'_>;
+    #[doc(hidden)]
+    fn erase_mut(values: &mut [Self]) -> FloatsMut<'_>;
+}
+
+/// A slice of any [`Element`].
+#[derive(Clone, Copy)]
+pub enum Floats<'a> {
+    F32(&'a [f32]),
+    F16(&'a [f16]),
+    Bf16(&'a [bf16]),
+}
+
+/// A mutable slice of any [`Element`].
+pub enum FloatsMut<'a> {
+    F32(&'a mut [f32]),
+    F16(&'a mut [f16]),
+    Bf16(&'a mut [bf16]),
+}
+
+macro_rules! seal {
+    ($element:ty, $variant:ident) => {
+        impl Sealed for $element {
+            fn erase(values: &[Self]) -> Floats<'_> {
+                Floats::$variant(values)
+            }
+
+            fn erase_mut(values: &mut [Self]) -> FloatsMut<'_> {
+                FloatsMut::$variant(values)
+            }
+        }
+    };
+}
+
+seal!(f32, F32);
+seal!(f16, F16);
+seal!(bf16, Bf16);
+
+impl Floats<'_> {
+    pub(crate) fn slice(self, start: usize, len: usize) -> Self {
+        match self {
+            Self::F32(values) => Self::F32(&values[start..][..len]),
+            Self::F16(values) => Self::F16(&values[start..][..len]),
+            Self::Bf16(values) => Self::Bf16(&values[start..][..len]),
+        }
+    }
+
+    /// The `LEN` values from `start` on, as f32.
+    pub(crate) fn widen<const LEN: usize>(self, start: usize) -> [f32; LEN] {
+        fn widen<T: num_traits::AsPrimitive<f32>, const LEN: usize>(values: &[T]) -> [f32; LEN] {
+            std::array::from_fn(|i| values[i].as_())
+        }
+        match self.slice(start, LEN) {
+            Self::F32(values) => widen(values),
+            Self::F16(values) => widen(values),
+            Self::Bf16(values) => widen(values),
+        }
+    }
+}
+
+impl FloatsMut<'_> {
+    /// Rounds `values` into the elements from `start` on.
+    pub(crate) fn narrow(&mut self, start: usize, values: &[f32]) {
+        fn narrow<T: Copy + 'static>(out: &mut [T], values: &[f32])
+        where
+            f32: num_traits::AsPrimitive<T>,
+        {
+            for (out, &value) in out[..values.len()].iter_mut().zip(values) {
+                *out = num_traits::AsPrimitive::as_(value);
+            }
+        }
+        match self {
+            Self::F32(out) => narrow(&mut out[start..], values),
+            Self::F16(out) => narrow(&mut out[start..], values),
+            Self::Bf16(out) => narrow(&mut out[start..], values),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What can go wrong.
+
+use crate::{Backend, Format};
+
+/// The result of a call to this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused. A call that fails has written nothing to its output.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A slice does not have the length that its shape calls for.
+    #[error("`{argument}` has length {actual}, but its shape needs {expected}")]
+    #[non_exhaustive]
+    Length {
+        /// The slice's name.
+        argument: &'static str,
+        /// The length needed, in elements.
+        expected: usize,
+        /// The length given.
+        actual: usize,
+    },
+
+    /// Two matrices of a product disagree on a dimension.
+    #[error("`{argument}` has {actual} {dimension}, but the product needs {expected}")]
+    #[non_exhaustive]
+    Shape {
+        /// The matrix's name.
+        argument: &'static str,
+        /// `"rows"` or `"columns"`.
+        dimension: &'static str,
+        /// The size needed.
+        expected: usize,
+        /// The size given.
+        actual: usize,
+    },
+
+    /// A row stride would make rows overlap.
+    #[error("`stride` is {stride}, less than the {cols} columns of a row")]
+    #[non_exhaustive]
+    Stride {
+        /// The stride given, in elements.
+        stride: usize,
+        /// The length of a row.
+        cols: usize,
+    },
+
+    /// K is not a whole number of the format's blocks.
+    #[error("K is {k}, but {format} needs a multiple of {block_len}")]
+    #[non_exhaustive]
+    PartialBlock {
+        /// The weights' format.
+        format: Format,
+        /// The K given.
+        k: usize,
+        /// The weights in one block.
+        block_len: usize,
+    },
+
+    /// A row of the weights that does not exist was asked for.
+    #[error("`row` is {row}, but the weights have {rows} rows")]
+    #[non_exhaustive]
+    RowOutOfRange {
+        /// The row asked for.
+        row: usize,
+        /// N.
+        rows: usize,
+    },
+
+    /// A block holds a NaN, an infinity, or a value too large for the format's f16 scale.
+    #[error("{format} cannot hold the block at row {row}, column {col}: not finite or too large")]
+    #[non_exhaustive]
+    Unrepresentable {
+        /// The format asked for.
+        format: Format,
+        /// The block's row.
+        row: usize,
+        /// The block's first column.
+        col: usize,
+    },
+
+    /// The size of a matrix does not fit in `usize`.
+    #[error("a matrix of {rows} × {cols} is too large to address")]
+    #[non_exhaustive]
+    TooLarge {
+        /// Its rows.
+        rows: usize,
+        /// Its columns, or its stride.
+        cols: usize,
+    },
+
+    /// The allocator refused.
+    #[error("cannot allocate {bytes} bytes")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size asked for.
+        bytes: usize,
+    },
+
+    /// A back end was named that cannot run here.
+    #[error("the {backend} back end is unavailable: {reason}")]
+    #[non_exhaustive]
+    BackendUnavailable {
+        /// The back end named.
+        backend: Backend,
+        /// What is missing, for people to read.
+        reason: String,
+    },
+
+    /// A string names no format, back end or precision.
+    #[error("unknown {kind} {name:?}; expected one of {expected}")]
+    #[non_exhaustive]
+    UnknownName {
+        /// What the string was meant to name.
+        kind: &'static str,
+        /// The string.
+        name: String,
+        /// The valid names, for people to read.
+        expected: String,
+    },
+
+    /// A thread pool could not be started.
+    #[error("cannot start {threads} threads: {reason}")]
+    #[non_exhaustive]
+    Threads {
+        /// The number asked for.
+        threads: usize,
+        /// Why not, for people to read.
+        reason: String,
+    },
+}
+
+/// Checks that the slice called `argument` has exactly the length `expected`.
+pub(crate) fn check_length(argument: &'static str, expected: usize, actual: usize) -> Result<()> {
+    if actual == expected { Ok(()) } else { Err(Error::Length { argument, expected, actual }) }
+}

@@ -1,0 +1,182 @@
+//! The product, and the validation of its arguments.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::dispatch::{self, Plan, Product, ScratchPool, Selector};
+use crate::error::check_length;
+use crate::{
+    Element, Error, Executor, Format, GemmBuilder, MatMut, MatRef, PackedWeights, PassedOver,
+    Report, Result,
+};
+
+/// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
+///
+/// It holds the choice of kernels, the executor and scratch memory. Make one and keep it: once
+/// its scratch has grown to fit, products allocate nothing. Any number of threads may use it at
+/// the same time.
+pub struct Gemm {
+    /// An error is a bad `QGEMM_BACKEND`, which [`Gemm::new`] has no way to return.
+    selector: Result<Selector>,
+    executor: Arc<dyn Executor>,
+    scratch: ScratchPool,
+}
+
+/// What a product does beyond `X · Wᵀ`, for [`Gemm::matmul_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct MatmulOptions<'a> {
+    bias: Option<&'a [f32]>,
+}
+
+impl<'a> MatmulOptions<'a> {
+    /// The plain product.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds these N values to every row, before it is rounded to Y's type.
+    pub fn bias(mut self, bias: &'a [f32]) -> Self {
+        self.bias = Some(bias);
+        self
+    }
+}
+
+impl Gemm {
+    /// The fastest kernels that this CPU has, [`Precision::Int8`](crate::Precision::Int8), and
+    /// every core that the process may use.
+    ///
+    /// If `QGEMM_BACKEND` names a back end that is unknown or unavailable, each call on this value
+    /// returns that error. [`GemmBuilder::build`] returns it at once.
+    pub fn new() -> Self {
+        let builder = Self::builder();
+        let selector = builder.selector();
+        builder.assemble(selector)
+    }
+
+    /// Starts from the settings of [`Gemm::new`].
+    pub fn builder() -> GemmBuilder {
+        GemmBuilder::default()
+    }
+
+    pub(crate) fn from_parts(selector: Result<Selector>, executor: Arc<dyn Executor>) -> Self {
+        Self { selector, executor, scratch: ScratchPool::default() }
+    }
+
+    /// Overwrites `y` with `x · weightsᵀ`. Any dimension may be zero.
+    ///
+    /// # Errors
+    ///
+    /// If `x` is not M × K, `y` is not M × N, or scratch cannot be allocated. `y` is then unchanged.
+    pub fn matmul<X: Element, Y: Element>(
+        &self,
+        x: MatRef<'_, X>,
+        weights: &PackedWeights,
+        y: MatMut<'_, Y>,
+    ) -> Result<Report> {
+        self.matmul_with(x, weights, y, MatmulOptions::new())
+    }
+
+    /// [`matmul`](Self::matmul) with options.
+    ///
+    /// ```
+    /// # use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, bf16, f16};
+    /// # let blocks = Format::Q8_0.quantize(MatRef::new(&[0.0; 64], 2, 32)?)?;
+    /// # let weights = PackedWeights::from_blocks(Format::Q8_0, &blocks, 2, 32)?;
+    /// let (x, mut y) = ([f16::ONE; 32], [bf16::ZERO; 2]);
+    /// Gemm::new().matmul_with(
+    ///     MatRef::new(&x, 1, 32)?,
+    ///     &weights,
+    ///     MatMut::new(&mut y, 1, 2)?,
+    ///     MatmulOptions::new().bias(&[0.5, -2.0]),
+    /// )?;
+    /// # assert_eq!(y.map(f32::from), [0.5, -2.0]);
+    /// # Ok::<(), qgemm::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`matmul`](Self::matmul), and if the bias does not have N values.
+    pub fn matmul_with<X: Element, Y: Element>(
+        &self,
+        x: MatRef<'_, X>,
+        weights: &PackedWeights,
+        y: MatMut<'_, Y>,
+        options: MatmulOptions<'_>,
+    ) -> Result<Report> {
+        self.run(Product {
+            x: x.erase(),
+            weights: weights.panels(),
+            bias: options.bias,
+            y: y.erase(),
+        })
+    }
+
+    /// What a product of `m` rows with `weights` would run on, without running it.
+    ///
+    /// # Errors
+    ///
+    /// Only a bad `QGEMM_BACKEND`: see [`Gemm::new`].
+    pub fn plan(&self, m: usize, weights: &PackedWeights) -> Result<Report> {
+        let kernel = self.selector()?.select(weights.panels().layout, m);
+        Ok(report(&Plan::new(kernel, m, weights.panels(), &*self.executor)))
+    }
+
+    /// The back ends above the one that `format` runs on, each with the reason, fastest first.
+    ///
+    /// # Errors
+    ///
+    /// Only a bad `QGEMM_BACKEND`: see [`Gemm::new`].
+    pub fn passed_over(&self, format: Format) -> Result<Vec<PassedOver>> {
+        let obstacles = self.selector()?.obstacles(format.codec().layout);
+        Ok(obstacles.map(|(backend, obstacle)| PassedOver { backend, obstacle }).collect())
+    }
+
+    fn selector(&self) -> Result<&Selector> {
+        self.selector.as_ref().map_err(Error::clone)
+    }
+
+    fn run(&self, product: Product<'_>) -> Result<Report> {
+        let Product { x, weights, bias, y } = &product;
+        let (m, n, k) = (x.shape.rows, weights.columns, weights.blocks * crate::quant::BLOCK_LEN);
+        check_dimension("x", "columns", k, x.shape.cols)?;
+        check_dimension("y", "rows", m, y.shape.rows)?;
+        check_dimension("y", "columns", n, y.shape.cols)?;
+        if let Some(bias) = bias {
+            check_length("bias", n, bias.len())?;
+        }
+        let kernel = self.selector()?.select(weights.layout, m);
+        let plan = Plan::new(kernel, m, *weights, &*self.executor);
+        dispatch::run(product, &plan, &*self.executor, &self.scratch)?;
+        Ok(report(&plan))
+    }
+}
+
+fn report(plan: &Plan) -> Report {
+    Report { kernel: plan.kernel, threads: plan.workers }
+}
+
+fn check_dimension(
+    argument: &'static str,
+    dimension: &'static str,
+    expected: usize,
+    actual: usize,
+) -> Result<()> {
+    if actual == expected {
+        Ok(())
+    } else {
+        Err(Error::Shape { argument, dimension, expected, actual })
+    }
+}
+
+impl Default for Gemm {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Gemm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gemm").field("selector", &self.selector).finish_non_exhaustive()
+    }
+}

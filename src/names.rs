@@ -1,0 +1,71 @@
+//! The names that formats, back ends and precisions print and parse as.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Backend, Error, Format, Precision, Result};
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.codec().name)
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Scalar => "scalar",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+            Self::Amx => "amx",
+        })
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::F32 => "f32",
+            Self::Bf16 => "bf16",
+            Self::Int8 => "int8",
+            Self::Int8Fast => "int8-fast",
+        })
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse("format", name, Self::ALL)
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse("back end", name, Self::ALL)
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse("precision", name, Self::ALL)
+    }
+}
+
+/// Finds the value called `name`, in either case.
+pub(crate) fn parse<T: Copy + fmt::Display>(
+    kind: &'static str,
+    name: &str,
+    all: &[T],
+) -> Result<T> {
+    let names: Vec<String> = all.iter().map(T::to_string).collect();
+    match names.iter().position(|known| known.eq_ignore_ascii_case(name)) {
+        Some(index) => Ok(all[index]),
+        None => Err(Error::UnknownName { kind, name: name.into(), expected: names.join(", ") }),
+    }
+}

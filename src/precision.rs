@@ -1,0 +1,34 @@
+//! How exact the arithmetic of a product is.
+
+/// The arithmetic of a product.
+///
+/// `F32` and `Int8` are recipes. `Bf16` and `Int8Fast` are allowances: a more accurate kernel may
+/// run in their place, and the [`Report`](crate::Report) names the precision that ran.
+///
+/// It prints and parses as `f32`, `bf16`, `int8` or `int8-fast`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Activations as given and exact weights, summed in f32. Only the scalar back end has it.
+    F32,
+    /// Allows activations and weights to be rounded to bf16. Runs as `F32` in this version.
+    Bf16,
+    /// Activations rounded to int8 in blocks of 32, and exact weights.
+    ///
+    /// A row of Y has the same bits on every back end, at every thread count and in every batch.
+    #[default]
+    Int8,
+    /// Allows coarser int8 blocks and rescaled weights. Runs as `Int8` in this version.
+    Int8Fast,
+}
+
+impl Precision {
+    /// Every precision, most accurate first.
+    pub const ALL: &'static [Self] = &[Self::F32, Self::Bf16, Self::Int8, Self::Int8Fast];
+
+    /// Whether a kernel of precision `actual` may serve a caller who asked for `self`.
+    pub(crate) fn admits(self, actual: Self) -> bool {
+        self == actual
+            || matches!((self, actual), (Self::Bf16, Self::F32) | (Self::Int8Fast, Self::Int8))
+    }
+}

@@ -1,0 +1,112 @@
+//! Guard pages. In this whole test binary, packed weights and scratch end at one.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::null_mut;
+
+use qgemm::{MatMut, MatRef, MatmulOptions, PackedWeights};
+
+use crate::common::{Case, assert_same_bits, reference};
+use crate::{Subject, checks};
+
+checks![nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored];
+
+/// The alignment of the library's buffers, which is how the allocator knows them.
+const LINE: usize = 64;
+
+/// A multiple of every page size in use.
+const PAGE: usize = 64 << 10;
+
+/// Maps `bytes` that end where an inaccessible page begins.
+fn map_guarded(bytes: usize) -> *mut u8 {
+    let usable = bytes.next_multiple_of(PAGE);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+    // SAFETY: the mapping is new, and only its own pages are changed.
+    unsafe {
+        let start = libc::mmap(null_mut(), usable + PAGE, libc::PROT_NONE, flags, -1, 0);
+        let writable = libc::PROT_READ | libc::PROT_WRITE;
+        if start == libc::MAP_FAILED || libc::mprotect(start, usable, writable) != 0 {
+            return null_mut();
+        }
+        start.cast::<u8>().add(usable - bytes)
+    }
+}
+
+/// # Safety
+///
+/// `pointer` must come from `map_guarded(bytes)`, and must not be used again.
+unsafe fn unmap_guarded(pointer: *mut u8, bytes: usize) {
+    let usable = bytes.next_multiple_of(PAGE);
+    // SAFETY: this is exactly the range that `map_guarded` mapped.
+    unsafe { libc::munmap(pointer.sub(usable - bytes).cast(), usable + PAGE) };
+}
+
+struct GuardingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: GuardingAllocator = GuardingAllocator;
+
+fn is_guarded(layout: Layout) -> bool {
+    layout.align() == LINE && layout.size().is_multiple_of(LINE)
+}
+
+// SAFETY: a guarded block is aligned because its size and its end are multiples of its alignment.
+// Each block is freed by the allocator that made it.
+unsafe impl GlobalAlloc for GuardingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's contract is the same.
+        if is_guarded(layout) {
+            map_guarded(layout.size())
+        } else {
+            unsafe { System.alloc(layout) }
+        }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: `alloc` made the same choice for the same layout.
+        unsafe {
+            if is_guarded(layout) {
+                unmap_guarded(pointer, layout.size());
+            } else {
+                System.dealloc(pointer, layout);
+            }
+        }
+    }
+}
+
+/// Runs `body` on a copy of `values` that ends at a guard page.
+fn guarded<T: Copy, R>(values: &[T], body: impl FnOnce(&mut [T]) -> R) -> R {
+    let pointer = map_guarded(size_of_val(values));
+    assert!(!pointer.is_null());
+    // SAFETY: the mapping is fresh, large enough and aligned for `T`, and is filled before use.
+    let result = body(unsafe {
+        pointer.cast::<T>().copy_from(values.as_ptr(), values.len());
+        std::slice::from_raw_parts_mut(pointer.cast(), values.len())
+    });
+    // SAFETY: `body` has returned, and could not keep the slice.
+    unsafe { unmap_guarded(pointer, size_of_val(values)) };
+    result
+}
+
+fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subject) {
+    let reference = reference(subject.precision());
+    for n in 1..=65 {
+        let k = 32 * (1 + n % 3);
+        let case = Case::random(subject.format, [33, n, k], n as u64);
+        let expected = case.run(&reference);
+        let pack = |blocks: &mut [u8]| PackedWeights::from_blocks(subject.format, blocks, n, k);
+        let weights = guarded(&case.blocks, pack).unwrap();
+        for m in 1..=33 {
+            // A new `Gemm` has scratch of exactly this product's size.
+            let gemm = subject.gemm();
+            let run = |x: &mut [f32], bias: &[f32], y: &mut [f32]| {
+                let (x, y) = (MatRef::new(x, m, k).unwrap(), MatMut::new(y, m, n).unwrap());
+                gemm.matmul_with(x, &weights, y, MatmulOptions::new().bias(bias)).unwrap();
+            };
+            run(&mut vec![f32::NAN; m * k], &vec![0.0; n], &mut vec![0.0; m * n]);
+            guarded(&vec![f32::NAN; m * n], |y| {
+                guarded(&case.x[..m * k], |x| guarded(&vec![-0.0; n], |bias| run(x, bias, y)));
+                assert_same_bits(y, &expected[..m * n], format_args!("M = {m}, N = {n}"));
+            });
+        }
+    }
+}

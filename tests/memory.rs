@@ -1,0 +1,128 @@
+//! What the library allocates, and what it does when it cannot.
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use qgemm::{Error, Executor, Format, Gemm, MatRef, PackedWeights};
+
+use common::{Case, assert_same_bits, serial};
+
+thread_local! {
+    /// Bytes that this thread has asked for.
+    static REQUESTED: Cell<usize> = const { Cell::new(0) };
+    /// Allocations to grant before one is refused.
+    static REFUSE_AFTER: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+struct Watching;
+
+#[global_allocator]
+static ALLOCATOR: Watching = Watching;
+
+// SAFETY: every block comes from the system allocator and goes back to it.
+unsafe impl GlobalAlloc for Watching {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        REQUESTED.set(REQUESTED.get() + layout.size());
+        let left = REFUSE_AFTER.get();
+        REFUSE_AFTER.set(left.and_then(|left| left.checked_sub(1)));
+        // SAFETY: the caller's contract is the same.
+        if left == Some(0) { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+fn requested_by(work: impl FnOnce()) -> usize {
+    let before = REQUESTED.get();
+    work();
+    REQUESTED.get() - before
+}
+
+/// Takes the threaded path on one thread, where the allocator can watch it.
+struct InTurn;
+
+impl Executor for InTurn {
+    fn workers(&self) -> usize {
+        3
+    }
+
+    fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        (0..workers).for_each(job);
+    }
+}
+
+fn in_turn() -> Gemm {
+    Gemm::builder().executor(InTurn).build().unwrap()
+}
+
+#[test]
+fn warm_products_allocate_nothing() {
+    let cases = [(Format::Q4_0, 1), (Format::Q8_0, 70), (Format::Q4_1, 5)]
+        .map(|(format, m)| Case::random(format, [m, 300, 512], 0));
+    let mut y = vec![0.0; 70 * 300];
+    for gemm in [serial(), in_turn()] {
+        let mut run_all = || {
+            for case in &cases {
+                case.run_into(&gemm, &mut y[..case.m * 300]).unwrap();
+            }
+        };
+        assert!(requested_by(&mut run_all) > 0);
+        assert_eq!(requested_by(&mut run_all), 0);
+    }
+}
+
+#[test]
+fn scratch_does_not_grow_with_m() {
+    let case = Case::random(Format::Q8_0, [4000, 2, 4096], 0);
+    let (gemm, mut y) = (serial(), vec![0.0; 8000]);
+    assert!(requested_by(|| _ = case.run_into(&gemm, &mut y).unwrap()) < 9 << 20);
+}
+
+#[test]
+fn packing_allocates_one_copy_and_nothing_else() {
+    for &format in Format::ALL {
+        for (n, k) in [(192, 576), (576, 1536), (4096, 96), (1000, 4096)] {
+            let blocks = vec![0; format.byte_len(n, k).unwrap()];
+            let mut packed = 0;
+            let requested = requested_by(|| {
+                packed = PackedWeights::from_blocks(format, &blocks, n, k).unwrap().packed_bytes();
+            });
+            assert_eq!(requested, packed);
+            assert!(packed * 100 <= blocks.len() * 105, "{format}, {n} × {k}: {packed}");
+        }
+    }
+}
+
+#[test]
+fn a_refused_allocation_is_an_error_that_leaves_y_untouched() {
+    let case = Case::random(Format::Q4_0, [70, 300, 512], 1);
+    let expected = case.run(&serial());
+    for granted in 0.. {
+        let (gemm, mut y) = (in_turn(), vec![7.0; expected.len()]);
+        REFUSE_AFTER.set(Some(granted));
+        let result = case.run_into(&gemm, &mut y);
+        REFUSE_AFTER.set(None);
+        if result.is_ok() {
+            assert!(granted >= 2);
+            return assert_same_bits(&y, &expected, granted);
+        }
+        assert!(matches!(result, Err(Error::OutOfMemory { .. })));
+        assert!(y.iter().all(|&value| value == 7.0));
+        assert_same_bits(&case.run(&gemm), &expected, "afterwards");
+    }
+}
+
+#[test]
+fn packing_and_quantizing_survive_a_refused_allocation() {
+    REFUSE_AFTER.set(Some(0));
+    let packed = PackedWeights::from_blocks(Format::Q4_0, &[0; 18], 1, 32);
+    assert!(matches!(packed, Err(Error::OutOfMemory { .. })));
+    REFUSE_AFTER.set(Some(0));
+    let quantized = Format::Q4_0.quantize(MatRef::new(&[0.0; 32], 1, 32).unwrap());
+    assert!(matches!(quantized, Err(Error::OutOfMemory { bytes: 18, .. })));
+}

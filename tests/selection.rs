@@ -1,0 +1,85 @@
+//! Which kernel runs, and what the caller is told. Tests are built as a downstream crate is, with
+//! no `RUSTFLAGS`.
+
+mod common;
+
+use qgemm::{Backend, Error, Format, Gemm, Precision};
+
+use common::{Case, in_own_process, native_backends};
+
+fn best_backend() -> Backend {
+    native_backends().pop().unwrap_or(Backend::Scalar)
+}
+
+fn small() -> Case {
+    Case::random(Format::Q4_0, [1, 2, 32], 0)
+}
+
+#[test]
+fn odd_shapes_get_the_fastest_back_end() {
+    let gemm = Gemm::new();
+    for &format in Format::ALL {
+        for (n, k) in [(896, 1024), (1024, 2880), (2880, 896), (1, 32)] {
+            let case = Case::random(format, [64, n, k], 0);
+            let report = case.run_into(&gemm, &mut vec![0.0; 64 * n]).unwrap();
+            assert_eq!(report.backend(), best_backend(), "{case}");
+            assert_eq!(report.kernel(), gemm.plan(64, &case.weights).unwrap().kernel());
+            if best_backend() > Backend::Scalar {
+                assert!(report.kernel().ends_with("prefill"));
+                assert!(gemm.plan(1, &case.weights).unwrap().kernel().ends_with("decode"));
+            }
+        }
+    }
+}
+
+#[test]
+fn naming_a_back_end_caps_selection_or_is_an_error() {
+    for &backend in Backend::ALL {
+        let built = Gemm::builder().backend(backend).build();
+        if backend <= best_backend() {
+            let gemm = built.unwrap();
+            assert_eq!(gemm.plan(1, &small().weights).unwrap().backend(), backend);
+            let passed_over = gemm.passed_over(Format::Q4_0).unwrap();
+            let above = Backend::ALL.iter().copied().rev().filter(|&other| other > backend);
+            assert!(passed_over.iter().map(|other| other.backend()).eq(above));
+        } else {
+            let error = built.unwrap_err();
+            assert!(
+                matches!(error, Error::BackendUnavailable { backend: named, .. } if named == backend)
+            );
+            assert_eq!(backend.check(), Err(error));
+        }
+    }
+}
+
+#[test]
+fn the_report_names_the_precision_that_ran() {
+    use Precision::*;
+    for (asked, ran) in [(F32, F32), (Bf16, F32), (Int8, Int8), (Int8Fast, Int8)] {
+        let gemm = Gemm::builder().precision(asked).build().unwrap();
+        assert_eq!(small().run_into(&gemm, &mut [0.0; 2]).unwrap().precision(), ran);
+    }
+    assert_eq!(Gemm::new().plan(1, &small().weights).unwrap().precision(), Int8);
+}
+
+#[test]
+fn the_environment_caps_the_back_end() {
+    if in_own_process("the_environment_caps_the_back_end", &[("QGEMM_BACKEND", "scalar")]) {
+        for gemm in [Gemm::new(), Gemm::builder().backend(best_backend()).build().unwrap()] {
+            assert_eq!(gemm.plan(1, &small().weights).unwrap().backend(), Backend::Scalar);
+        }
+    }
+}
+
+#[test]
+fn a_bad_environment_cap_is_never_ignored() {
+    for value in ["avx3", "amx"] {
+        if in_own_process("a_bad_environment_cap_is_never_ignored", &[("QGEMM_BACKEND", value)]) {
+            let error = Gemm::builder().build().unwrap_err();
+            assert!(error.to_string().contains(&std::env::var("QGEMM_BACKEND").unwrap()));
+            let mut y = [7.0; 2];
+            assert_eq!(small().run_into(&Gemm::new(), &mut y).unwrap_err(), error);
+            assert_eq!(y, [7.0; 2]);
+        }
+    }
+}

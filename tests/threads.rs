@@ -1,0 +1,145 @@
+//! Executors, good and bad, never change a result.
+
+mod common;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+
+use qgemm::{Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
+use rayon::prelude::*;
+
+use common::{Case, assert_same_bits, serial};
+
+type Job<'a> = &'a (dyn Fn(usize) + Sync);
+
+/// An executor of four workers that runs a job however the test likes.
+struct Custom<F>(F);
+
+impl<F: Fn(usize, Job<'_>) + Send + Sync> Executor for Custom<F> {
+    fn workers(&self) -> usize {
+        4
+    }
+
+    fn run(&self, workers: usize, job: Job<'_>) {
+        assert!((2..=4).contains(&workers));
+        self.0(workers, job);
+    }
+}
+
+fn custom(run: impl Fn(usize, Job<'_>) + Send + Sync + 'static) -> Gemm {
+    Gemm::builder().executor(Custom(run)).build().unwrap()
+}
+
+/// Large enough for X to be prepared in parallel too.
+fn large() -> Case {
+    Case::random(Format::Q4_0, [150, 100, 4096], 0)
+}
+
+#[test]
+fn any_number_of_threads_gives_the_same_bits() {
+    let case = large();
+    let expected = case.run(&serial());
+    for threads in [1, 2, 3, 8] {
+        let executor = RayonExecutor::with_threads(threads).unwrap();
+        let gemm = Gemm::builder().executor(executor).build().unwrap();
+        assert_eq!(gemm.plan(case.m, &case.weights).unwrap().threads() > 1, threads > 1);
+        assert_same_bits(&case.run(&gemm), &expected, threads);
+    }
+    assert!(matches!(RayonExecutor::with_threads(0), Err(Error::Threads { threads: 0, .. })));
+}
+
+#[test]
+fn rows_in_later_slabs_equal_the_same_rows_alone() {
+    // Prepared, these rows take 10 MB or more, which is more than one slab.
+    let [m, n, k] = [301, 17, 32768];
+    let case = Case::random(Format::Q4_0, [m, n, k], 1);
+    let y = case.run(&Gemm::new());
+    let mut alone = Case::new(Format::Q4_0, [1, n, k], Vec::new(), case.blocks.clone());
+    for (row, (x, y)) in case.x.chunks(k).zip(y.chunks(n)).enumerate() {
+        alone.x = x.to_vec();
+        assert_same_bits(y, &alone.run(&serial()), row);
+    }
+}
+
+#[test]
+fn small_products_stay_on_the_caller() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = calls.clone();
+    let gemm = custom(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed));
+    Case::random(Format::Q4_0, [1, 1536, 576], 0).run(&gemm);
+    assert_eq!(calls.load(Ordering::Relaxed), 0);
+    large().run(&gemm);
+    assert!(calls.load(Ordering::Relaxed) > 0);
+}
+
+#[test]
+fn others_take_a_late_workers_share() {
+    let case = large();
+    let expected = case.run(&serial());
+    let mut y = vec![f32::NAN; expected.len()];
+    // This executor leaves by panicking, so that the caller cannot finish the work itself. What Y
+    // then holds was done by worker 1 alone, before any other had started.
+    let regions = AtomicUsize::new(0);
+    let gemm = custom(move |_, job| {
+        job(1);
+        if regions.fetch_add(1, Ordering::Relaxed) == 1 {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    });
+    let attempt = std::panic::AssertUnwindSafe(|| case.run_into(&gemm, &mut y));
+    assert!(std::panic::catch_unwind(attempt).is_err());
+    assert_same_bits(&y, &expected, "one worker");
+    assert_same_bits(&case.run(&gemm), &expected, "after the panic");
+}
+
+#[test]
+fn an_executor_that_breaks_its_contract_does_no_harm() {
+    let case = large();
+    let expected = case.run(&serial());
+    let idle = custom(|_, _| ());
+    let muddled = custom(|_, job| {
+        std::thread::scope(|scope| {
+            for worker in [0, 0, 1, 99, usize::MAX] {
+                scope.spawn(move || job(worker));
+            }
+        });
+    });
+    assert_same_bits(&case.run(&idle), &expected, "idle");
+    assert_same_bits(&case.run(&muddled), &expected, "muddled");
+}
+
+#[test]
+fn threads_and_rayon_tasks_share_one_gemm_and_one_set_of_weights() {
+    let [n, k] = [128, 1024];
+    let Case { x, weights, .. } = Case::random(Format::Q4_1, [32, n, k], 2);
+    let product = |gemm: &Gemm, weights: &PackedWeights, m: usize| {
+        let mut y = vec![f32::NAN; m * n];
+        let x = qgemm::MatRef::new(&x[..m * k], m, k).unwrap();
+        gemm.matmul(x, weights, qgemm::MatMut::new(&mut y, m, n).unwrap()).unwrap();
+        y
+    };
+    let (gemm, expected) = (Gemm::new(), product(&serial(), &weights, 32));
+    let check = |call: usize| {
+        let m = [5, 32][call % 2];
+        assert_same_bits(&product(&gemm, &weights, m), &expected[..m * n], call);
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| (0..250).for_each(check));
+        }
+    });
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+    pool.install(|| {
+        assert_eq!(RayonExecutor::new().workers(), 3);
+        (0..500).into_par_iter().for_each(check);
+    });
+}
+
+#[test]
+fn the_rayon_executor_calls_each_worker_once() {
+    let (sender, receiver) = mpsc::channel();
+    RayonExecutor::with_threads(5).unwrap().run(5, &|worker| sender.send(worker).unwrap());
+    let mut called: Vec<usize> = receiver.try_iter().collect();
+    called.sort();
+    assert_eq!(called, [0, 1, 2, 3, 4]);
+}

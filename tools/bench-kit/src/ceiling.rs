@@ -1,0 +1,198 @@
+//! The most that this machine can do: int8 dot products in registers, and reading memory.
+
+use std::hint::black_box;
+
+use anyhow::{Context, Result};
+use memmap2::MmapMut;
+use qgemm::Backend;
+
+use crate::timing::{Contender, time};
+
+/// How much memory a cold benchmark rotates through: far more than any cache.
+pub const COLD_BYTES: usize = 512 << 20;
+
+/// Runs `work(thread)` on so many threads at once, and returns the seconds that each one's share
+/// would take if they split the work as their speeds allow.
+fn on_threads(threads: usize, work: impl Fn(usize) -> f64 + Sync) -> f64 {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let others: Vec<_> = (1..threads).map(|t| scope.spawn(move || work(t))).collect();
+        let own = work(0);
+        let others = others.into_iter().map(|thread| thread.join().expect("ceilings do not panic"));
+        threads as f64 / others.chain([own]).map(f64::recip).sum::<f64>()
+    })
+}
+
+/// Int8 multiply-adds with no loads and no dependencies, as `backend` does them.
+pub struct Int8Ceiling {
+    spin: fn(usize),
+    operations_per_turn: usize,
+    threads: usize,
+}
+
+impl Int8Ceiling {
+    /// `None` if `backend` has no such instruction, or cannot run here.
+    pub fn new(backend: Backend, threads: usize) -> Option<Self> {
+        let (spin, operations_per_turn) = native::int8_loop(backend)?;
+        Some(Self { spin, operations_per_turn, threads })
+    }
+
+    /// A contender whose calls each do one operation, so its rate is operations a second.
+    pub fn contender(&self) -> Contender<'_> {
+        const TURNS: usize = 1_000_000;
+        let operations = (TURNS * self.operations_per_turn * self.threads) as f64;
+        Box::new(move || on_threads(self.threads, |_| time(|| (self.spin)(TURNS))) / operations)
+    }
+}
+
+/// Reading [`COLD_BYTES`] of memory, on huge pages where the system has them.
+pub struct ReadCeiling {
+    memory: MmapMut,
+    threads: usize,
+}
+
+type Line = [u64; 8];
+
+impl ReadCeiling {
+    /// Maps and fills the memory.
+    pub fn new(threads: usize) -> Result<Self> {
+        let mut memory = MmapMut::map_anon(COLD_BYTES).context("cannot map memory to read")?;
+        // Without huge pages the ceiling is lower, but so is everything measured against it.
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
+        // Distinct words, so that no hypervisor can merge the pages.
+        bytemuck::cast_slice_mut(&mut memory)
+            .iter_mut()
+            .zip(0_u64..)
+            .for_each(|(word, i)| *word = i);
+        Ok(Self { memory, threads })
+    }
+
+    /// A contender whose calls each read one byte, so its rate is bytes a second.
+    pub fn contender(&self) -> Contender<'_> {
+        // How many places are best read at once depends on the CPU, so several are tried.
+        let walks = [native::read::<1>, native::read::<4>, native::read::<8>, native::read::<12>];
+        let timed = walks.map(|walk| (self.read(walk).min(self.read(walk)), walk));
+        let (_, best) = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("not empty");
+        Box::new(move || self.read(best))
+    }
+
+    fn read(&self, walk: fn(&[Line])) -> f64 {
+        let lines: &[Line] = bytemuck::cast_slice(&self.memory);
+        let share = lines.len() / self.threads;
+        let seconds =
+            on_threads(self.threads, |thread| time(|| walk(&lines[thread * share..][..share])));
+        seconds / (share * self.threads * size_of::<Line>()) as f64
+    }
+}
+
+#[inline(always)]
+fn read_lines<const STREAMS: usize>(lines: &[Line]) {
+    // A prime: streams a power of two apart fight for cache sets and memory banks.
+    const STREAM_LINES: usize = 10_007;
+    let (streams, rest) = lines.as_chunks::<STREAM_LINES>();
+    let (groups, single) = streams.as_chunks::<STREAMS>();
+    let mut folded = [0; 8];
+    let mut fold = |line: &Line| folded = std::array::from_fn(|i| folded[i] ^ line[i]);
+    for group in groups {
+        for step in 0..STREAM_LINES {
+            group.iter().for_each(|stream| fold(&stream[step]));
+        }
+    }
+    single.as_flattened().iter().chain(rest).for_each(fold);
+    black_box(folded);
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod native {
+    use super::{Backend, Line, read_lines};
+
+    pub fn int8_loop(_: Backend) -> Option<(fn(usize), usize)> {
+        None
+    }
+
+    pub fn read<const STREAMS: usize>(lines: &[Line]) {
+        read_lines::<STREAMS>(lines);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod native {
+    use std::arch::asm;
+
+    use super::{Backend, Line, read_lines};
+
+    /// The loop, and the operations in one turn of it: two for each multiply-add.
+    pub fn int8_loop(backend: Backend) -> Option<(fn(usize), usize)> {
+        backend.check().ok()?;
+        match backend {
+            Backend::Avx2 => Some((spin_avx2, 12 * 32 * 2)),
+            Backend::Avx512 => Some((spin_avx512, 12 * 64 * 2)),
+            _ => None,
+        }
+    }
+
+    fn spin_avx2(turns: usize) {
+        // SAFETY: `int8_loop` hands this out only where the CPU has AVX2. The loop touches no
+        // memory, and every register that it writes is declared.
+        unsafe {
+            asm!(
+                "2:",
+                // Products first, then sums: Zen 3 runs this 6% faster than pair by pair.
+                ".rept 2",
+                ".irp i, 0,1,2,3,4,5",
+                "vpmaddubsw ymm1\\i, ymm8, ymm9",
+                ".endr",
+                ".irp i, 0,1,2,3,4,5",
+                "vpaddw ymm\\i, ymm\\i, ymm1\\i",
+                ".endr",
+                ".endr",
+                "dec rax",
+                "jnz 2b",
+                "vzeroupper",
+                inout("rax") turns => _,
+                clobber_abi("sysv64"),
+                options(nomem, nostack),
+            );
+        }
+    }
+
+    fn spin_avx512(turns: usize) {
+        // SAFETY: `int8_loop` hands this out only where the CPU has AVX-512 VNNI. The loop touches
+        // no memory, and every register that it writes is declared.
+        unsafe {
+            asm!(
+                "2:",
+                ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11",
+                "vpdpbusd zmm\\sum, zmm14, zmm15",
+                ".endr",
+                "dec rax",
+                "jnz 2b",
+                "vzeroupper",
+                inout("rax") turns => _,
+                clobber_abi("sysv64"),
+                options(nomem, nostack),
+            );
+        }
+    }
+
+    pub fn read<const STREAMS: usize>(lines: &[Line]) {
+        #[target_feature(enable = "avx512f")]
+        fn avx512<const STREAMS: usize>(lines: &[Line]) {
+            read_lines::<STREAMS>(lines);
+        }
+        #[target_feature(enable = "avx2")]
+        fn avx2<const STREAMS: usize>(lines: &[Line]) {
+            read_lines::<STREAMS>(lines);
+        }
+        if is_x86_feature_detected!("avx512f") {
+            // SAFETY: the feature was just detected.
+            unsafe { avx512::<STREAMS>(lines) }
+        } else if is_x86_feature_detected!("avx2") {
+            // SAFETY: the feature was just detected.
+            unsafe { avx2::<STREAMS>(lines) }
+        } else {
+            read_lines::<STREAMS>(lines);
+        }
+    }
+}
