@@ -25,8 +25,9 @@ const UNPACKED_LINES: usize = 480;
 /// An Ice Lake core needs eight to reach its memory bandwidth.
 const STREAMS: usize = 8;
 
-/// The prefill kernel's prefetches keep up with memory only from five tiles on.
-const DECODE_MAX_ROWS: usize = 4 * ROWS;
+/// Unpacking adds a third to a tile's arithmetic, so going through L1 pays as soon as the prefill
+/// kernel's prefetches keep up with memory, which is from three tiles on.
+const DECODE_MAX_ROWS: usize = 3 * ROWS - 1;
 
 /// The back end's kernels on `$lanes`, with names that end in `$suffix`.
 macro_rules! kernels {

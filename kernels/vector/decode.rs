@@ -36,11 +36,11 @@ pub(super) fn multiply<D: Dot, const ROWS: usize, const STREAMS: usize>(cpu: Cpu
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
                 if const { HEIGHT * 4 <= D::Lanes::TILE_VECTORS } {
-                    sweep::<D, HEIGHT, 4, STREAMS>(lanes, &panels, x, &mut sums);
+                    sweep::<D, HEIGHT, 4, STREAMS>(lanes, &panels, x, index == 0, &mut sums);
                 } else if const { HEIGHT * 2 <= D::Lanes::TILE_VECTORS } {
-                    sweep::<D, HEIGHT, 2, STREAMS>(lanes, &panels, x, &mut sums);
+                    sweep::<D, HEIGHT, 2, STREAMS>(lanes, &panels, x, index == 0, &mut sums);
                 } else {
-                    sweep::<D, HEIGHT, 1, STREAMS>(lanes, &panels, x, &mut sums);
+                    sweep::<D, HEIGHT, 1, STREAMS>(lanes, &panels, x, index == 0, &mut sums);
                 }
                 for (sums, panel) in sums.iter().zip(indices) {
                     store_sums(lanes, sums, index * ROWS, panel, &mut ending);
@@ -51,10 +51,12 @@ pub(super) fn multiply<D: Dot, const ROWS: usize, const STREAMS: usize>(cpu: Cpu
 }
 
 /// Multiplies one tile of rows by each stream's panel, `PANELS` of them at a time, along all of K.
+/// Only the first tile has to wait for memory.
 fn sweep<D: Dot, const ROWS: usize, const PANELS: usize, const STREAMS: usize>(
     lanes: D::Lanes,
     panels: &[&[Line]; STREAMS],
     x: &[u32],
+    is_first: bool,
     sums: &mut [[Line; ROWS]; STREAMS],
 ) {
     const { assert!(STREAMS.is_multiple_of(PANELS)) };
@@ -75,7 +77,7 @@ fn sweep<D: Dot, const ROWS: usize, const PANELS: usize, const STREAMS: usize>(
                     let mut blocks = [D::LAYOUT.block(panels[0], index); PANELS];
                     for (block, panel) in blocks.iter_mut().zip(panels) {
                         *block = D::LAYOUT.block(panel, index);
-                        if ROWS >= PREFETCH_FROM_ROWS {
+                        if is_first && ROWS >= PREFETCH_FROM_ROWS {
                             for line in 0..=D::LAYOUT.code_lines() {
                                 let ahead = PREFETCH_LINES + line;
                                 lanes.prefetch(block.codes.as_ptr().wrapping_add(ahead));

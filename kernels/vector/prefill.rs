@@ -153,11 +153,11 @@ impl Prefetcher {
         }
     }
 
-    /// Called once a block. Its count of prefetches leaves no gaps from five tiles on.
+    /// Called once a block. Its count of prefetches leaves no gaps from three tiles on.
     #[inline(always)]
     fn step<D: Dot, const PANELS: usize>(&mut self, lanes: D::Lanes) {
         for panel in 0..PANELS {
-            for line in 0..D::LAYOUT.code_lines() / 4 {
+            for line in 0..D::LAYOUT.code_lines() / 4 + 1 {
                 lanes.prefetch(self.next.wrapping_add(panel * self.panel_lines + line));
             }
         }

@@ -38,7 +38,7 @@ impl Int8Ceiling {
     }
 
     /// A contender whose calls each do one operation, so its rate is operations a second.
-    pub fn contender(&self) -> Contender<'_> {
+    pub fn contender(self) -> Contender<'static> {
         const TURNS: usize = 1_000_000;
         let operations = (TURNS * self.operations_per_turn * self.threads) as f64;
         Box::new(move || on_threads(self.threads, |_| time(|| (self.spin)(TURNS))) / operations)
@@ -49,12 +49,14 @@ impl Int8Ceiling {
 pub struct ReadCeiling {
     memory: MmapMut,
     threads: usize,
+    walk: Walk,
 }
 
 type Line = [u64; 8];
+type Walk = fn(&[Line]);
 
 impl ReadCeiling {
-    /// Maps and fills the memory.
+    /// Maps and fills the memory, and finds the fastest way to read it.
     pub fn new(threads: usize) -> Result<Self> {
         let mut memory = MmapMut::map_anon(COLD_BYTES).context("cannot map memory to read")?;
         // Without huge pages the ceiling is lower, but so is everything measured against it.
@@ -65,19 +67,25 @@ impl ReadCeiling {
             .iter_mut()
             .zip(0_u64..)
             .for_each(|(word, i)| *word = i);
-        Ok(Self { memory, threads })
+        let mut ceiling = Self { memory, threads, walk: native::read::<1> };
+        // How many places are best read at once depends on the CPU.
+        let walks = [native::read::<1>, native::read::<4>, native::read::<8>, native::read::<12>];
+        let mut best = f64::INFINITY;
+        for walk in walks.repeat(3) {
+            let seconds = ceiling.read(walk);
+            if seconds < best {
+                (best, ceiling.walk) = (seconds, walk);
+            }
+        }
+        Ok(ceiling)
     }
 
     /// A contender whose calls each read one byte, so its rate is bytes a second.
     pub fn contender(&self) -> Contender<'_> {
-        // How many places are best read at once depends on the CPU, so several are tried.
-        let walks = [native::read::<1>, native::read::<4>, native::read::<8>, native::read::<12>];
-        let timed = walks.map(|walk| (self.read(walk).min(self.read(walk)), walk));
-        let (_, best) = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).expect("not empty");
-        Box::new(move || self.read(best))
+        Box::new(|| self.read(self.walk))
     }
 
-    fn read(&self, walk: fn(&[Line])) -> f64 {
+    fn read(&self, walk: Walk) -> f64 {
         let lines: &[Line] = bytemuck::cast_slice(&self.memory);
         let share = lines.len() / self.threads;
         let seconds =

@@ -2,9 +2,7 @@
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use qgemm::{Format, MatRef, PackedWeights};
-
-use crate::ceiling::COLD_BYTES;
+use qgemm::{Format, MatRef};
 
 /// A matrix of zeros, or an error if there is no room for it.
 pub fn zeros<T: Clone + Default>(rows: usize, cols: usize) -> Result<Vec<T>> {
@@ -33,22 +31,4 @@ pub fn blocks(format: Format, n: usize, k: usize) -> Result<Vec<u8>> {
         chunk.copy_from_slice(&distinct[..chunk.len()]);
     }
     Ok(blocks)
-}
-
-/// How many copies of a matrix of `bytes` a benchmark rotates through.
-pub fn copies(bytes: usize, cold: bool) -> usize {
-    if cold { COLD_BYTES.div_ceil(bytes.max(1)) } else { 1 }
-}
-
-/// The [`copies`] of `blocks`, each packed into memory of its own.
-pub fn pack(
-    format: Format,
-    blocks: &[u8],
-    n: usize,
-    k: usize,
-    cold: bool,
-) -> Result<Vec<PackedWeights>> {
-    let packed =
-        (0..copies(blocks.len(), cold)).map(|_| PackedWeights::from_blocks(format, blocks, n, k));
-    Ok(packed.collect::<Result<_, _>>()?)
 }

@@ -32,7 +32,7 @@ pub fn repeated<'a>(mut call: impl FnMut() + 'a) -> Contender<'a> {
 
 /// Samples the contenders in turn for about `seconds`, and at least three times each.
 /// Returns each one's median.
-pub fn alternate(contenders: &mut [&mut Contender<'_>], seconds: f64) -> Vec<f64> {
+pub fn alternate(contenders: &mut [Contender<'_>], seconds: f64) -> Vec<f64> {
     let start = Instant::now();
     let mut samples = vec![Vec::new(); contenders.len()];
     let mut rounds = 0;

@@ -1,0 +1,76 @@
+//! One weight matrix to time and check products on.
+
+use anyhow::Result;
+use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights, Report};
+
+use crate::ceiling::COLD_BYTES;
+use crate::data;
+use crate::timing::{Contender, repeated};
+
+/// Source weights and their packed copies.
+pub struct Workload<'a> {
+    /// The weights as a GGUF file stores them.
+    pub blocks: &'a [u8],
+    copies: Vec<PackedWeights>,
+}
+
+impl<'a> Workload<'a> {
+    /// Packs `blocks`. A `cold` workload has enough copies for each to leave every cache.
+    pub fn new(format: Format, blocks: &'a [u8], n: usize, k: usize, cold: bool) -> Result<Self> {
+        let pack = || PackedWeights::from_blocks(format, blocks, n, k);
+        let mut copies = vec![pack()?];
+        // Padding counts only where it is most of a matrix, which keeps tiny ones affordable.
+        let bytes = blocks.len().max(copies[0].packed_bytes() / 2).max(1);
+        while cold && copies.len() * bytes < COLD_BYTES {
+            copies.push(pack()?);
+        }
+        Ok(Self { blocks, copies })
+    }
+
+    /// The first copy.
+    pub fn weights(&self) -> &PackedWeights {
+        &self.copies[0]
+    }
+
+    /// How many copies a benchmark rotates through.
+    pub fn copies(&self) -> usize {
+        self.copies.len()
+    }
+
+    /// Multiplies the `m` rows of `x` by the weights.
+    pub fn product(&self, gemm: &Gemm, x: &[f32], m: usize) -> Result<(Vec<f32>, Report)> {
+        let (n, k) = (self.weights().n(), self.weights().k());
+        let mut y = data::zeros(m, n)?;
+        let report =
+            gemm.matmul(MatRef::new(x, m, k)?, self.weights(), MatMut::new(&mut y, m, n)?)?;
+        Ok((y, report))
+    }
+
+    /// Times that product, on each copy in turn.
+    pub fn contender<'b>(
+        &'b self,
+        gemm: &'b Gemm,
+        x: &'b [f32],
+        m: usize,
+    ) -> Result<Contender<'b>> {
+        let (n, k) = (self.weights().n(), self.weights().k());
+        let (mut y, _) = self.product(gemm, x, m)?;
+        let x = MatRef::new(x, m, k)?;
+        let mut copies = self.copies.iter().cycle().skip(1);
+        Ok(repeated(move || {
+            let weights = copies.next().expect("a cycle does not end");
+            let product = MatMut::new(&mut y, m, n).and_then(|y| gemm.matmul(x, weights, y));
+            product.expect("the same product has just succeeded");
+        }))
+    }
+}
+
+/// The root mean square of the difference, over that of `expected`. It is NaN if a value is.
+pub fn relative_error(pairs: impl IntoIterator<Item = (f32, f64)>) -> f64 {
+    let (mut error, mut size) = (0.0, 0.0);
+    for (actual, expected) in pairs {
+        error += (f64::from(actual) - expected).powi(2);
+        size += expected.powi(2);
+    }
+    if error == 0.0 { 0.0 } else { (error / size).sqrt() }
+}

@@ -1,0 +1,97 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand};
+use qgemm::{Backend, Format, Precision};
+
+/// Checks and times qgemm on this machine. With no command, it gives a short demonstration.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the CPU's features, the kernels, and why a better one is passed over
+    Info,
+    /// Time products of random matrices
+    Run(Run),
+    /// Check and time each distinct matrix shape of a GGUF model
+    Model(Model),
+    /// Check every kernel that this CPU has against the reference
+    Verify,
+    /// Multiply a .npy array by a tensor of a GGUF file
+    Matmul(Matmul),
+}
+
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Options {
+    /// Use no back end above this one: scalar, avx2, avx512 or amx [default: the fastest]
+    #[arg(long, global = true)]
+    pub backend: Option<Backend>,
+    /// f32, bf16, int8 or int8-fast [default: int8]
+    #[arg(long, global = true)]
+    pub precision: Option<Precision>,
+    /// Threads to use [default: every CPU that this process may use]
+    #[arg(long, global = true, value_name = "N")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    pub threads: Option<usize>,
+    /// Print one JSON object a line instead of tables
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+fn dimension() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..)
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// Weight formats, separated by commas: q4_0, q4_1, q8_0
+    #[arg(long, value_delimiter = ',', default_value = "q4_0")]
+    pub format: Vec<Format>,
+    /// Rows of X, separated by commas
+    #[arg(short, value_delimiter = ',', default_value = "1,16,512", value_parser = dimension())]
+    pub m: Vec<usize>,
+    /// Columns of Y, separated by commas
+    #[arg(short, value_delimiter = ',', default_value = "4096", value_parser = dimension())]
+    pub n: Vec<usize>,
+    /// Columns of X, separated by commas
+    #[arg(short, value_delimiter = ',', default_value = "4096", value_parser = dimension())]
+    pub k: Vec<usize>,
+    /// Rotate through at least 512 MB of weights, so that they come from memory
+    #[arg(long)]
+    pub cold: bool,
+}
+
+#[derive(Args)]
+pub struct Model {
+    /// A GGUF file
+    pub file: PathBuf,
+    /// Rows of X, separated by commas
+    #[arg(short, value_delimiter = ',', default_value = "1,512", value_parser = dimension())]
+    pub m: Vec<usize>,
+}
+
+#[derive(Args)]
+pub struct Matmul {
+    /// A GGUF file
+    #[arg(long, value_name = "FILE")]
+    pub weights: PathBuf,
+    /// The name of an N × K matrix in it
+    #[arg(long, value_name = "NAME")]
+    pub tensor: String,
+    /// Floats whose last dimension is K
+    #[arg(long, value_name = "X.npy")]
+    pub input: PathBuf,
+    /// Gets f32 values with the input's leading dimensions, and N last
+    #[arg(long, value_name = "Y.npy")]
+    pub output: PathBuf,
+}

@@ -1,0 +1,54 @@
+//! What runs with no command.
+
+use anyhow::Result;
+use bench_kit::ceiling::ReadCeiling;
+use bench_kit::workload::Workload;
+use bench_kit::{data, timing};
+use qgemm::{Backend, Format};
+
+use crate::check::{check, sample_rows};
+use crate::measure::{Measurement, measure};
+use crate::settings::Settings;
+
+const N: usize = 4096;
+const K: usize = 4096;
+const SECONDS_EACH: f64 = 0.3;
+
+pub fn demo(settings: &Settings) -> Result<()> {
+    settings.say(format_args!("qgemm on {}", settings.machine()))?;
+    super::info::say_choice(settings)?;
+
+    let blocks = data::blocks(Format::Q4_0, N, K)?;
+    let workload = Workload::new(Format::Q4_0, &blocks, N, K, false)?;
+    // The scalar back end would need minutes for a long prompt.
+    let is_scalar = settings.gemm.plan(1, workload.weights())?.backend() == Backend::Scalar;
+    let prompt = if is_scalar { 4 } else { 512 };
+    let x = data::floats(prompt, K, 2)?;
+    let (error, _) = check(&settings.gemm, &workload, &x, &sample_rows(prompt))?;
+    settings.say(format_args!(
+        "Checked: rows of a {prompt} × {N} × {K} q4_0 product have the scalar reference's bits, \
+         and are within {:.2}% of f64.\n",
+        error * 100.0
+    ))?;
+
+    let read = ReadCeiling::new(settings.threads)?;
+    let mut cases = vec![(Format::Q4_0, 1)];
+    cases.extend(Format::ALL.iter().map(|&format| (format, prompt)));
+    let (mut table, progress) = (Measurement::table(), timing::progress(cases.len()));
+    for (format, m) in cases {
+        let (blocks, cold) = (data::blocks(format, N, K)?, m == 1);
+        let workload = Workload::new(format, &blocks, N, K, cold)?;
+        let result =
+            measure(settings, &workload, &x[..m * K], cold.then_some(&read), SECONDS_EACH)?;
+        progress
+            .suspend(|| settings.record(m, workload.weights(), result.report, result.json()))?;
+        result.add_to(&mut table, &workload);
+        progress.inc(1);
+    }
+    drop(progress);
+    settings.say(table)?;
+    settings.say(
+        "\nDecoding (M = 1) is bound by memory, and prefill by arithmetic. Both ceilings were \
+         measured in this run.\nFor more, add `--help`: with cargo, `cargo run --release -- --help`.",
+    )
+}

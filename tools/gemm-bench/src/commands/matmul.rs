@@ -1,0 +1,43 @@
+//! `matmul`: one product, from files to a file.
+
+use anyhow::{Context, Result, ensure};
+use bench_kit::workload::Workload;
+use serde_json::json;
+
+use crate::cli::Matmul;
+use crate::gguf::{self, Matrix};
+use crate::npy::{self, Array};
+use crate::settings::Settings;
+
+pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
+    let Matmul { weights, tensor: name, input, output } = arguments;
+    let file = crate::file::map(weights)?;
+    let tensors = gguf::tensors(&file).with_context(|| weights.display().to_string())?;
+    let tensor = tensors.iter().find(|tensor| tensor.name == *name);
+    let tensor = tensor.with_context(|| format!("{} has no tensor {name}", weights.display()))?;
+    let Matrix { format, n, k, blocks } =
+        tensor.matrix().with_context(|| format!("cannot run tensor {name}"))?;
+
+    let x = npy::read(&crate::file::map(input)?).with_context(|| input.display().to_string())?;
+    ensure!(
+        x.shape.last() == Some(&k),
+        "{} has the shape {:?}, but tensor {name} needs a last dimension of {k}",
+        input.display(),
+        x.shape
+    );
+    let m = x.values.len() / k;
+    let workload = Workload::new(format, blocks, n, k, false)?;
+    let (values, report) = workload.product(&settings.gemm, &x.values, m)?;
+    let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };
+    npy::write(output, &y).with_context(|| format!("cannot write {}", output.display()))?;
+
+    settings.record(m, workload.weights(), report, json!({ "tensor": name }))?;
+    settings.say(format_args!(
+        "{}: {:?} from {name} ({format}, M = {m}, N = {n}, K = {k}) in {} on {}, threads: {}",
+        output.display(),
+        y.shape,
+        report.precision(),
+        report.kernel(),
+        report.threads()
+    ))
+}

@@ -1,0 +1,42 @@
+//! Checks and times qgemm on this machine.
+
+mod check;
+mod cli;
+mod commands;
+mod file;
+mod gguf;
+mod measure;
+mod npy;
+mod settings;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use cli::{Cli, Command};
+use settings::Settings;
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    // A reader that has seen enough, such as `head`, needs no message.
+    if error.downcast_ref::<std::io::Error>().is_none_or(|io| io.kind() != ErrorKind::BrokenPipe) {
+        // Names come from files, and must not break the line or drive the terminal.
+        let line = format!("{error:#}").replace(char::is_control, " ");
+        let _ = writeln!(std::io::stderr(), "gemm-bench: {line}");
+    }
+    ExitCode::FAILURE
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let settings = Settings::new(cli.options)?;
+    match cli.command {
+        None => commands::demo(&settings),
+        Some(Command::Info) => commands::info(&settings),
+        Some(Command::Run(arguments)) => commands::run(&settings, &arguments),
+        Some(Command::Model(arguments)) => commands::model(&settings, &arguments),
+        Some(Command::Verify) => commands::verify(&settings),
+        Some(Command::Matmul(arguments)) => commands::matmul(&settings, &arguments),
+    }
+}

@@ -1,0 +1,79 @@
+//! The options of every command, and the two forms of output.
+
+use std::fmt::Display;
+use std::io::{Write, stderr, stdout};
+
+use anyhow::Result;
+use qgemm::{Executor, Gemm, PackedWeights, RayonExecutor, Report};
+use serde_json::{Value, json};
+
+use crate::cli::Options;
+
+pub struct Settings {
+    pub options: Options,
+    pub threads: usize,
+    pub gemm: Gemm,
+}
+
+impl Settings {
+    pub fn new(options: Options) -> Result<Self> {
+        let threads = options.threads.unwrap_or_else(|| RayonExecutor::new().workers());
+        let mut builder =
+            bench_kit::on_threads(threads)?.precision(options.precision.unwrap_or_default());
+        if let Some(backend) = options.backend {
+            builder = builder.backend(backend);
+        }
+        Ok(Self { options, threads, gemm: builder.build()? })
+    }
+
+    /// The CPU and the thread count, for the head of a report.
+    pub fn machine(&self) -> String {
+        let plural = if self.threads == 1 { "" } else { "s" };
+        format!("{}, {} thread{plural}", bench_kit::cpu_name(), self.threads)
+    }
+
+    /// Prints text, unless JSON was asked for.
+    pub fn say(&self, text: impl Display) -> Result<()> {
+        if !self.options.json {
+            writeln!(stdout(), "{text}")?;
+        }
+        Ok(())
+    }
+
+    /// Prints text that a reader of JSON must not miss. They get it on standard error.
+    pub fn note(&self, text: impl Display) -> Result<()> {
+        if self.options.json { Ok(writeln!(stderr(), "{text}")?) } else { self.say(text) }
+    }
+
+    /// Prints a product's line with the fields of `extra` added, if JSON was asked for.
+    pub fn record(
+        &self,
+        m: usize,
+        weights: &PackedWeights,
+        report: Report,
+        extra: Value,
+    ) -> Result<()> {
+        if !self.options.json {
+            return Ok(());
+        }
+        let line = json!({
+            "format": weights.format().to_string(),
+            "m": m,
+            "n": weights.n(),
+            "k": weights.k(),
+            "threads": self.threads,
+            "threads_used": report.threads(),
+            "precision": report.precision().to_string(),
+            "kernel": report.kernel(),
+        });
+        Ok(writeln!(stdout(), "{}", merged(line, extra))?)
+    }
+}
+
+/// The fields of two JSON objects.
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
+        first.extend(second);
+    }
+    first
+}

@@ -1,0 +1,125 @@
+// ggml_mul_mat behind a few C functions, with everything but the product itself done in advance.
+
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "ggml-alloc.h"
+#include "ggml-backend.h"
+#include "ggml-cpp.h"
+#include "ggml-cpu.h"
+#include "ggml.h"
+
+namespace {
+
+constexpr size_t kGraphNodes = 4;
+
+ggml_context_ptr new_context(size_t bytes) { return ggml_context_ptr(ggml_init({bytes, nullptr, true})); }
+
+ggml_backend_buffer_type_t repack_buffer_type() {
+    ggml_backend_reg_t registry = ggml_backend_cpu_reg();
+    auto list = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
+        ggml_backend_reg_get_proc_address(registry, "ggml_backend_dev_get_extra_bufts"));
+    for (auto *type = list(ggml_backend_reg_dev_get(registry, 0)); *type; ++type) {
+        if (std::strcmp(ggml_backend_buft_name(*type), "CPU_REPACK") == 0) return *type;
+    }
+    return nullptr;
+}
+
+// qgemm asks for huge pages, so ggml gets them too.
+void advise_huge_pages(ggml_backend_buffer_t buffer) {
+#ifdef MADV_HUGEPAGE
+    constexpr uintptr_t kHugePage = 2 << 20;
+    const auto start = reinterpret_cast<uintptr_t>(ggml_backend_buffer_get_base(buffer));
+    const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
+    const uintptr_t end = (start + ggml_backend_buffer_get_size(buffer)) / kHugePage * kHugePage;
+    if (first < end) madvise(reinterpret_cast<void *>(first), end - first, MADV_HUGEPAGE);
+#else
+    (void)buffer;
+#endif
+}
+
+}  // namespace
+
+struct Weights {
+    ggml_context_ptr context;
+    ggml_backend_buffer_ptr buffer;
+    std::vector<ggml_tensor *> copies;
+};
+
+struct Product {
+    const Weights *weights;
+    size_t turn = 0;
+    ggml_context_ptr context;
+    ggml_backend_buffer_ptr buffer;
+    ggml_tensor *y;
+    ggml_cgraph *graph;
+    ggml_threadpool *pool;
+    ggml_cplan plan;
+    std::vector<uint8_t> work;
+};
+
+extern "C" {
+
+// Returns null if ggml has no such path for this type and shape, or no memory.
+Weights *peer_weights(uint32_t type, const void *blocks, size_t n, size_t k, size_t copies, bool repack) {
+    ggml_log_set([](ggml_log_level, const char *, void *) {}, nullptr);
+    ggml_cpu_init();
+    auto buffer_type = repack ? repack_buffer_type() : ggml_backend_cpu_buffer_type();
+    if (!buffer_type) return nullptr;
+    auto weights = std::make_unique<Weights>();
+    weights->context = new_context(copies * ggml_tensor_overhead());
+    for (size_t copy = 0; copy < copies; ++copy) {
+        weights->copies.push_back(ggml_new_tensor_2d(weights->context.get(), ggml_type(type), k, n));
+    }
+    weights->buffer.reset(ggml_backend_alloc_ctx_tensors_from_buft(weights->context.get(), buffer_type));
+    if (!weights->buffer || (repack && !weights->copies[0]->extra)) return nullptr;
+    advise_huge_pages(weights->buffer.get());
+    for (ggml_tensor *copy : weights->copies) ggml_backend_tensor_set(copy, blocks, 0, ggml_nbytes(copy));
+    return weights.release();
+}
+
+void peer_free_weights(Weights *weights) { delete weights; }
+
+// Returns null if there is no memory.
+Product *peer_product(const Weights *weights, const float *x_values, size_t m, size_t threads) {
+    auto product = std::make_unique<Product>();
+    product->weights = weights;
+    product->context = new_context(2 * ggml_tensor_overhead() + ggml_graph_overhead_custom(kGraphNodes, false));
+    ggml_context *context = product->context.get();
+    ggml_tensor *x = ggml_new_tensor_2d(context, GGML_TYPE_F32, weights->copies[0]->ne[0], m);
+    product->y = ggml_mul_mat(context, weights->copies[0], x);
+    product->buffer.reset(ggml_backend_alloc_ctx_tensors_from_buft(context, ggml_backend_cpu_buffer_type()));
+    if (!product->buffer) return nullptr;
+    ggml_backend_tensor_set(x, x_values, 0, ggml_nbytes(x));
+    product->graph = ggml_new_graph_custom(context, kGraphNodes, false);
+    ggml_build_forward_expand(product->graph, product->y);
+
+    ggml_threadpool_params parameters = ggml_threadpool_params_default(threads);
+    parameters.paused = true;
+    product->pool = ggml_threadpool_new(&parameters);
+    product->plan = ggml_graph_plan(product->graph, threads, product->pool);
+    product->work.resize(product->plan.work_size);
+    product->plan.work_data = product->work.data();
+    return product.release();
+}
+
+// Multiplies by the next copy of the weights. The pool keeps spinning afterwards.
+bool peer_run(Product *product) {
+    const auto &copies = product->weights->copies;
+    product->y->src[0] = copies[product->turn++ % copies.size()];
+    return ggml_graph_compute(product->graph, &product->plan) == GGML_STATUS_SUCCESS;
+}
+
+void peer_pause(Product *product) { ggml_threadpool_pause(product->pool); }
+
+const float *peer_output(const Product *product) { return static_cast<const float *>(product->y->data); }
+
+void peer_free_product(Product *product) {
+    ggml_threadpool_free(product->pool);
+    delete product;
+}
+}

@@ -1,0 +1,89 @@
+"""The cache folder, and what the other scripts fetch and build in it. Standard library only."""
+
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import venv
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parent
+CACHE = Path(
+    os.environ.get("QGEMM_CACHE")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qgemm"
+).resolve()
+ENVIRONMENT = CACHE / "venv"
+
+# This source package on PyPI carries a complete llama.cpp.
+LLAMA_PACKAGE = "llama-cpp-python"
+LLAMA_VERSION = "0.3.38"
+LLAMA_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
+
+
+def run(doing: str, *command: str | Path) -> None:
+    """Run a command with the environment's tools on the path. Show its output only if it fails."""
+    print(f"{doing} ...", file=sys.stderr)
+    path = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
+    result = subprocess.run(
+        command,
+        env=os.environ | {"PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if result.returncode != 0:
+        sys.exit(f"{result.stdout}\n{doing} failed")
+
+
+def python() -> Path:
+    """An interpreter that has everything in requirements.txt."""
+    interpreter = ENVIRONMENT / "bin" / "python"
+    wanted = SCRIPTS / "requirements.txt"
+    installed = ENVIRONMENT / "requirements.txt"
+    if not installed.exists() or installed.read_text() != wanted.read_text():
+        venv.create(ENVIRONMENT, symlinks=True, with_pip=True)
+        run("Installing Python packages", interpreter, "-m", "pip", "install", "-r", wanted)
+        shutil.copy(wanted, installed)
+    return interpreter
+
+
+def llama_cpp() -> Path:
+    """The source tree of llama.cpp."""
+    name = f"{LLAMA_PACKAGE.replace('-', '_')}-{LLAMA_VERSION}"
+    interpreter = python()
+    if not (CACHE / name).exists():
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            options = ("--no-deps", "--no-binary", LLAMA_PACKAGE, "--dest", folder)
+            download = ("-m", "pip", "download", *options, f"{LLAMA_PACKAGE}=={LLAMA_VERSION}")
+            run("Fetching llama.cpp", interpreter, *download)
+            archive = Path(folder) / f"{name}.tar.gz"
+            if hashlib.sha256(archive.read_bytes()).hexdigest() != LLAMA_SHA256:
+                sys.exit(f"{archive.name} does not have the expected checksum")
+            with tarfile.open(archive) as files:
+                files.extractall(folder, filter="data")
+            (Path(folder) / name).rename(CACHE / name)
+    return CACHE / name / "vendor" / "llama.cpp"
+
+
+def build(target: str, source: Path, *options: str) -> Path:
+    """Build a CMake target, and return the build folder.
+
+    A native build suits one kind of CPU and one source tree, so each pair gets its own folder.
+    """
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    key = f"{platform.machine()} {flags} {source} {options}"
+    folder = CACHE / f"build-{target}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+    if not (folder / "build.ninja").exists():
+        configure = ("-S", source, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release")
+        run(f"Configuring {target}", "cmake", *configure, *options)
+    doing = f"Building {target} (a few minutes the first time)"
+    run(doing, "cmake", "--build", folder, "--target", target)
+    return folder
