@@ -16,14 +16,15 @@ const TASK_ROWS: usize = 128;
 /// Rows times panels of a task: 128 KiB of f32 sums, which share L2 with the activations.
 const TASK_SUM_LINES: usize = 2048;
 
-/// Tasks for each worker, so that a slow or late one leaves little for the others to wait for.
+/// The most tasks for each worker. With more, a slow or late one leaves less for the others to
+/// wait for, but tasks smaller than [`LINES_PER_WORKER`] do not pay.
 const TASKS_PER_WORKER: usize = 8;
 
-/// The work that pays for waking a worker, in rows times lines of weights: about 40 µs.
-const LINES_PER_WORKER: usize = 30_000;
+/// The work that pays for waking a worker, in rows times lines of weights: about 5 µs.
+const LINES_PER_WORKER: usize = 4000;
 
 /// The same for preparing X, in blocks.
-const BLOCKS_PER_WORKER: usize = 8192;
+const BLOCKS_PER_WORKER: usize = 2048;
 
 /// The sizes of a product's pieces. Rows are multiples of the kernel's tile, or all there are.
 pub(crate) struct Plan {
@@ -62,7 +63,11 @@ impl Plan {
         };
         let preparers = (slab_rows * weights.blocks / BLOCKS_PER_WORKER).clamp(1, workers);
 
-        let wanted_tasks = if workers > 1 { workers.saturating_mul(TASKS_PER_WORKER) } else { 1 };
+        let wanted_tasks = if workers > 1 {
+            workers.saturating_mul(TASKS_PER_WORKER).min(worth_waking)
+        } else {
+            1
+        };
         let widest = weights.count().div_ceil(wanted_tasks.div_ceil(tasks_down));
         let task_panels =
             even_pieces(weights.count(), widest.min(TASK_SUM_LINES / task_rows), tile.panels);

@@ -7,9 +7,13 @@ use std::sync::{Arc, OnceLock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Executor;
+use super::crew::Crew;
 use crate::{Error, Result};
 
-/// Runs products on [rayon](https://docs.rs/rayon) threads, which sleep when idle.
+/// Runs products on [rayon](https://docs.rs/rayon) threads, with the caller as one of the workers.
+///
+/// After a product the threads wait 0.2 ms for the next one, and then sleep. Waking them is the
+/// one time that a warm product allocates: rayon boxes a few bytes for each.
 ///
 /// Threads do not survive `fork`. In a child process, a pool that the parent started is not used:
 /// products run on the caller.
@@ -21,6 +25,7 @@ pub struct RayonExecutor {
 #[derive(Debug)]
 struct Pool {
     threads: ThreadPool,
+    crew: Arc<Crew>,
     /// The process that the threads live in.
     process: u32,
 }
@@ -48,13 +53,13 @@ impl RayonExecutor {
         self.own.is_none() && rayon::current_thread_index().is_some()
     }
 
-    fn pool(&self) -> Option<&ThreadPool> {
+    fn pool(&self) -> Option<&Pool> {
         static SHARED: OnceLock<Option<Pool>> = OnceLock::new();
         let pool = match &self.own {
             Some(own) => own,
             None => SHARED.get_or_init(|| Pool::start(available_cpus()).ok()).as_ref()?,
         };
-        (pool.process == std::process::id()).then_some(&pool.threads)
+        (pool.process == std::process::id()).then_some(pool)
     }
 }
 
@@ -71,7 +76,9 @@ impl Executor for RayonExecutor {
         if self.inside_callers_pool() {
             fan_out(0..workers, job);
         } else if let Some(pool) = self.pool() {
-            pool.install(|| fan_out(0..workers, job));
+            if !pool.crew.try_run(&pool.threads, workers, job) {
+                pool.threads.install(|| fan_out(0..workers, job));
+            }
         } else {
             (0..workers).for_each(job);
         }
@@ -86,7 +93,11 @@ impl Pool {
         }
         let builder = ThreadPoolBuilder::new().num_threads(threads);
         let built = builder.thread_name(|index| format!("qgemm-{index}")).build();
-        Ok(Self { threads: built.map_err(|e| refuse(e.to_string()))?, process: std::process::id() })
+        Ok(Self {
+            threads: built.map_err(|e| refuse(e.to_string()))?,
+            crew: Arc::default(),
+            process: std::process::id(),
+        })
     }
 }
 

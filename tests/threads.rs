@@ -2,8 +2,10 @@
 
 mod common;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use qgemm::{Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
 use rayon::prelude::*;
@@ -66,7 +68,7 @@ fn small_products_stay_on_the_caller() {
     let calls = Arc::new(AtomicUsize::new(0));
     let counter = calls.clone();
     let gemm = custom(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed));
-    Case::random(Format::Q4_0, [1, 1536, 576], 0).run(&gemm);
+    Case::random(Format::Q4_0, [1, 576, 576], 0).run(&gemm);
     assert_eq!(calls.load(Ordering::Relaxed), 0);
     large().run(&gemm);
     assert!(calls.load(Ordering::Relaxed) > 0);
@@ -83,11 +85,11 @@ fn others_take_a_late_workers_share() {
     let gemm = custom(move |_, job| {
         job(1);
         if regions.fetch_add(1, Ordering::Relaxed) == 1 {
-            std::panic::resume_unwind(Box::new(()));
+            resume_unwind(Box::new(()));
         }
     });
-    let attempt = std::panic::AssertUnwindSafe(|| case.run_into(&gemm, &mut y));
-    assert!(std::panic::catch_unwind(attempt).is_err());
+    let attempt = AssertUnwindSafe(|| case.run_into(&gemm, &mut y));
+    assert!(catch_unwind(attempt).is_err());
     assert_same_bits(&y, &expected, "one worker");
     assert_same_bits(&case.run(&gemm), &expected, "after the panic");
 }
@@ -136,10 +138,50 @@ fn threads_and_rayon_tasks_share_one_gemm_and_one_set_of_weights() {
 }
 
 #[test]
-fn the_rayon_executor_calls_each_worker_once() {
-    let (sender, receiver) = mpsc::channel();
-    RayonExecutor::with_threads(5).unwrap().run(5, &|worker| sender.send(worker).unwrap());
-    let mut called: Vec<usize> = receiver.try_iter().collect();
-    called.sort();
-    assert_eq!(called, [0, 1, 2, 3, 4]);
+fn the_rayon_executor_calls_each_worker_once_whoever_else_is_calling() {
+    let executor = RayonExecutor::with_threads(4).unwrap();
+    let hammer = || {
+        for round in 0..3000 {
+            let workers = round % 7;
+            let calls: Vec<AtomicUsize> = (0..workers).map(|_| AtomicUsize::new(0)).collect();
+            executor.run(workers, &|worker| _ = calls[worker].fetch_add(1, Ordering::Relaxed));
+            assert!(calls.into_iter().all(|calls| calls.into_inner() == 1));
+        }
+    };
+    hammer();
+    std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(hammer)));
+}
+
+#[test]
+fn the_rayon_executor_really_runs_in_parallel_whether_awake_or_asleep() {
+    let executor = RayonExecutor::with_threads(3).unwrap();
+    for pause in (0..60).map(|round| Duration::from_micros(round * 10)) {
+        let arrived = AtomicUsize::new(0);
+        executor.run(3, &|_| {
+            arrived.fetch_add(1, Ordering::Relaxed);
+            let start = Instant::now();
+            while arrived.load(Ordering::Relaxed) < 3 {
+                assert!(start.elapsed() < Duration::from_secs(30), "a helper never came");
+                std::thread::yield_now();
+            }
+        });
+        std::thread::sleep(pause);
+    }
+}
+
+#[test]
+fn a_panicking_job_reaches_the_caller_after_the_others_have_finished() {
+    let executor = RayonExecutor::with_threads(3).unwrap();
+    for culprit in [0, 1, 2, 0] {
+        let finished = AtomicUsize::new(0);
+        let job = |worker: usize| {
+            if worker == culprit {
+                resume_unwind(Box::new(worker));
+            }
+            std::thread::sleep(Duration::from_millis(2));
+            finished.fetch_add(1, Ordering::Relaxed);
+        };
+        let panic = catch_unwind(AssertUnwindSafe(|| executor.run(3, &job))).unwrap_err();
+        assert_eq!((panic.downcast_ref(), finished.into_inner()), (Some(&culprit), 2));
+    }
 }
