@@ -61,10 +61,14 @@ pub(super) fn read_f16(bytes: &[u8]) -> f16 {
 /// ggml's nibble order: byte `j` holds code `j` in its low half and code `j + 16` in its high half.
 #[inline(always)]
 pub(super) fn split_nibbles(bytes: &[u8]) -> [u8; BLOCK_LEN] {
+    const LOW_NIBBLES: u64 = u64::from_le_bytes([0x0f; 8]);
     let mut codes = [0; BLOCK_LEN];
-    for (j, byte) in bytes[..BLOCK_LEN / 2].iter().enumerate() {
-        codes[j] = byte & 0x0f;
-        codes[j + BLOCK_LEN / 2] = byte >> 4;
+    let words = codes.as_chunks_mut::<8>().0;
+    // Eight at a time: byte by byte, this would be most of the cost of packing.
+    for (j, &word) in bytes[..BLOCK_LEN / 2].as_chunks().0.iter().enumerate() {
+        let word = u64::from_le_bytes(word);
+        words[j] = (word & LOW_NIBBLES).to_le_bytes();
+        words[j + 2] = (word >> 4 & LOW_NIBBLES).to_le_bytes();
     }
     codes
 }

@@ -18,12 +18,12 @@ impl BlockFormat for Q8_0 {
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Block {
-        let stored = &bytes[2..Self::BYTES];
-        Block {
-            codes: std::array::from_fn(|i| stored[i] ^ SIGN),
-            scale: read_f16(bytes),
-            offset: f16::ZERO,
+        let mut codes = [0; BLOCK_LEN];
+        let stored = bytes[2..Self::BYTES].as_chunks().0;
+        for (codes, &word) in codes.as_chunks_mut().0.iter_mut().zip(stored) {
+            *codes = (u32::from_le_bytes(word) ^ u32::from_le_bytes([SIGN; 4])).to_le_bytes();
         }
+        Block { codes, scale: read_f16(bytes), offset: f16::ZERO }
     }
 
     fn encode(block: &Block, bytes: &mut [u8]) {
