@@ -11,7 +11,7 @@ use crate::{Backend, Precision};
 /// One row of the kernel table.
 ///
 /// A product calls `prepare` on X, then `multiply` on each part of Y. Both are safe to call:
-/// they panic if the [`Cpu`] lacks `needs` or a slice is too short.
+/// they panic if the `Cpu` lacks `needs` or a slice is too short.
 pub struct Kernel {
     pub(crate) name: &'static str,
     pub(crate) backend: Backend,

@@ -13,7 +13,8 @@ use crate::{
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
 ///
 /// It holds the choice of kernels, the executor and scratch memory. Make one and keep it: once
-/// its scratch has grown to fit, products allocate nothing. Any number of threads may use it at
+/// its scratch has grown to fit, products allocate nothing (but see [`RayonExecutor`](crate::RayonExecutor)).
+/// Any number of threads may use it at
 /// the same time.
 pub struct Gemm {
     /// An error is a bad `QGEMM_BACKEND`, which [`Gemm::new`] has no way to return.

@@ -1,4 +1,33 @@
-//! Quantized matrix products.
+//! Quantized matrix products for LLM inference on x86 CPUs.
+//!
+//! The job is `Y[M,N] = X[M,K] · W[N,K]ᵀ`. The weights W are quantized, and packed once into
+//! [`PackedWeights`]. The activations X are floats, and change on every call to [`Gemm::matmul`].
+//!
+//! ```
+//! use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights};
+//!
+//! let (m, n, k) = (2, 64, 128);
+//! // An engine would take these bytes from a GGUF file.
+//! let blocks = Format::Q4_0.quantize(MatRef::new(&vec![0.5_f32; n * k], n, k)?)?;
+//! let weights = PackedWeights::from_blocks(Format::Q4_0, &blocks, n, k)?;
+//!
+//! let gemm = Gemm::new();
+//! let (x, mut y) = (vec![1.0_f32; m * k], vec![0.0_f32; m * n]);
+//! gemm.matmul(MatRef::new(&x, m, k)?, &weights, MatMut::new(&mut y, m, n)?)?;
+//! assert_eq!(y[0], 64.0);
+//! # Ok::<(), qgemm::Error>(())
+//! ```
+//!
+//! Kernels are chosen at run time, so no `RUSTFLAGS` are needed. [`GemmBuilder`] sets the
+//! [`Backend`], the [`Precision`] and the [`Executor`]. Bad arguments give an [`Error`], never a
+//! panic, and leave Y as it was.
+//!
+//! Unoptimized kernels are very slow. To keep them fast in debug builds, add to `Cargo.toml`:
+//!
+//! ```toml
+//! [profile.dev.package.qgemm]
+//! opt-level = 3
+//! ```
 
 #[path = "../dispatch/mod.rs"]
 mod dispatch;
@@ -34,3 +63,7 @@ pub use precision::Precision;
 pub use quant::Format;
 pub use report::{PassedOver, Report};
 pub use weights::PackedWeights;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -32,7 +32,7 @@ pub(super) fn multiply<D: Dot, const ROWS: usize, const STREAMS: usize>(cpu: Cpu
             std::array::from_fn(|stream| (first + stream * run).min(count - 1));
         let panels = indices.map(|index| weights.panel(index));
         for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
-            with_height!(HEIGHT = x.len() / row_words, ROWS => {
+            with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
                 if const { HEIGHT * 4 <= D::Lanes::TILE_VECTORS } {

@@ -56,7 +56,7 @@ pub(super) fn multiply<D: Dot, const ROWS: usize, const PANELS: usize>(cpu: Cpu,
             let (sums, sums_rest) = sums.split_at_mut(whole * PANELS);
             pass.run::<D, ROWS, PANELS>(lanes, x, 0, sums, &mut ending);
             if rest > 0 {
-                with_height!(HEIGHT = rest, ROWS - 1 => {
+                with_height!(HEIGHT = rest, below ROWS => {
                     pass.run::<D, HEIGHT, PANELS>(lanes, x_rest, whole, sums_rest, &mut ending);
                 });
             }

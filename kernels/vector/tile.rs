@@ -99,6 +99,7 @@ pub(super) fn add_block<D: Dot, const ROWS: usize, const PANELS: usize>(
 }
 
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices name registers")]
 fn add_line<D: Dot, const ROWS: usize, const PANELS: usize>(
     lanes: D::Lanes,
     weights: &impl Weights<D>,
@@ -137,16 +138,16 @@ pub(super) fn store_floats<L: Lanes>(lanes: L, floats: L::Floats, line: &mut Lin
     lanes.store_f32(floats, must_cast_mut(line));
 }
 
-/// Evaluates `$body` with the constant `$name` set to `$height`, which is from 1 to `$most`.
+/// Evaluates `$body` with the constant `$name` set to `$height`, which is from 1 and below `$end`.
 macro_rules! with_height {
-    ($name:ident = $height:expr, $most:expr => $body:expr) => {
-        with_height!(@ $name, $height, $most, $body, 1 2 3 4)
+    ($name:ident = $height:expr, below $end:expr => $body:expr) => {
+        with_height!(@ $name, $height, $end, $body, 1 2 3 4)
     };
-    (@ $name:ident, $height:expr, $most:expr, $body:expr, $($value:literal)*) => {{
-        const { assert!($most <= 4) };
+    (@ $name:ident, $height:expr, $end:expr, $body:expr, $($value:literal)*) => {{
+        const { assert!(matches!($end, 1..=5)) };
         match $height {
             // The constant test keeps heights above the tile's from being compiled at all.
-            $($value => if const { $value <= $most } {
+            $($value => if const { $value < $end } {
                 const $name: usize = $value;
                 $body
             },)*

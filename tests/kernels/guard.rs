@@ -53,10 +53,10 @@ fn is_guarded(layout: Layout) -> bool {
 // Each block is freed by the allocator that made it.
 unsafe impl GlobalAlloc for GuardingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's contract is the same.
         if is_guarded(layout) {
             map_guarded(layout.size())
         } else {
+            // SAFETY: the caller's contract is the same.
             unsafe { System.alloc(layout) }
         }
     }

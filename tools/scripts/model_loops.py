@@ -32,7 +32,9 @@ def tile_loop(function: list[tuple[int, str]]) -> list[str]:
         if jump := re.match(r"j\w+\s+([0-9a-f]+) ", text):
             start = int(jump[1], 16)
             loops.append([text for address, text in function if start <= address <= end])
-    return min((loop for loop in loops if count(loop, "vpdpbusd") == TILE_DOTS), key=len, default=[])
+    return min(
+        (loop for loop in loops if count(loop, "vpdpbusd") == TILE_DOTS), key=len, default=[]
+    )
 
 
 def count(loop: list[str], mnemonic: str) -> int:

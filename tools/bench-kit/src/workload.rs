@@ -1,5 +1,7 @@
 //! One weight matrix to time and check products on.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights, Report};
 
@@ -11,12 +13,15 @@ use crate::timing::{Contender, repeated};
 pub struct Workload<'a> {
     /// The weights as a GGUF file stores them.
     pub blocks: &'a [u8],
+    /// How fast they were packed, page faults included, in GB/s of source.
+    pub pack_gb_per_s: f64,
     copies: Vec<PackedWeights>,
 }
 
 impl<'a> Workload<'a> {
     /// Packs `blocks`. A `cold` workload has enough copies for each to leave every cache.
     pub fn new(format: Format, blocks: &'a [u8], n: usize, k: usize, cold: bool) -> Result<Self> {
+        let start = Instant::now();
         let pack = || PackedWeights::from_blocks(format, blocks, n, k);
         let mut copies = vec![pack()?];
         // Padding counts only where it is most of a matrix, which keeps tiny ones affordable.
@@ -24,7 +29,9 @@ impl<'a> Workload<'a> {
         while cold && copies.len() * bytes < COLD_BYTES {
             copies.push(pack()?);
         }
-        Ok(Self { blocks, copies })
+        let pack_gb_per_s =
+            (copies.len() * blocks.len()) as f64 / start.elapsed().as_nanos().max(1) as f64;
+        Ok(Self { blocks, pack_gb_per_s, copies })
     }
 
     /// The first copy.

@@ -21,10 +21,15 @@ pub fn run(settings: &Settings, arguments: &Run) -> Result<()> {
     }
     let read = arguments.cold.then(|| ReadCeiling::new(settings.threads)).transpose()?;
     let mut table = Measurement::table();
+    let mut packing = String::new();
     let progress = timing::progress(shapes.len() * arguments.m.len());
     for (format, n, k) in shapes {
         let blocks = data::blocks(format, n, k)?;
         let workload = Workload::new(format, &blocks, n, k, arguments.cold)?;
+        let size = workload.weights().packed_bytes() as f64 / blocks.len() as f64;
+        let speed = workload.pack_gb_per_s;
+        packing +=
+            &format!("\nPacked {format} {n} × {k} at {speed:.1} GB/s, to {size:.3}× its source.");
         for &m in &arguments.m {
             progress.set_message(format!("{format} {m} × {n} × {k}"));
             let x = data::floats(m, k, 2)?;
@@ -36,5 +41,5 @@ pub fn run(settings: &Settings, arguments: &Run) -> Result<()> {
         }
     }
     drop(progress);
-    settings.say(format_args!("{}\n\n{table}", settings.machine()))
+    settings.say(format_args!("{}\n\n{table}\n{packing}", settings.machine()))
 }
