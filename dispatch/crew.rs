@@ -21,62 +21,80 @@ const LINGER: Duration = Duration::from_micros(200);
 /// Spins, about a microsecond's worth, after which a waiting thread offers its CPU to others.
 const SPINS_PER_YIELD: usize = 32;
 
+/// Jobs that can be posted at once. More callers than this keep the cores busy by themselves.
+const SLOTS: usize = 4;
+
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 #[derive(Debug, Default)]
 pub(super) struct Crew {
-    /// Whether a caller has posted a job. There is room for one.
+    slots: [Slot; SLOTS],
+    /// Helpers that are working, waiting or about to start.
+    helpers: AtomicUsize,
+}
+
+/// Room for one caller's job.
+#[derive(Debug, Default)]
+struct Slot {
     busy: AtomicBool,
-    /// Points to that caller's [`Job`], and may be followed only by the holder of a ticket.
+    /// Points to the caller's [`Job`], and may be followed only by the holder of a ticket.
     job: AtomicPtr<()>,
     /// Tickets that nobody has taken. Each one's number is its worker's index.
     tickets: AtomicUsize,
     /// Tickets whose job has not returned.
     unfinished: AtomicUsize,
-    /// Helpers that are working, waiting or about to start.
-    helpers: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Crew {
-    /// Runs `job` for each worker. If another caller has the crew, does nothing and returns false.
-    pub fn try_run(self: &Arc<Self>, pool: &ThreadPool, workers: usize, job: Job<'_>) -> bool {
-        if workers == 0 || self.busy.swap(true, SeqCst) {
-            return false;
-        }
-        self.job.store((&raw const job).cast_mut().cast(), SeqCst);
-        self.unfinished.store(workers - 1, SeqCst);
-        self.tickets.store(workers - 1, SeqCst);
+    /// Runs `job` for each worker. Nothing else may use `pool`: a thread that waited there for
+    /// other work could pick up a helper's loop, and not return while products keep coming.
+    pub fn run(self: &Arc<Self>, pool: &ThreadPool, workers: usize, job: Job<'_>) {
+        let free = self.slots.iter().find(|slot| workers > 1 && !slot.busy.swap(true, SeqCst));
+        let Some(slot) = free else { return (0..workers).for_each(job) };
+        slot.job.store((&raw const job).cast_mut().cast(), SeqCst);
+        slot.unfinished.store(workers - 1, SeqCst);
+        slot.tickets.store(workers - 1, SeqCst);
         // Nothing may unwind from here until every ticket is finished, or `job` would dangle.
-        self.catching(|| {
-            let wanted = workers.min(pool.current_num_threads()) - 1;
-            for _ in self.helpers.fetch_max(wanted, SeqCst)..wanted {
-                let crew = Arc::clone(self);
-                pool.spawn(move || crew.help());
-            }
+        slot.catching(|| {
+            self.wake_helpers(pool);
             job(0);
         });
-        while self.serve_ticket() {}
-        while !spin_until(|| self.unfinished.load(SeqCst) == 0) {}
+        while slot.serve_ticket() {}
+        while !spin_until(|| slot.unfinished.load(SeqCst) == 0) {}
 
-        let panic = lock(&self.panic).take();
-        self.busy.store(false, SeqCst);
-        panic.is_none_or(|panic| resume_unwind(panic))
+        let panic = lock(&slot.panic).take();
+        slot.busy.store(false, SeqCst);
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
+    }
+
+    /// Sees that there is a helper for each unfinished ticket, as far as the pool has threads.
+    fn wake_helpers(self: &Arc<Self>, pool: &ThreadPool) {
+        let tickets = self.slots.iter().map(|slot| slot.unfinished.load(SeqCst));
+        let wanted = tickets.fold(0, usize::saturating_add).min(pool.current_num_threads());
+        for _ in self.helpers.fetch_max(wanted, SeqCst)..wanted {
+            let crew = Arc::clone(self);
+            pool.spawn(move || crew.help());
+        }
     }
 
     fn help(&self) {
+        let serve_any = || self.slots.iter().any(Slot::serve_ticket);
         let mut idle_since = Instant::now();
         while idle_since.elapsed() < LINGER {
-            if spin_until(|| self.tickets.load(SeqCst) > 0) {
-                self.serve_ticket();
+            if spin_until(serve_any) {
                 idle_since = Instant::now();
             }
         }
         self.helpers.fetch_sub(1, SeqCst);
         // A caller that still counted this helper has posted its tickets by now.
-        self.serve_ticket();
+        serve_any();
     }
+}
 
+impl Slot {
     /// Takes a ticket and runs its job, if there is one.
     fn serve_ticket(&self) -> bool {
         let Ok(worker) = self.tickets.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
@@ -84,7 +102,7 @@ impl Crew {
             return false;
         };
         // SAFETY: the pointer was stored before this ticket was posted. Its caller neither returns
-        // nor lets another caller in until `unfinished` has been lowered for the ticket, below.
+        // nor frees the slot until `unfinished` has been lowered for the ticket, below.
         self.catching(|| unsafe { (*self.job.load(SeqCst).cast::<Job<'_>>())(worker) });
         self.unfinished.fetch_sub(1, SeqCst);
         true

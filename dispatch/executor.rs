@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 /// A source of threads. Implement it to run products on an engine's own pool.
 ///
-/// Workers take tasks from a shared queue, so a slow or late one holds nobody up, and whatever is
-/// left when [`run`](Self::run) returns is done by the caller. Results never depend on the
-/// executor.
+/// Workers take tasks from a shared queue, so the others take the share of a slow or late one.
+/// Results never depend on the executor.
 ///
 /// ```
 /// use qgemm::{Executor, Gemm};
@@ -35,10 +34,11 @@ pub trait Executor: Send + Sync {
     /// How many jobs can run at once, the caller included if it takes part.
     fn workers(&self) -> usize;
 
-    /// Calls `job(0)` to `job(workers − 1)`, in parallel if it can, and returns when all are done.
+    /// Calls `job(0)` to `job(workers − 1)`, in parallel if it can, and waits for them.
     ///
-    /// `workers` is at least 2 and at most [`Self::workers`]. Jobs never wait for each other.
-    /// Several threads may call this at once.
+    /// It may skip jobs that it has not started: the caller does whatever is left. Jobs never wait
+    /// for each other. `workers` is at least 2 and at most [`Self::workers`]. One product may call
+    /// this several times, and several threads may call it at once.
     fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync));
 }
 

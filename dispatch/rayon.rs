@@ -24,7 +24,10 @@ pub struct RayonExecutor {
 
 #[derive(Debug)]
 struct Pool {
-    threads: ThreadPool,
+    /// The caller and the helpers.
+    workers: usize,
+    /// `None` if the caller is the only worker.
+    helpers: Option<ThreadPool>,
     crew: Arc<Crew>,
     /// The process that the threads live in.
     process: u32,
@@ -33,14 +36,20 @@ struct Pool {
 impl RayonExecutor {
     /// Inside a rayon task, uses that task's pool. Elsewhere, uses one pool for the whole process.
     ///
-    /// That pool starts with the first large product, and has a thread for each CPU that the
-    /// process's affinity mask and container quota allow. If it cannot start, products run on
-    /// the caller. rayon's global pool is left alone.
+    /// That pool starts with the first large product, and has a worker for each CPU that the
+    /// container quota and the calling thread's affinity allow. If it cannot start, products run
+    /// on the caller. rayon's global pool is left alone.
+    ///
+    /// Threads inherit affinity, so an engine that pins its own should call
+    /// [`with_threads`](Self::with_threads) before it does.
+    ///
+    /// Inside a rayon task, rayon may run your other tasks on the calling thread during a product.
+    /// If that thread holds a lock that they need, use [`SerialExecutor`](crate::SerialExecutor).
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Starts a pool of its own. Clones share it.
+    /// Starts a pool of its own, in which the caller is one of the `threads`. Clones share it.
     ///
     /// # Errors
     ///
@@ -55,18 +64,15 @@ impl RayonExecutor {
 
     fn pool(&self) -> Option<&Pool> {
         static SHARED: OnceLock<Option<Pool>> = OnceLock::new();
-        let pool = match &self.own {
-            Some(own) => own,
-            None => SHARED.get_or_init(|| Pool::start(available_cpus()).ok()).as_ref()?,
-        };
-        (pool.process == std::process::id()).then_some(pool)
+        let shared = || SHARED.get_or_init(|| Pool::start(available_cpus()).ok()).as_ref();
+        self.own.as_deref().or_else(shared)
     }
 }
 
 impl Executor for RayonExecutor {
     fn workers(&self) -> usize {
         match &self.own {
-            Some(own) => own.threads.current_num_threads(),
+            Some(own) => own.workers,
             None if self.inside_callers_pool() => rayon::current_num_threads(),
             None => available_cpus(),
         }
@@ -75,10 +81,10 @@ impl Executor for RayonExecutor {
     fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
         if self.inside_callers_pool() {
             fan_out(0..workers, job);
-        } else if let Some(pool) = self.pool() {
-            if !pool.crew.try_run(&pool.threads, workers, job) {
-                pool.threads.install(|| fan_out(0..workers, job));
-            }
+        } else if let Some(pool) = self.pool().filter(|pool| pool.is_alive())
+            && let Some(helpers) = &pool.helpers
+        {
+            pool.crew.run(helpers, workers, job);
         } else {
             (0..workers).for_each(job);
         }
@@ -91,13 +97,27 @@ impl Pool {
         if !(1..=rayon::max_num_threads()).contains(&threads) {
             return Err(refuse(format!("a pool has from 1 to {}", rayon::max_num_threads())));
         }
-        let builder = ThreadPoolBuilder::new().num_threads(threads);
-        let built = builder.thread_name(|index| format!("qgemm-{index}")).build();
+        let builder = ThreadPoolBuilder::new().thread_name(|index| format!("qgemm-{}", index + 1));
+        let helpers = (threads > 1).then(|| builder.num_threads(threads - 1).build()).transpose();
         Ok(Self {
-            threads: built.map_err(|e| refuse(e.to_string()))?,
+            workers: threads,
+            helpers: helpers.map_err(|error| refuse(error.to_string()))?,
             crew: Arc::default(),
             process: std::process::id(),
         })
+    }
+
+    fn is_alive(&self) -> bool {
+        self.process == std::process::id()
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // Stopping the threads takes locks that they may have held when the process forked.
+        if !self.is_alive() {
+            std::mem::forget(self.helpers.take());
+        }
     }
 }
 

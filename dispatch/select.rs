@@ -48,12 +48,12 @@ impl Selector {
             .expect("the scalar back end takes every layout in every precision")
     }
 
-    /// The back ends above the one chosen for `layout`, fastest first.
-    pub fn obstacles(&self, layout: Layout) -> impl Iterator<Item = (Backend, Obstacle)> {
-        let chosen = self.select(layout, usize::MAX).backend;
+    /// The back ends above the one that [`select`](Self::select) chooses, fastest first.
+    pub fn obstacles(&self, layout: Layout, m: usize) -> impl Iterator<Item = (Backend, Obstacle)> {
+        let chosen = self.select(layout, m).backend;
         Backend::ALL.iter().rev().take_while(move |&&backend| backend > chosen).map(|&backend| {
             let capped = self.cap.filter(|&cap| cap < backend).map(Obstacle::Capped);
-            let obstacle = unavailable(backend, self.features).or(capped);
+            let obstacle = capped.or_else(|| unavailable(backend, self.features));
             (backend, obstacle.unwrap_or(Obstacle::NoKernelFor(self.precision)))
         })
     }
@@ -105,7 +105,7 @@ mod tests {
 
     fn reasons(features: Features, cap: Option<Backend>, precision: Precision) -> Vec<String> {
         let selector = Selector::new(features, cap, precision);
-        let obstacles = selector.obstacles(Layout::CENTRED_4);
+        let obstacles = selector.obstacles(Layout::CENTRED_4, 1);
         obstacles.map(|(backend, obstacle)| format!("{backend}: {obstacle}")).collect()
     }
 
@@ -116,7 +116,7 @@ mod tests {
         assert_eq!(
             reasons(Features::AMX_BACKEND, Some(Backend::Avx2), Precision::F32),
             [
-                no_amx,
+                "amx: the back end is capped at avx2",
                 "avx512: the back end is capped at avx2",
                 "avx2: it has no f32 kernel for the format"
             ]

@@ -3,7 +3,10 @@
 use super::codec::Codec;
 use super::{q4_0, q4_1, q8_0};
 
-/// How quantized weights are stored: ggml's block formats, byte for byte as in a GGUF file.
+/// How weights are quantized.
+///
+/// The formats of this version are ggml's blocks, byte for byte as in a GGUF file. A method that
+/// makes no sense for a later format will return an error for it.
 ///
 /// It prints and parses as its lower-case name, such as `q4_0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -29,8 +29,9 @@ impl BlockFormat for Q4_1 {
     }
 
     fn quantize(values: &[f32; BLOCK_LEN]) -> Block {
-        let lowest = values.iter().copied().fold(f32::MAX, f32::min);
-        let highest = values.iter().copied().fold(f32::MIN, f32::max);
+        // Not `min` and `max`, which may return either of two zeros.
+        let lowest = values.iter().fold(f32::MAX, |a, &b| if b < a { b } else { a });
+        let highest = values.iter().fold(f32::MIN, |a, &b| if b > a { b } else { a });
         let scale = (highest - lowest) / 15.0;
         let inverse = reciprocal(scale);
         Block {

@@ -5,6 +5,7 @@ use half::{bf16, f16};
 /// A float type that X and Y may have: `f32`, [`f16`](struct@f16) or [`bf16`].
 ///
 /// Inputs are widened to f32 exactly. Outputs are rounded from f32 once, to nearest even.
+#[expect(private_bounds, reason = "this seals the trait and hides its methods")]
 pub trait Element: Sealed + Copy + Send + Sync + 'static {}
 
 impl Element for f32 {}
@@ -12,23 +13,21 @@ impl Element for f16 {}
 impl Element for bf16 {}
 
 /// Erases the element type at the API's edge, so that kernels are compiled once, in this crate.
-pub trait Sealed: Sized {
-    #[doc(hidden)]
+pub(crate) trait Sealed: Sized {
     fn erase(values: &[Self]) -> Floats<'_>;
-    #[doc(hidden)]
     fn erase_mut(values: &mut [Self]) -> FloatsMut<'_>;
 }
 
 /// A slice of any [`Element`].
 #[derive(Clone, Copy)]
-pub enum Floats<'a> {
+pub(crate) enum Floats<'a> {
     F32(&'a [f32]),
     F16(&'a [f16]),
     Bf16(&'a [bf16]),
 }
 
 /// A mutable slice of any [`Element`].
-pub enum FloatsMut<'a> {
+pub(crate) enum FloatsMut<'a> {
     F32(&'a mut [f32]),
     F16(&'a mut [f16]),
     Bf16(&'a mut [bf16]),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::dispatch::{self, Plan, Product, ScratchPool, Selector};
 use crate::error::check_length;
 use crate::{
-    Element, Error, Executor, Format, GemmBuilder, MatMut, MatRef, PackedWeights, PassedOver,
-    Report, Result,
+    Element, Error, Executor, GemmBuilder, MatMut, MatRef, PackedWeights, PassedOver, Report,
+    Result,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
@@ -68,7 +68,8 @@ impl Gemm {
     ///
     /// # Errors
     ///
-    /// If `x` is not M × K, `y` is not M × N, or scratch cannot be allocated. `y` is then unchanged.
+    /// If `x` is not M × K, `y` is not M × N, scratch cannot be allocated, or `QGEMM_BACKEND` is
+    /// bad (see [`Gemm::new`]). `y` is then unchanged.
     pub fn matmul<X: Element, Y: Element>(
         &self,
         x: MatRef<'_, X>,
@@ -123,13 +124,13 @@ impl Gemm {
         Ok(report(&Plan::new(kernel, m, weights.panels(), &*self.executor)))
     }
 
-    /// The back ends above the one that `format` runs on, each with the reason, fastest first.
+    /// The back ends above the one that such a product runs on, each with the reason, fastest first.
     ///
     /// # Errors
     ///
     /// Only a bad `QGEMM_BACKEND`: see [`Gemm::new`].
-    pub fn passed_over(&self, format: Format) -> Result<Vec<PassedOver>> {
-        let obstacles = self.selector()?.obstacles(format.codec().layout);
+    pub fn passed_over(&self, m: usize, weights: &PackedWeights) -> Result<Vec<PassedOver>> {
+        let obstacles = self.selector()?.obstacles(weights.panels().layout, m);
         Ok(obstacles.map(|(backend, obstacle)| PassedOver { backend, obstacle }).collect())
     }
 

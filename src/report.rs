@@ -31,7 +31,7 @@ impl Report {
         self.kernel.precision
     }
 
-    /// How many workers the product was offered to. A small one stays on the caller: 1.
+    /// How many workers the product is split for. A small one stays on the caller: 1.
     pub fn threads(&self) -> usize {
         self.threads
     }

@@ -22,7 +22,8 @@ impl PackedWeights {
     /// Packs `n` rows of `k` weights each, stored in `format` as a GGUF tensor is.
     ///
     /// GGUF lists dimensions innermost first, so its `[a, b]` means `k = a` and `n = b`.
-    /// `blocks` may have any alignment and any content.
+    /// `blocks` may have any alignment and any content. It is copied, so to hold one copy of a
+    /// memory-mapped model and not two, release each tensor's pages once it is packed.
     ///
     /// # Errors
     ///

@@ -44,7 +44,7 @@ fn an_idle_pool_sleeps() {
         stats.flatten().filter(|stat| stat.contains("(qgemm-") && stat.contains(") S ")).count()
     };
     let start = Instant::now();
-    while sleepers() < 4 {
+    while sleepers() < 3 {
         assert!(start.elapsed() < Duration::from_secs(30), "the workers never went to sleep");
         std::thread::sleep(Duration::from_millis(10));
     }

@@ -39,7 +39,7 @@ fn naming_a_back_end_caps_selection_or_is_an_error() {
         if backend <= best_backend() {
             let gemm = built.unwrap();
             assert_eq!(gemm.plan(1, &small().weights).unwrap().backend(), backend);
-            let passed_over = gemm.passed_over(Format::Q4_0).unwrap();
+            let passed_over = gemm.passed_over(1, &small().weights).unwrap();
             let above = Backend::ALL.iter().copied().rev().filter(|&other| other > backend);
             assert!(passed_over.iter().map(|other| other.backend()).eq(above));
         } else {

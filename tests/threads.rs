@@ -4,10 +4,10 @@ mod common;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use qgemm::{Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
+use qgemm::{Backend, Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
 use rayon::prelude::*;
 
 use common::{Case, assert_same_bits, serial};
@@ -112,28 +112,38 @@ fn an_executor_that_breaks_its_contract_does_no_harm() {
 
 #[test]
 fn threads_and_rayon_tasks_share_one_gemm_and_one_set_of_weights() {
+    for &format in Format::ALL {
+        share_weights(format, Backend::Scalar, 2);
+        for backend in common::native_backends() {
+            share_weights(format, backend, 250);
+        }
+    }
+}
+
+fn share_weights(format: Format, backend: Backend, calls: usize) {
     let [n, k] = [128, 1024];
-    let Case { x, weights, .. } = Case::random(Format::Q4_1, [32, n, k], 2);
+    let Case { x, weights, .. } = Case::random(format, [32, n, k], 2);
     let product = |gemm: &Gemm, weights: &PackedWeights, m: usize| {
         let mut y = vec![f32::NAN; m * n];
         let x = qgemm::MatRef::new(&x[..m * k], m, k).unwrap();
         gemm.matmul(x, weights, qgemm::MatMut::new(&mut y, m, n).unwrap()).unwrap();
         y
     };
-    let (gemm, expected) = (Gemm::new(), product(&serial(), &weights, 32));
+    let gemm = Gemm::builder().backend(backend).build().unwrap();
+    let expected = product(&serial(), &weights, 32);
     let check = |call: usize| {
         let m = [5, 32][call % 2];
         assert_same_bits(&product(&gemm, &weights, m), &expected[..m * n], call);
     };
     std::thread::scope(|scope| {
         for _ in 0..8 {
-            scope.spawn(|| (0..250).for_each(check));
+            scope.spawn(|| (0..calls).for_each(check));
         }
     });
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
     pool.install(|| {
         assert_eq!(RayonExecutor::new().workers(), 3);
-        (0..500).into_par_iter().for_each(check);
+        (0..2 * calls).into_par_iter().for_each(check);
     });
 }
 
@@ -149,7 +159,7 @@ fn the_rayon_executor_calls_each_worker_once_whoever_else_is_calling() {
         }
     };
     hammer();
-    std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(hammer)));
+    std::thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(hammer)));
 }
 
 #[test]
@@ -167,6 +177,24 @@ fn the_rayon_executor_really_runs_in_parallel_whether_awake_or_asleep() {
         });
         std::thread::sleep(pause);
     }
+}
+
+#[test]
+fn a_caller_that_never_rests_holds_no_other_up() {
+    let executor = RayonExecutor::with_threads(2).unwrap();
+    let (done, start) = (AtomicBool::new(false), Instant::now());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                assert!(start.elapsed() < Duration::from_secs(60), "the other caller is stuck");
+                executor.run(2, &|_| ());
+            }
+        });
+        for _ in 0..200 {
+            executor.run(2, &|_| std::thread::sleep(Duration::from_micros(300)));
+        }
+        done.store(true, Ordering::Relaxed);
+    });
 }
 
 #[test]

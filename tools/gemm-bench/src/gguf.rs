@@ -128,6 +128,8 @@ pub fn tensors(file: &[u8]) -> Result<Vec<Tensor<'_>>> {
     for tensor in &mut tensors {
         tensor.locate(data).with_context(|| format!("tensor {}", tensor.name))?;
     }
+    let total = tensors.iter().map(|tensor| tensor.data.len()).fold(0, usize::saturating_add);
+    ensure!(total <= data.len(), "tensors overlap: they need {total} bytes of {}", data.len());
     Ok(tensors)
 }
 

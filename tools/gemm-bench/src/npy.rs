@@ -58,7 +58,11 @@ fn screen_header(file: &[u8]) -> Result<usize> {
     let mut dimensions = words.filter(|word| word.starts_with(|c: char| c.is_ascii_digit()));
     let values =
         dimensions.try_fold(1_u64, |all, one| all.checked_mul(one.parse::<u64>().ok()?.max(1)));
-    ensure!(values.is_some(), "the array's shape is damaged or too large");
+    // The parser would also work out sums.
+    ensure!(
+        values.is_some() && !header.contains(['+', '-']),
+        "the array's shape is damaged or too large"
+    );
     Ok(data.len())
 }
 

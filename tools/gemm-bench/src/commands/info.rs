@@ -19,7 +19,7 @@ pub fn info(settings: &Settings) -> Result<()> {
     for &format in Format::ALL {
         let blocks = vec![0; format.byte_len(SIDE, SIDE)?];
         let weights = PackedWeights::from_blocks(format, &blocks, SIDE, SIDE)?;
-        let passed_over: Map<_, _> = (settings.gemm.passed_over(format)?.iter())
+        let passed_over: Map<_, _> = (settings.gemm.passed_over(512, &weights)?.iter())
             .map(|other| (other.backend().to_string(), other.to_string().into()))
             .collect();
         let cpu = bench_kit::cpu_name();
@@ -50,8 +50,8 @@ pub fn info(settings: &Settings) -> Result<()> {
 /// Names the back end that Q4_0 runs on, and those passed over.
 pub fn say_choice(settings: &Settings) -> Result<()> {
     let empty = PackedWeights::from_blocks(Format::Q4_0, &[], 0, 0)?;
-    settings.say(format_args!("Back end: {}", settings.gemm.plan(1, &empty)?.backend()))?;
-    for other in settings.gemm.passed_over(Format::Q4_0)? {
+    settings.say(format_args!("Back end: {}", settings.gemm.plan(512, &empty)?.backend()))?;
+    for other in settings.gemm.passed_over(512, &empty)? {
         settings.say(format_args!("  not {}: {other}", other.backend()))?;
     }
     Ok(())

@@ -9,6 +9,9 @@ use crate::gguf::{self, Matrix};
 use crate::npy::{self, Array};
 use crate::settings::Settings;
 
+/// 4 GiB. Two small files can ask for a result of any size, and it is held in memory.
+const MAX_OUTPUT_VALUES: usize = 1 << 30;
+
 pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
     let Matmul { weights, tensor: name, input, output } = arguments;
     let file = crate::file::map(weights)?;
@@ -26,6 +29,10 @@ pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
         x.shape
     );
     let m = x.values.len() / k;
+    ensure!(
+        m.saturating_mul(n) <= MAX_OUTPUT_VALUES,
+        "the result, {m} × {n}, is over the limit of {MAX_OUTPUT_VALUES} values"
+    );
     let workload = Workload::new(format, blocks, n, k, false)?;
     let (values, report) = workload.product(&settings.gemm, &x.values, m)?;
     let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bench_kit::table::{Table, duration};
 use bench_kit::workload::Workload;
 use bench_kit::{data, timing};
@@ -15,6 +15,9 @@ use crate::measure::measure;
 use crate::settings::{Settings, merged};
 
 const SECONDS_EACH: f64 = 0.3;
+
+/// Twice the largest vocabulary in use. It keeps X and Y within 1 GiB at M = 512.
+const MAX_N_PLUS_K: usize = 1 << 19;
 
 /// The tensors of one format and shape. The first stands for them all.
 struct Group<'a> {
@@ -90,6 +93,11 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
     }
 }
 
+fn within_limit(matrix: Matrix<'_>) -> Result<Matrix<'_>> {
+    ensure!(matrix.n + matrix.k <= MAX_N_PLUS_K, "N + K is over the limit of {MAX_N_PLUS_K}");
+    Ok(matrix)
+}
+
 fn is_vector(tensor: &Tensor<'_>) -> bool {
     tensor.dimensions.len() < 2
 }
@@ -99,7 +107,7 @@ fn sort<'a>(tensors: &'a [Tensor<'a>]) -> (Vec<Group<'a>>, BTreeMap<String, Vec<
     let (mut groups, mut places) = (Vec::<Group<'a>>::new(), std::collections::HashMap::new());
     let mut skipped = BTreeMap::<_, Vec<_>>::new();
     for tensor in tensors.iter().filter(|tensor| !is_vector(tensor)) {
-        match tensor.matrix() {
+        match tensor.matrix().and_then(within_limit) {
             Ok(matrix) => {
                 let place =
                     *places.entry((matrix.format, matrix.n, matrix.k)).or_insert_with(|| {

@@ -49,10 +49,10 @@ pub fn verify(settings: &Settings) -> Result<()> {
         progress.inc(1);
     }
     drop(progress);
-    for kernel in &absent {
-        table.push(&[&kernel.name(), &"-", &"-", &"skipped: this CPU cannot run it"]);
-    }
     settings.say(format_args!("{}\n\n{table}\n", settings.machine()))?;
+    for kernel in &absent {
+        settings.note(format_args!("Skipped {}: this CPU cannot run it.", kernel.name()))?;
+    }
     settings.say(format_args!("{passed} passed, {failed} failed, {} skipped", absent.len()))?;
     ensure!(failed == 0, "{failed} checks differ from the reference");
     Ok(())
@@ -71,7 +71,7 @@ fn failures(
         let workload = Workload::new(format, &blocks, n, k, false)?;
         let rows: Vec<usize> = (0..m).collect();
         let failure = check(&gemm, &workload, &data::floats(m, k, 2)?, &rows).err();
-        let extra = json!({ "ok": failure.is_none(), "modelled": kernel.is_modelled() });
+        let extra = json!({ "ok": failure.is_none(), "modelled": kernel.is_modelled(), "failure": failure.as_ref().map(ToString::to_string) });
         settings.record(m, workload.weights(), gemm.plan(m, workload.weights())?, extra)?;
         failures.extend(failure);
     }

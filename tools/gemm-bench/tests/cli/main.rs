@@ -148,6 +148,26 @@ fn model_times_each_shape_once_and_lists_the_rest() {
 }
 
 #[test]
+fn model_does_not_allocate_gigabytes_for_a_thin_tensor() {
+    let folder = Folder::new();
+    let (dimensions, data) = (vec![1 << 22, 1], vec![0; 18 << 17]);
+    folder.put(
+        "model.gguf",
+        &files::gguf(&[Tensor { name: "thin", dimensions, ggml_type: 2, data }]),
+    );
+    assert!(folder.text("model model.gguf").contains("over the limit of 524288:\n  thin"));
+}
+
+#[test]
+fn matmul_does_not_allocate_gigabytes_for_small_files() {
+    let folder = Folder::new();
+    let (dimensions, data) = (vec![32, 1 << 17], vec![0; 18 << 17]);
+    folder.put("model.gguf", &files::gguf(&[Tensor { name: "w", dimensions, ggml_type: 2, data }]));
+    folder.put("x.npy", &files::npy("<f2", false, "(16384, 32)", &vec![0; 1 << 20]));
+    folder.refuses(MATMUL, "16384 × 131072, is over the limit");
+}
+
+#[test]
 fn matmul_takes_every_float_type_and_order() {
     // A 2 × 3 × K array of values that f16 holds exactly.
     let x: Vec<f32> = (0..6 * K).map(|i| (i * 37 % 101) as f32 / 8.0 - 6.0).collect();
@@ -213,6 +233,7 @@ fn bad_arrays_get_one_line() {
         ("<f4", "(1000000000000, 64)", "truncated"),
         ("<f4", "(4294967296, 4294967296, 64)", "too large"),
         ("<f4", "(-1, 64)", "damaged"),
+        ("<f4", "(288230376151711743+1, 64)", "damaged"),
         ("<f4", &deep, "not of plain floats"),
     ] {
         folder.put("x.npy", &files::npy(descr, false, shape, &[0; 256]));
