@@ -143,7 +143,16 @@ pub fn in_own_process(name: &str, variables: &[(&str, &str)]) -> bool {
     if std::env::var_os(MARK).is_some() {
         return true;
     }
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    // Under an emulator, the new process needs it too.
+    let target = format!("CARGO_TARGET_{}_", std::env::consts::ARCH.to_uppercase());
+    let runner = std::env::vars_os().find(|(key, _)| {
+        key.to_str().is_some_and(|key| key.starts_with(&target) && key.ends_with("_RUNNER"))
+    });
+    let runner = runner.and_then(|(_, value)| value.into_string().ok()).unwrap_or_default();
+    let program = std::env::current_exe().unwrap().into_os_string();
+    let mut words = runner.split_whitespace().map(Into::into).chain([program]);
+    let mut command = std::process::Command::new(words.next().unwrap());
+    command.args(words);
     command.args(["--exact", name]).env(MARK, "1").envs(variables.iter().copied());
     let output = command.output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
