@@ -1,12 +1,15 @@
 //! Aligned memory whose allocation may fail.
 
-use aligned_vec::{AVec, ConstAlign};
+use aligned_vec::{AVec, RuntimeAlign};
 use bytemuck::Zeroable;
 
 use crate::quant::{LINE_BYTES, Line};
 use crate::{Error, Result};
 
-pub(crate) struct Buffer(AVec<Line, ConstAlign<LINE_BYTES>>);
+/// Huge pages spare packing most of its page faults, and decoding most of its TLB misses.
+const HUGE_PAGE: usize = 2 << 20;
+
+pub(crate) struct Buffer(AVec<Line, RuntimeAlign>);
 
 impl Default for Buffer {
     fn default() -> Self {
@@ -18,12 +21,20 @@ impl Buffer {
     /// An empty buffer with room for `lines`, none of which has been touched.
     pub fn with_capacity(lines: usize) -> Result<Self> {
         let bytes = lines.saturating_mul(LINE_BYTES);
-        let mut buffer = Self::default();
-        if bytes > isize::MAX as usize || buffer.0.try_reserve_exact(lines).is_err() {
+        // The alignment costs addresses, not memory: what it skips is never touched.
+        let is_huge = cfg!(target_os = "linux") && bytes >= HUGE_PAGE;
+        let mut buffer = Self(AVec::new(if is_huge { HUGE_PAGE } else { LINE_BYTES }));
+        if bytes > isize::MAX as usize - HUGE_PAGE || buffer.0.try_reserve_exact(lines).is_err() {
             return Err(Error::OutOfMemory { bytes });
         }
         #[cfg(target_os = "linux")]
-        advise_huge_pages(buffer.0.as_mut_ptr().cast(), bytes);
+        if is_huge {
+            // Whole pages only, so that the buffer takes no more memory. A refusal does no harm.
+            let (start, length) = (buffer.0.as_mut_ptr().cast(), bytes / HUGE_PAGE * HUGE_PAGE);
+            // SAFETY: the range lies inside the allocation, and this advice changes neither the
+            // content nor the protection of any page.
+            unsafe { libc::madvise(start, length, libc::MADV_HUGEPAGE) };
+        }
         Ok(buffer)
     }
 
@@ -52,19 +63,5 @@ impl Buffer {
 
     pub fn lines_mut(&mut self) -> &mut [Line] {
         &mut self.0
-    }
-}
-
-/// Asks for 2 MiB pages where whole ones fit, which costs no memory. They spare packing most of
-/// its page faults and decoding most of its TLB misses. A refusal does no harm.
-#[cfg(target_os = "linux")]
-fn advise_huge_pages(start: *mut u8, bytes: usize) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
-    let length = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-    if length > 0 {
-        // SAFETY: the range lies inside the caller's allocation, and this advice changes neither
-        // the content nor the protection of any page.
-        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
     }
 }

@@ -1,7 +1,7 @@
 //! One format's routines as a table row, and the repacker that every format shares.
 
 use super::block::BlockFormat;
-use super::{BLOCK_LEN, Block, Layout, Line};
+use super::{BLOCK_LEN, Block, Layout, Line, PANEL_COLUMNS};
 
 /// A [`BlockFormat`] with its type erased.
 pub(crate) struct Codec {
@@ -33,12 +33,11 @@ impl Codec {
 
 fn pack_panel<F: BlockFormat>(rows: &[u8], blocks: usize, panel: &mut [Line]) {
     let row_bytes = blocks * F::BYTES;
-    let columns = rows.len() / row_bytes;
     // Block by block, so that each line of the panel is finished while it is in L1.
     for index in 0..blocks {
         let mut destination = F::LAYOUT.block_mut(panel, index);
-        for column in 0..columns {
-            let source = &rows[column * row_bytes + index * F::BYTES..][..F::BYTES];
+        for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks_exact(row_bytes)) {
+            let source = &row[index * F::BYTES..][..F::BYTES];
             destination.write(column, &F::decode(source));
         }
     }

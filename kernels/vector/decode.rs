@@ -14,10 +14,6 @@ use super::{Dot, Lanes};
 use crate::kernels::{Cpu, Task};
 use crate::quant::Line;
 
-/// Tiles of this height are slow enough for prefetch instructions to help. In shorter ones they
-/// only get in the hardware prefetcher's way.
-const PREFETCH_FROM_ROWS: usize = 3;
-
 /// How far ahead each stream is prefetched: about one trip to memory.
 const PREFETCH_LINES: usize = 8;
 
@@ -77,7 +73,8 @@ fn sweep<D: Dot, const ROWS: usize, const PANELS: usize, const STREAMS: usize>(
                     let mut blocks = [D::LAYOUT.block(panels[0], index); PANELS];
                     for (block, panel) in blocks.iter_mut().zip(panels) {
                         *block = D::LAYOUT.block(panel, index);
-                        if is_first && ROWS >= PREFETCH_FROM_ROWS {
+                        // Several panels' prefetches in a row only hold up the loads behind them.
+                        if is_first && PANELS == 1 {
                             for line in 0..=D::LAYOUT.code_lines() {
                                 let ahead = PREFETCH_LINES + line;
                                 lanes.prefetch(block.codes.as_ptr().wrapping_add(ahead));

@@ -84,6 +84,6 @@ def build(target: str, source: Path, *options: str) -> Path:
     if not (folder / "build.ninja").exists():
         configure = ("-S", source, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release")
         run(f"Configuring {target}", "cmake", *configure, *options)
-    doing = f"Building {target} (a few minutes the first time)"
+    doing = f"Building {target} if it is out of date (minutes, the first time)"
     run(doing, "cmake", "--build", folder, "--target", target)
     return folder

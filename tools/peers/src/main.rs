@@ -53,6 +53,8 @@ struct Outcome {
     path: &'static str,
     ceiling: Option<f64>,
     difference: f64,
+    /// qgemm's speed over its own on one thread, if it has more.
+    scaling: Option<f64>,
 }
 
 fn main() -> Result<()> {
@@ -78,6 +80,7 @@ fn main() -> Result<()> {
         ">ceiling",
         ">share",
         ">difference",
+        ">scaling",
     ]);
     let progress = timing::progress(cases.iter().map(|case| case.heights.len()).sum());
     for suites::Case { format, n, k, cold, heights } in cases {
@@ -87,7 +90,7 @@ fn main() -> Result<()> {
         for m in heights {
             let label = format!("{format} {m} × {n} × {k}");
             progress.set_message(label.clone());
-            let Outcome { kernel, ours, theirs, path, ceiling, difference } =
+            let Outcome { kernel, ours, theirs, path, ceiling, difference, scaling } =
                 compare(&cli, &gemm, &workload, &paths, m, cold.then_some(&read)).context(label)?;
             let unit = if cold { "GB/s, cold" } else { "GOPS" };
             if cli.json {
@@ -95,6 +98,7 @@ fn main() -> Result<()> {
                     "format": format.to_string(), "m": m, "n": n, "k": k, "threads": cli.threads,
                     "kernel": kernel, "unit": unit, "qgemm": ours, "ggml": theirs, "path": path,
                     "ratio": ours / theirs, "ceiling": ceiling, "difference": difference,
+                    "scaling": scaling,
                 });
                 progress.suspend(|| writeln!(stdout(), "{line}"))?;
             }
@@ -111,6 +115,7 @@ fn main() -> Result<()> {
                 &ceiling.map_or("-".into(), |ceiling| format!("{ceiling:.1}")),
                 &percent(ceiling.map(|ceiling| ours / ceiling)),
                 &format_args!("{:.3}%", difference * 100.0),
+                &scaling.map_or("-".into(), |scaling| format!("{scaling:.2}×")),
             ]);
             progress.inc(1);
         }
@@ -153,14 +158,19 @@ fn compare(
         difference = difference.max(error);
     }
 
+    let serial = bench_kit::on_threads(1)?.build()?;
     let mut contenders = vec![workload.contender(gemm, &x, m)?];
+    if threads > 1 {
+        contenders.push(workload.contender(&serial, &x, m)?);
+    }
+    let ours = contenders.len();
     contenders.extend(products.iter().map(ggml::Product::contender));
     contenders.extend(match read {
         Some(read) => Some(read.contender()),
         None => Int8Ceiling::new(report.backend(), threads).map(Int8Ceiling::contender),
     });
     let medians = timing::alternate(&mut contenders, cli.seconds);
-    let (theirs, ceiling) = medians[1..].split_at(paths.len());
+    let (theirs, ceiling) = medians[ours..].split_at(paths.len());
     let fastest = theirs.iter().zip(paths).min_by(|a, b| a.0.total_cmp(b.0));
     let (theirs, fastest) = fastest.context("ggml has no path")?;
     let work = if read.is_some() { workload.blocks.len() } else { 2 * m * n * k } as f64 * 1e-9;
@@ -171,5 +181,6 @@ fn compare(
         path: fastest.path,
         ceiling: ceiling.first().map(|seconds| 1e-9 / seconds),
         difference,
+        scaling: (threads > 1).then(|| medians[1] / medians[0]),
     })
 }
