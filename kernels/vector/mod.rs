@@ -14,7 +14,7 @@ mod unpack;
 pub(super) use lanes::{Dot, LANES, Lanes};
 use lanes::{Floats, Ints};
 
-use super::{Kernel, Tile};
+use super::{Cpu, Kernel, Task, Tile};
 use crate::Precision;
 
 /// A kernel for few rows: it unpacks weights in registers and reads `STREAMS` panels at once.
@@ -22,24 +22,23 @@ pub(super) const fn decode_kernel<D: Dot, const ROWS: usize, const STREAMS: usiz
     name: &'static str,
     max_rows: usize,
 ) -> Kernel {
-    Kernel {
-        name,
-        backend: D::Lanes::BACKEND,
-        needs: D::Lanes::NEEDS,
-        layout: Some(D::LAYOUT),
-        precision: Precision::Int8,
-        max_rows,
-        tile: Tile { rows: ROWS, panels: STREAMS },
-        block_words: activations::block_words::<D>(),
-        scratch_lines: |_, _| 0,
-        prepare: activations::prepare::<D, ROWS>,
-        multiply: decode::multiply::<D, ROWS, STREAMS>,
-    }
+    Kernel { max_rows, ..kernel::<D, ROWS>(name, STREAMS, decode::multiply::<D, ROWS, STREAMS>) }
 }
 
 /// A kernel for many rows: it unpacks weights into L1 once, for all of them.
 pub(super) const fn prefill_kernel<D: Dot, const ROWS: usize, const PANELS: usize>(
     name: &'static str,
+) -> Kernel {
+    Kernel {
+        scratch_lines: prefill::scratch_lines::<D::Lanes, PANELS>,
+        ..kernel::<D, ROWS>(name, PANELS, prefill::multiply::<D, ROWS, PANELS>)
+    }
+}
+
+const fn kernel<D: Dot, const ROWS: usize>(
+    name: &'static str,
+    panels: usize,
+    multiply: fn(Cpu, Task<'_>),
 ) -> Kernel {
     Kernel {
         name,
@@ -48,10 +47,10 @@ pub(super) const fn prefill_kernel<D: Dot, const ROWS: usize, const PANELS: usiz
         layout: Some(D::LAYOUT),
         precision: Precision::Int8,
         max_rows: usize::MAX,
-        tile: Tile { rows: ROWS, panels: PANELS },
+        tile: Tile { rows: ROWS, panels },
         block_words: activations::block_words::<D>(),
-        scratch_lines: prefill::scratch_lines::<D::Lanes, PANELS>,
+        scratch_lines: |_, _| 0,
         prepare: activations::prepare::<D, ROWS>,
-        multiply: prefill::multiply::<D, ROWS, PANELS>,
+        multiply,
     }
 }
