@@ -33,7 +33,7 @@ pub enum Command {
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Options {
-    /// Use no back end above this one: scalar, avx2, avx512 or amx [default: the fastest]
+    /// Use no back end above this one: scalar, avx2, avx512 or amx (no kernels) [default: the fastest]
     #[arg(long, global = true)]
     pub backend: Option<Backend>,
     /// f32, bf16, int8 or int8-fast [default: int8]
@@ -48,8 +48,8 @@ pub struct Options {
     pub json: bool,
 }
 
-fn dimension() -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..)
+fn dimension(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|&size| size > 0).ok_or("expected a whole number of at least 1")
 }
 
 #[derive(Args)]
@@ -58,13 +58,13 @@ pub struct Run {
     #[arg(long, value_delimiter = ',', default_value = "q4_0")]
     pub format: Vec<Format>,
     /// Rows of X, separated by commas
-    #[arg(short, value_delimiter = ',', default_value = "1,16,512", value_parser = dimension())]
+    #[arg(short, value_delimiter = ',', default_value = "1,16,512", value_parser = dimension)]
     pub m: Vec<usize>,
     /// Columns of Y, separated by commas
-    #[arg(short, value_delimiter = ',', default_value = "4096", value_parser = dimension())]
+    #[arg(short, value_delimiter = ',', default_value = "4096", value_parser = dimension)]
     pub n: Vec<usize>,
     /// Columns of X, separated by commas
-    #[arg(short, value_delimiter = ',', default_value = "4096", value_parser = dimension())]
+    #[arg(short, value_delimiter = ',', default_value = "4096", value_parser = dimension)]
     pub k: Vec<usize>,
     /// Rotate through at least 512 MB of weights, so that they come from memory
     #[arg(long)]
@@ -76,7 +76,7 @@ pub struct Model {
     /// A GGUF file
     pub file: PathBuf,
     /// Rows of X, separated by commas
-    #[arg(short, value_delimiter = ',', default_value = "1,512", value_parser = dimension())]
+    #[arg(short, value_delimiter = ',', default_value = "1,512", value_parser = dimension)]
     pub m: Vec<usize>,
 }
 

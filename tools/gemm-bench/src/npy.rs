@@ -87,21 +87,15 @@ fn collect<T: npyz::Deserialize>(npy: NpyFile<&[u8]>, widen: impl Fn(T) -> f32) 
 /// Writes f32 values. The file appears whole or not at all.
 pub fn write(path: &Path, array: &Array) -> Result<()> {
     let shape: Vec<u64> = array.shape.iter().map(|&size| size as u64).collect();
-    let write_to = |file: &std::fs::File| {
-        let mut buffer = BufWriter::new(file);
-        let options = WriteOptions::new().default_dtype().shape(&shape);
-        let mut writer = options.writer(&mut buffer).begin_nd()?;
-        writer.extend(array.values.iter().copied())?;
-        writer.finish()?;
-        Ok(buffer.flush()?)
-    };
-    // Renaming would replace a device or a link, where the user means to write through it.
-    if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-        return write_to(&std::fs::File::create(path)?);
-    }
     let folder = path.parent().unwrap_or(Path::new(""));
     let file = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
-    write_to(file.as_file())?;
+    let mut buffer = BufWriter::new(file.as_file());
+    let options = WriteOptions::new().default_dtype().shape(&shape);
+    let mut writer = options.writer(&mut buffer).begin_nd()?;
+    writer.extend(array.values.iter().copied())?;
+    writer.finish()?;
+    buffer.flush()?;
+    drop(buffer);
     file.persist(path)?;
     Ok(())
 }

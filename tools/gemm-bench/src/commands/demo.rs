@@ -27,7 +27,7 @@ pub fn demo(settings: &Settings) -> Result<()> {
     let (error, _) = check(&settings.gemm, &workload, &x, &sample_rows(prompt))?;
     settings.say(format_args!(
         "Checked: rows of a {prompt} × {N} × {K} q4_0 product have the scalar reference's bits, \
-         and are within {:.2}% of f64.\n",
+         and an RMS error of {:.2}% against f64.\n",
         error * 100.0
     ))?;
 

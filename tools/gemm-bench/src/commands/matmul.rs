@@ -1,7 +1,10 @@
 //! `matmul`: one product, from files to a file.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 use bench_kit::workload::Workload;
+use same_file::is_same_file;
 use serde_json::json;
 
 use crate::cli::Matmul;
@@ -15,9 +18,14 @@ const MAX_OUTPUT_VALUES: usize = 1 << 30;
 pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
     let Matmul { weights, tensor: name, input, output } = arguments;
     let file = crate::file::map(weights)?;
+    check_output(weights, output)?;
     let tensors = gguf::tensors(&file).with_context(|| weights.display().to_string())?;
     let tensor = tensors.iter().find(|tensor| tensor.name == *name);
-    let tensor = tensor.with_context(|| format!("{} has no tensor {name}", weights.display()))?;
+    let tensor = tensor.with_context(|| {
+        let similar = tensors.iter().find(|tensor| tensor.name.contains(name.as_str()));
+        let hint = similar.map_or(String::new(), |other| format!("; it has {}", other.name));
+        format!("{} has no tensor {name}{hint}", weights.display())
+    })?;
     let Matrix { format, n, k, blocks } =
         tensor.matrix().with_context(|| format!("cannot run tensor {name}"))?;
 
@@ -47,4 +55,13 @@ pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
         report.kernel(),
         report.threads()
     ))
+}
+
+/// The result replaces whatever has its name, which must not be the model, a device or a link.
+fn check_output(weights: &Path, output: &Path) -> Result<()> {
+    let Ok(existing) = output.symlink_metadata() else { return Ok(()) };
+    ensure!(existing.is_file(), "the output, {}, is not a regular file", output.display());
+    let is_model = is_same_file(weights, output).unwrap_or(false);
+    ensure!(!is_model, "the output, {}, is the weights file", output.display());
+    Ok(())
 }

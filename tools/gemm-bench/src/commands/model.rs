@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bench_kit::table::{Table, duration};
 use bench_kit::workload::Workload;
 use bench_kit::{data, timing};
+use qgemm::Format;
 use serde_json::json;
 
 use crate::check::{check, sample_rows};
@@ -75,15 +76,18 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
     drop(progress);
 
     settings.say(format_args!("{} on {}\n", arguments.file.display(), settings.machine()))?;
-    if groups.is_empty() {
-        settings.note("The file has no matrix that can be run.")?;
-    } else {
+    if !groups.is_empty() {
         settings.say(table)?;
         settings
             .say("\nSampled rows have the scalar reference's bits. The error is against f64.")?;
     }
     for (reason, names) in skipped {
         settings.note(format_args!("\nNot run, because {reason}:\n  {}", names.join("\n  ")))?;
+    }
+    if groups.is_empty() {
+        let formats: Vec<String> = Format::ALL.iter().map(Format::to_string).collect();
+        return settings
+            .note(format_args!("\nNothing was checked. qgemm runs {}.", formats.join(", ")));
     }
     match tensors.iter().filter(|tensor| is_vector(tensor)).count() {
         0 => Ok(()),

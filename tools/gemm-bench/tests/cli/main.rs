@@ -217,6 +217,9 @@ fn matmul_names_what_is_wrong_with_its_arguments() {
     folder.refuses(&with("model.gguf", "."), "not a regular file");
     folder.refuses(&with("model.gguf", "x.npy"), "not a GGUF file");
     folder.refuses(&with("x.npy", "model.gguf"), "not a .npy file");
+    folder.refuses(&with("tensor w", "tensor twi"), "has no tensor twi; it has twin");
+    folder.refuses(&with("y.npy", "./model.gguf"), "is the weights file");
+    folder.refuses(&with("y.npy", "."), "is not a regular file");
     folder.refuses(&with("y.npy", "absent/y.npy"), "cannot write absent/y.npy");
 }
 
