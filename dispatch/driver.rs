@@ -83,7 +83,7 @@ impl Driver<'_> {
         if workers > 1 {
             self.executor.run(workers, job);
         }
-        // After an executor that kept its word, this finds the queue empty.
+        // The caller does whatever is left: all of it, some that the executor skipped, or nothing.
         job(0);
     }
 
@@ -97,8 +97,7 @@ impl Driver<'_> {
         let take = || lock(&pieces).next();
         self.share(preparers, &|_| {
             while let Some((first, words)) = take() {
-                let rows = Rows { x: self.x, range: first..first + words.len() / row_words };
-                (kernel.prepare)(cpu(), rows, self.weights.layout, words);
+                (kernel.prepare)(cpu(), Rows { x: self.x, first }, words);
             }
         });
     }

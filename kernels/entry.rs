@@ -1,7 +1,5 @@
 //! The description of a kernel, and the arguments of its two steps.
 
-use std::ops::Range;
-
 use super::{Cpu, Destination, Features};
 use crate::element::Floats;
 use crate::matrix::Input;
@@ -27,7 +25,7 @@ pub struct Kernel {
     /// The length of [`Task::scratch`] for a task of up to this size.
     pub(crate) scratch_lines: fn(rows: usize, panels: usize) -> usize,
     /// Converts rows of X, from the edge of a tile on, to the form that `multiply` reads.
-    pub(crate) prepare: fn(Cpu, Rows<'_>, Layout, &mut [u32]),
+    pub(crate) prepare: fn(Cpu, Rows<'_>, &mut [u32]),
     pub(crate) multiply: fn(Cpu, Task<'_>),
 }
 
@@ -38,16 +36,16 @@ pub(crate) struct Tile {
     pub panels: usize,
 }
 
-/// Some consecutive rows of X.
+/// The rows of X from `first` on. `prepare` takes as many as its output has room for.
 pub(crate) struct Rows<'a> {
     pub x: Input<'a>,
-    pub range: Range<usize>,
+    pub first: usize,
 }
 
 impl<'a> Rows<'a> {
     #[inline(always)]
     pub fn get(&self, row: usize) -> Floats<'a> {
-        self.x.row(self.range.start + row)
+        self.x.row(self.first + row)
     }
 }
 

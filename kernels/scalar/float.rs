@@ -5,7 +5,7 @@ use crate::quant::{BLOCK_LEN, Block, Layout};
 
 pub(super) const BLOCK_WORDS: usize = BLOCK_LEN;
 
-pub(super) fn prepare(_: Cpu, rows: Rows<'_>, _: Layout, out: &mut [u32]) {
+pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
     let blocks = rows.x.shape.cols / BLOCK_LEN;
     for (index, block) in
         bytemuck::cast_slice_mut::<_, [f32; BLOCK_LEN]>(out).iter_mut().enumerate()

@@ -15,7 +15,7 @@ pub(super) struct Activations {
     scale: f32,
 }
 
-pub(super) fn prepare(_: Cpu, rows: Rows<'_>, _: Layout, out: &mut [u32]) {
+pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
     let blocks = rows.x.shape.cols / BLOCK_LEN;
     for (index, block) in bytemuck::cast_slice_mut(out).iter_mut().enumerate() {
         *block = quantize(rows.get(index / blocks).widen(index % blocks * BLOCK_LEN));

@@ -12,7 +12,7 @@ use super::tile::FLOAT_BIAS;
 use super::{Dot, LANES, Lanes};
 use crate::element::Floats;
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{BLOCK_LEN, Layout};
+use crate::quant::BLOCK_LEN;
 
 pub(super) const fn block_words<D: Dot>() -> usize {
     D::STEPS + 2 + D::LAYOUT.has_offset as usize
@@ -49,12 +49,7 @@ impl<'a, D: Dot> Records<'a, D> {
     }
 }
 
-pub(super) fn prepare<D: Dot, const ROWS: usize>(
-    cpu: Cpu,
-    rows: Rows<'_>,
-    _: Layout,
-    out: &mut [u32],
-) {
+pub(super) fn prepare<D: Dot, const ROWS: usize>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) {
     let lanes = D::Lanes::new(cpu);
     let row_words = rows.x.shape.cols / BLOCK_LEN * block_words::<D>();
     for (index, tile) in out.chunks_mut(ROWS * row_words).enumerate() {
