@@ -3,17 +3,12 @@
 use anyhow::{Result, ensure};
 use bench_kit::data;
 use bench_kit::workload::{Workload, relative_error};
-use qgemm::{Backend, Gemm, MatMut, Precision, Report};
+use qgemm::{Backend, Gemm, MatMut, Precision};
 
 /// Checks `rows` of the product of `x`, and returns their relative error against f64.
 ///
 /// It fails unless they have the reference's bits, and each is as close to f64 as rounding allows.
-pub fn check(
-    gemm: &Gemm,
-    workload: &Workload<'_>,
-    x: &[f32],
-    rows: &[usize],
-) -> Result<(f64, Report)> {
+pub fn check(gemm: &Gemm, workload: &Workload<'_>, x: &[f32], rows: &[usize]) -> Result<f64> {
     let weights = workload.weights();
     let (format, n, k) = (weights.format(), weights.n(), weights.k());
     let m = x.len() / k;
@@ -44,7 +39,7 @@ pub fn check(
             }
         }
     }
-    Ok((relative_error(pairs), report))
+    Ok(relative_error(pairs))
 }
 
 /// The first, middle and last of `m` rows.
@@ -83,7 +78,7 @@ mod tests {
         let (first, second) = (&blocks[..8 * 36], &blocks[36..]);
         let x = data::floats(2, 64, 0).unwrap();
         let mut workload = Workload::new(Format::Q4_0, first, 8, 64, false).unwrap();
-        assert!(check(&Gemm::new(), &workload, &x, &[0, 1]).unwrap().0 < 0.02);
+        assert!(check(&Gemm::new(), &workload, &x, &[0, 1]).unwrap() < 0.02);
         workload.blocks = second;
         assert!(check(&Gemm::new(), &workload, &x, &[0, 1]).is_err());
     }

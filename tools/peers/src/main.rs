@@ -65,7 +65,8 @@ fn main() -> Result<()> {
     if !cli.m.is_empty() {
         cases.iter_mut().for_each(|case| case.heights = cli.m.iter().map(|m| m.get()).collect());
     }
-    let read = ReadCeiling::new(cli.threads.get())?;
+    let any_cold = cases.iter().any(|case| case.cold);
+    let read = any_cold.then(|| ReadCeiling::new(cli.threads.get())).transpose()?;
 
     let mut table = Table::new(&[
         "format",
@@ -91,7 +92,8 @@ fn main() -> Result<()> {
             let label = format!("{format} {m} × {n} × {k}");
             progress.set_message(label.clone());
             let Outcome { kernel, ours, theirs, path, ceiling, difference, scaling } =
-                compare(&cli, &gemm, &workload, &paths, m, cold.then_some(&read)).context(label)?;
+                compare(&cli, &gemm, &workload, &paths, m, read.as_ref().filter(|_| cold))
+                    .context(label)?;
             let unit = if cold { "GB/s, cold" } else { "GOPS" };
             if cli.json {
                 let line = json!({

@@ -24,7 +24,7 @@ pub fn demo(settings: &Settings) -> Result<()> {
     let is_scalar = settings.gemm.plan(1, workload.weights())?.backend() == Backend::Scalar;
     let prompt = if is_scalar { 4 } else { 512 };
     let x = data::floats(prompt, K, 2)?;
-    let (error, _) = check(&settings.gemm, &workload, &x, &sample_rows(prompt))?;
+    let error = check(&settings.gemm, &workload, &x, &sample_rows(prompt))?;
     settings.say(format_args!(
         "Checked: rows of a {prompt} × {N} × {K} q4_0 product have the scalar reference's bits, \
          and an RMS error of {:.2}% against f64.\n",

@@ -51,7 +51,7 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
         let workload = Workload::new(format, blocks, n, k, false)?;
         for &m in &arguments.m {
             let x = data::floats(m, k, 2)?;
-            let (error, _) = check(&settings.gemm, &workload, &x, &sample_rows(m))
+            let error = check(&settings.gemm, &workload, &x, &sample_rows(m))
                 .with_context(|| format!("tensor {name}"))?;
             let result = measure(settings, &workload, &x, None, SECONDS_EACH)?;
             let extra =
