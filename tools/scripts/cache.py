@@ -23,6 +23,13 @@ LLAMA_PACKAGE = "llama-cpp-python"
 LLAMA_VERSION = "0.3.38"
 LLAMA_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+
 
 def run(doing: str, *command: str | Path) -> None:
     """Run a command with the environment's tools on the path. Show its output only if it fails."""
@@ -30,7 +37,8 @@ def run(doing: str, *command: str | Path) -> None:
     path = f"{ENVIRONMENT / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
     result = subprocess.run(
         command,
-        env=os.environ | {"PATH": path},
+        env=os.environ | NO_TELEMETRY | {"PATH": path},
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -41,14 +49,16 @@ def run(doing: str, *command: str | Path) -> None:
         sys.exit(f"{result.stdout}\n{doing} failed")
 
 
-def python() -> Path:
-    """An interpreter that has everything in requirements.txt."""
-    interpreter = ENVIRONMENT / "bin" / "python"
-    wanted = SCRIPTS / "requirements.txt"
-    installed = ENVIRONMENT / "requirements.txt"
+def python(requirements: str = "requirements.txt") -> Path:
+    """An interpreter that has everything in a requirements file. Each file gets its own."""
+    wanted = SCRIPTS / requirements
+    environment = CACHE / wanted.stem.replace("requirements", ENVIRONMENT.name)
+    interpreter = environment / "bin" / "python"
+    installed = environment / "requirements.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
-        venv.create(ENVIRONMENT, symlinks=True, with_pip=True)
-        run("Installing Python packages", interpreter, "-m", "pip", "install", "-r", wanted)
+        venv.create(environment, symlinks=True, with_pip=True)
+        install = ("-m", "pip", "install", "--no-compile", "-r", wanted)
+        run(f"Installing the packages in {requirements}", interpreter, *install)
         shutil.copy(wanted, installed)
     return interpreter
 

@@ -1,0 +1,52 @@
+"""Fixtures from compressed-tensors. make_woq_fixtures.py runs this, once for each release."""
+
+import sys
+
+import calibrate
+import fixture
+import torch
+
+GROUP = 32
+
+
+def write(
+    case: str,
+    n: int,
+    k: int,
+    dtype: torch.dtype,
+    layout: str = "pack-quantized",
+    **weights: int | str,
+) -> None:
+    if weights.setdefault("strategy", "group") == "group":
+        weights["group_size"] = GROUP
+    values = fixture.weights(case, n, k, GROUP)
+    g_idx = None
+    if "actorder" in weights:
+        g_idx = fixture.shuffled_groups(case, k, GROUP)
+        values[:, g_idx.argsort(stable=True)] = values.clone()
+    layer = torch.nn.Linear(k, n, bias=False, dtype=dtype)
+    layer.weight.data.copy_(values)
+    model = torch.nn.ModuleDict({"layer": layer})
+
+    compressor = calibrate.compress(model, weights, layout, g_idx)
+    compressor.update_config(fixture.folder(case))
+    stored = {suffix: tensor.clone() for suffix, tensor in layer.state_dict().items()}
+    # It dequantizes in the type of the scales.
+    layer.weight_scale.data = layer.weight_scale.data.float()
+    compressor.decompress_model(model)
+    fixture.save(case, stored, layer.weight.data)
+
+
+def main() -> None:
+    if sys.argv[1:] == ["order"]:
+        write("ct-int4-order", 19, 128, torch.float16, num_bits=4, actorder="group")
+        return
+    write("ct-int4", 24, 96, torch.bfloat16, num_bits=4)
+    write("ct-int4-zeros", 19, 160, torch.float16, num_bits=4, symmetric=False)
+    write("ct-int8-channel", 19, 99, torch.bfloat16, num_bits=8, strategy="channel")
+    write("ct-int8-zeros", 19, 96, torch.float32, num_bits=8, symmetric=False)
+    write("ct-int8-unpacked", 19, 96, torch.bfloat16, "int-quantized", num_bits=8)
+
+
+if __name__ == "__main__":
+    main()
