@@ -6,19 +6,27 @@ mod common;
 use criterion::{Criterion, Throughput};
 use qgemm::{Backend, Format, Gemm, PackedWeights, RayonExecutor, SerialExecutor, unstable};
 
-use common::Case;
+use common::{Case, Kind, Source};
 
 /// A 7B model's attention matrix, and a 135M model's feed-forward one.
 const SHAPES: [(usize, usize); 2] = [(4096, 4096), (1536, 576)];
 
-fn bench_product(criterion: &mut Criterion, name: &str, gemm: &Gemm, case: &Case) {
-    let (m, n, k) = (case.m, case.weights.n(), case.weights.k());
+fn bench_product(
+    criterion: &mut Criterion,
+    name: &str,
+    gemm: &Gemm,
+    kind: Kind,
+    [m, n, k]: [usize; 3],
+) {
+    let mut case = None;
     let mut y = vec![0.0; m * n];
     criterion
         .benchmark_group(name)
         .sample_size(10)
         .throughput(Throughput::Elements((2 * m * n * k) as u64))
-        .bench_function(format!("{}/{m}x{n}x{k}", case.weights.format()), |bencher| {
+        .bench_function(format!("{kind}/{m}x{n}x{k}"), |bencher| {
+            // Made only if the filter lets this benchmark run.
+            let case = case.get_or_insert_with(|| Case::random(kind, [m, n, k], 0));
             bencher.iter(|| case.run_into(gemm, &mut y).unwrap());
         });
 }
@@ -31,9 +39,10 @@ fn kernels(criterion: &mut Criterion) {
             Some(most) => &[1, 4, most],
             None => &[32, 512],
         };
-        for format in kernel.formats() {
+        let takes = |&kind: &Kind| kernel.takes(&Case::random(kind, [0, 16, 256], 0).weights);
+        for kind in Kind::all().into_iter().filter(takes) {
             for (&m, (n, k)) in heights.iter().flat_map(|m| SHAPES.map(|shape| (m, shape))) {
-                bench_product(criterion, kernel.name(), &gemm, &Case::random(format, [m, n, k], 0));
+                bench_product(criterion, kernel.name(), &gemm, kind, [m, n, k]);
             }
         }
     }
@@ -45,20 +54,29 @@ fn threads(criterion: &mut Criterion) {
         let executor = RayonExecutor::with_threads(threads).unwrap();
         let gemm = Gemm::builder().executor(executor).build().unwrap();
         for m in [1, 128] {
-            let case = Case::random(Format::Q4_0, [m, 4096, 4096], 0);
-            bench_product(criterion, &format!("threads-{threads}"), &gemm, &case);
+            bench_product(
+                criterion,
+                &format!("threads-{threads}"),
+                &gemm,
+                Format::Q4_0.into(),
+                [m, 4096, 4096],
+            );
         }
     }
 }
 
 fn packing(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("pack");
-    for &format in Format::ALL {
-        let (n, k) = SHAPES[0];
-        let blocks = Case::random(format, [0, n, k], 0).blocks;
-        group.throughput(Throughput::BytesDecimal(blocks.len() as u64));
-        group.bench_function(format.to_string(), |bencher| {
-            bencher.iter(|| PackedWeights::from_blocks(format, &blocks, n, k).unwrap());
+    let (n, k) = SHAPES[0];
+    for kind in Kind::all() {
+        group.throughput(Throughput::Elements((n * k) as u64));
+        group.bench_function(kind.to_string(), |bencher| {
+            match Case::random(kind, [0, n, k], 0).source {
+                Source::Groups(groups) => groups.with_layer(n, k, |layer| {
+                    bencher.iter(|| PackedWeights::from_woq(&layer).unwrap());
+                }),
+                blocks => bencher.iter(|| blocks.pack(n, k)),
+            }
         });
     }
 }

@@ -8,18 +8,19 @@ use bytemuck::must_cast_slice_mut;
 use super::parts::{Part, PartQueue};
 use super::scratch::lock;
 use super::{Executor, Plan, ScratchPool, cpu};
-use crate::Result;
-use crate::kernels::{Destination, Ending, Rows, Task};
-use crate::matrix::{Input, Output};
+use crate::kernels::{Correction, Destination, Ending, Rows, Task};
+use crate::matrix::Output;
 use crate::quant::{Line, Panels};
+use crate::{Activations, Result};
 
-/// Blocks of X that a worker prepares at a time: a few microseconds of work.
-const PIECE_BLOCKS: usize = 1024;
+/// Values of X that a worker prepares at a time: a few microseconds of work.
+const PIECE_VALUES: usize = 32768;
 
 /// A product whose shapes agree.
 pub(crate) struct Product<'a> {
-    pub x: Input<'a>,
+    pub x: Activations<'a>,
     pub weights: Panels<'a>,
+    pub correction: Option<Correction<'a>>,
     pub bias: Option<&'a [f32]>,
     pub y: Output<'a>,
 }
@@ -31,7 +32,7 @@ pub(crate) fn run(
     executor: &dyn Executor,
     pool: &ScratchPool,
 ) -> Result<()> {
-    let Product { x, weights, bias, y } = product;
+    let Product { x, weights, correction, bias, y } = product;
     let m = y.shape.rows;
     if m == 0 || y.shape.cols == 0 {
         return Ok(());
@@ -41,7 +42,7 @@ pub(crate) fn run(
         fill_with_bias(&mut y, bias);
         return Ok(());
     }
-    let driver = Driver { plan, executor, x, weights, bias };
+    let driver = Driver { plan, executor, x, weights, correction, bias };
     pool.lend(plan, |scratch| {
         for first in (0..m).step_by(plan.slab_rows) {
             let slab = first..m.min(first + plan.slab_rows);
@@ -72,8 +73,9 @@ fn fill_with_bias(y: &mut Destination<'_>, bias: Option<&[f32]>) {
 struct Driver<'a> {
     plan: &'a Plan,
     executor: &'a dyn Executor,
-    x: Input<'a>,
+    x: Activations<'a>,
     weights: Panels<'a>,
+    correction: Option<Correction<'a>>,
     bias: Option<&'a [f32]>,
 }
 
@@ -90,14 +92,13 @@ impl Driver<'_> {
     fn prepare(&self, slab: Range<usize>, activations: &mut [u32]) {
         let Plan { kernel, row_words, preparers, .. } = *self.plan;
         // Whole tiles, and enough of them that the lock is seldom taken.
-        let piece_rows =
-            PIECE_BLOCKS.div_ceil(self.weights.blocks).next_multiple_of(kernel.tile.rows);
+        let piece_rows = PIECE_VALUES.div_ceil(self.weights.k).next_multiple_of(kernel.tile.rows);
         let pieces = activations.chunks_mut(piece_rows * row_words);
         let pieces = Mutex::new(slab.step_by(piece_rows).zip(pieces));
         let take = || lock(&pieces).next();
         self.share(preparers, &|_| {
             while let Some((first, words)) = take() {
-                (kernel.prepare)(cpu(), Rows { x: self.x, first }, words);
+                (kernel.prepare)(cpu(), Rows { x: self.x, first, weights: self.weights }, words);
             }
         });
     }
@@ -105,10 +106,13 @@ impl Driver<'_> {
     /// `activations` start at the part's first row.
     fn compute(&self, part: Part<'_>, activations: &[u32], scratch: &mut [Line]) {
         let Part { rows, columns, y } = part;
+        let correction = self
+            .correction
+            .map(|whole| Correction { weight_sums: &whole.weight_sums[columns.clone()], ..whole });
         let task = Task {
             activations: &activations[..rows.len() * self.plan.row_words],
             weights: self.weights.slice(columns.clone()),
-            ending: Ending { bias: self.bias.map(|bias| &bias[columns]), y },
+            ending: Ending { correction, bias: self.bias.map(|bias| &bias[columns]), y },
             scratch: &mut scratch[..self.plan.scratch_lines()],
         };
         (self.plan.kernel.multiply)(cpu(), task);

@@ -3,6 +3,7 @@
 //! X is prepared a *slab* of rows at a time. The slab's rows of Y are then cut into *tasks*.
 
 use super::Executor;
+use crate::Precision;
 use crate::kernels::Kernel;
 use crate::quant::{LINE_BYTES, PANEL_COLUMNS, Panels};
 
@@ -23,8 +24,8 @@ const TASKS_PER_WORKER: usize = 8;
 /// The work that pays for waking a worker, in rows times lines of weights: about 5 µs.
 const LINES_PER_WORKER: usize = 4000;
 
-/// The same for preparing X, in blocks.
-const BLOCKS_PER_WORKER: usize = 2048;
+/// The same for preparing X, in values.
+const VALUES_PER_WORKER: usize = 65536;
 
 /// The sizes of a product's pieces. Rows are multiples of the kernel's tile, or all there are.
 pub(crate) struct Plan {
@@ -47,21 +48,25 @@ impl Plan {
         executor: &dyn Executor,
     ) -> Self {
         let tile = kernel.tile;
-        // It saturates only for weights with no columns, whose K nothing limits.
-        let row_words = weights.blocks.saturating_mul(kernel.block_words);
+        let row_words = weights.blocks * (kernel.block_words)(weights.layout);
         let slab_rows = even_pieces(m, SLAB_BYTES / size_of::<u32>() / row_words.max(1), tile.rows);
         let task_rows = even_pieces(slab_rows, TASK_ROWS, tile.rows);
         let tasks_down = slab_rows.div_ceil(task_rows);
 
-        // Fetching the weights costs about as much as one more row.
-        let worth_waking =
-            slab_rows.saturating_add(1).saturating_mul(weights.lines.len()) / LINES_PER_WORKER;
+        // Fetching the weights costs about as much as one more row. Two float multiply-adds cost
+        // as much as a line of integer ones.
+        let row_cost = match kernel.precision {
+            Precision::F32 => weights.layout.codes.per_line() / 2,
+            _ => 1,
+        };
+        let row_costs = slab_rows.saturating_add(1).saturating_mul(row_cost);
+        let worth_waking = row_costs.saturating_mul(weights.lines.len()) / LINES_PER_WORKER;
         let most_tasks = tasks_down.saturating_mul(weights.count().div_ceil(tile.panels));
         let workers = match worth_waking.min(most_tasks) {
             0 | 1 => 1,
             useful => executor.workers().clamp(1, useful),
         };
-        let preparers = (slab_rows * weights.blocks / BLOCKS_PER_WORKER).clamp(1, workers);
+        let preparers = (slab_rows.saturating_mul(weights.k) / VALUES_PER_WORKER).clamp(1, workers);
 
         let wanted_tasks = if workers > 1 {
             workers.saturating_mul(TASKS_PER_WORKER).min(worth_waking)

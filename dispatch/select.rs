@@ -36,26 +36,34 @@ impl Selector {
     }
 
     pub fn select(&self, layout: Layout, m: usize) -> &'static Kernel {
+        let precision = self.precision_for(layout);
         let mut candidates = self.forced.into_iter().chain(table::selectable().filter(|kernel| {
             self.cap.is_none_or(|cap| kernel.backend <= cap) && m <= kernel.max_rows
         }));
         candidates
             .find(|kernel| {
                 self.features.contains(kernel.needs)
-                    && kernel.takes(layout)
-                    && self.precision.admits(kernel.precision)
+                    && (kernel.takes)(layout)
+                    && precision.admits(kernel.precision)
             })
             .expect("the scalar back end takes every layout in every precision")
     }
 
+    fn precision_for(&self, layout: Layout) -> Precision {
+        let is_float = matches!(self.precision, Precision::F32 | Precision::Bf16);
+        if is_float || layout.codes.are_integers() { self.precision } else { Precision::F32 }
+    }
+
     /// The back ends above the one that [`select`](Self::select) chooses, fastest first.
     pub fn obstacles(&self, layout: Layout, m: usize) -> impl Iterator<Item = (Backend, Obstacle)> {
-        let chosen = self.select(layout, m).backend;
-        Backend::ALL.iter().rev().take_while(move |&&backend| backend > chosen).map(|&backend| {
-            let capped = self.cap.filter(|&cap| cap < backend).map(Obstacle::Capped);
-            let obstacle = capped.or_else(|| unavailable(backend, self.features));
-            (backend, obstacle.unwrap_or(Obstacle::NoKernelFor(self.precision)))
-        })
+        let (chosen, precision) = (self.select(layout, m).backend, self.precision_for(layout));
+        Backend::ALL.iter().rev().take_while(move |&&backend| backend > chosen).map(
+            move |&backend| {
+                let capped = self.cap.filter(|&cap| cap < backend).map(Obstacle::Capped);
+                let obstacle = capped.or_else(|| unavailable(backend, self.features));
+                (backend, obstacle.unwrap_or(Obstacle::NoKernelFor(precision)))
+            },
+        )
     }
 }
 
@@ -105,7 +113,7 @@ mod tests {
 
     fn reasons(features: Features, cap: Option<Backend>, precision: Precision) -> Vec<String> {
         let selector = Selector::new(features, cap, precision);
-        let obstacles = selector.obstacles(Layout::CENTRED_4, 1);
+        let obstacles = selector.obstacles(crate::Format::Q4_0.codec().layout, 1);
         obstacles.map(|(backend, obstacle)| format!("{backend}: {obstacle}")).collect()
     }
 
@@ -115,11 +123,7 @@ mod tests {
         assert_eq!(reasons(Features::AMX_BACKEND, None, Precision::Int8), [no_amx]);
         assert_eq!(
             reasons(Features::AMX_BACKEND, Some(Backend::Avx2), Precision::F32),
-            [
-                "amx: the back end is capped at avx2",
-                "avx512: the back end is capped at avx2",
-                "avx2: it has no f32 kernel for the format"
-            ]
+            ["amx: the back end is capped at avx2", "avx512: the back end is capped at avx2"]
         );
         let skylake = Features::AVX512_BACKEND.without(Features::AVX512VNNI);
         assert_eq!(

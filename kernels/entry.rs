@@ -1,10 +1,9 @@
 //! The description of a kernel, and the arguments of its two steps.
 
 use super::{Cpu, Destination, Features};
-use crate::element::Floats;
-use crate::matrix::Input;
+use crate::activations::Values;
 use crate::quant::{Layout, Line, Panels};
-use crate::{Backend, Precision};
+use crate::{Activations, Backend, Precision};
 
 /// One row of the kernel table.
 ///
@@ -14,14 +13,13 @@ pub struct Kernel {
     pub(crate) name: &'static str,
     pub(crate) backend: Backend,
     pub(crate) needs: Features,
-    /// `None` stands for every layout.
-    pub(crate) layout: Option<Layout>,
+    pub(crate) takes: fn(Layout) -> bool,
     pub(crate) precision: Precision,
     /// The largest M that it is chosen for. It is correct at any M.
     pub(crate) max_rows: usize,
     pub(crate) tile: Tile,
     /// 32-bit words that `prepare` writes for one block of one row.
-    pub(crate) block_words: usize,
+    pub(crate) block_words: fn(Layout) -> usize,
     /// The length of [`Task::scratch`] for a task of up to this size.
     pub(crate) scratch_lines: fn(rows: usize, panels: usize) -> usize,
     /// Converts rows of X, from the edge of a tile on, to the form that `multiply` reads.
@@ -38,13 +36,15 @@ pub(crate) struct Tile {
 
 /// The rows of X from `first` on. `prepare` takes as many as its output has room for.
 pub(crate) struct Rows<'a> {
-    pub x: Input<'a>,
+    pub x: Activations<'a>,
     pub first: usize,
+    /// They decide the blocks of X, and its order.
+    pub weights: Panels<'a>,
 }
 
 impl<'a> Rows<'a> {
     #[inline(always)]
-    pub fn get(&self, row: usize) -> Floats<'a> {
+    pub fn get(&self, row: usize) -> Values<'a> {
         self.x.row(self.first + row)
     }
 }
@@ -61,15 +61,19 @@ pub(crate) struct Task<'a> {
 
 /// What becomes of a task's finished sums.
 pub(crate) struct Ending<'a> {
+    pub correction: Option<Correction<'a>>,
     /// One value for each of the task's columns.
     pub bias: Option<&'a [f32]>,
     pub y: Destination<'a>,
 }
 
-impl Kernel {
-    pub(crate) fn takes(&self, layout: Layout) -> bool {
-        self.layout.is_none_or(|own| own == layout)
-    }
+/// Takes out the zero point of statically quantized activations, which the sums leave in.
+#[derive(Clone, Copy)]
+pub(crate) struct Correction<'a> {
+    /// The sum along K of each column's weights.
+    pub weight_sums: &'a [f32],
+    /// `−zero · scale`
+    pub factor: f32,
 }
 
 impl std::fmt::Debug for Kernel {

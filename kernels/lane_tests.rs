@@ -38,7 +38,8 @@ fn float_bits<L: Lanes>(lanes: L, floats: L::Floats) -> Vec<u32> {
 fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
     let [a, b, c] = words.map(|words| l.load_f32(&must_cast(words)));
     let bytes = ints(l, words[0]);
-    let small = [0, 1].map(|i| ints(l, words[i].map(|word| word as i8 as u32)));
+    let (more_bytes, table) = (ints(l, words[1]), l.table(&must_cast(words[2])));
+    let small = ints(l, words[0].map(|word| word as i8 as u32));
     let quarters = l.load_f32(&words[0].map(|word| f32::from(word as i16) / 4.0));
     let halves = words[0].map(|word| word as u16);
     let in_f16_range = l.load_f32(&words[0].map(|word| word as i32 as f32 / 30_000.0));
@@ -47,26 +48,39 @@ fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
         l.store_f16(floats, &mut out);
         out.map(|half| canonical(half.to_f32())).to_vec()
     };
-    let mut stored = [0; 8];
-    l.store_bytes(small, &mut stored);
+    let positions = |count: usize, value: &dyn Fn(usize) -> L::Floats| {
+        (0..count).flat_map(|position| float_bits(l, value(position))).collect()
+    };
+    let magnitudes = l.max_magnitudes(l.max_magnitudes(l.splat(0), a), b);
     vec![
         ("load and store", int_bits(l, bytes)),
         ("splat", int_bits(l, l.splat(words[0][0]))),
         ("low_nibbles", int_bits(l, l.low_nibbles(bytes))),
         ("high_nibbles", int_bits(l, l.high_nibbles(bytes))),
         ("as_floats", float_bits(l, l.as_floats(bytes))),
+        ("add_ints", int_bits(l, l.add_ints(bytes, more_bytes))),
+        ("convert", float_bits(l, l.convert(bytes))),
+        ("nibble_as_float", positions(8, &|position| l.nibble_as_float(bytes, position))),
+        ("byte_as_float", positions(4, &|position| l.byte_as_float(bytes, position))),
+        ("bf16_as_float", positions(2, &|position| l.bf16_as_float(bytes, position))),
+        ("look_up", positions(8, &|position| l.look_up(&table, bytes, position))),
+        ("load_u8", float_bits(l, l.load_u8(&words[0].map(|word| word as u8)))),
         ("load_f16", float_bits(l, l.load_f16(&halves.map(f16::from_bits)))),
         ("load_bf16", float_bits(l, l.load_bf16(&halves.map(bf16::from_bits)))),
         ("store_f16", [narrowed(a), narrowed(in_f16_range)].concat()),
         ("splat_f32", float_bits(l, l.splat_f32(f32::from_bits(words[0][0])))),
         ("add", float_bits(l, l.add(a, b))),
+        ("sub", float_bits(l, l.sub(a, b))),
         ("mul", float_bits(l, l.mul(a, b))),
         ("div", float_bits(l, l.div(a, b))),
         ("mul_add", float_bits(l, l.mul_add(a, b, c))),
-        ("largest_magnitude", vec![canonical(l.largest_magnitude([a, b]))]),
+        ("clamp", float_bits(l, l.clamp(quarters, -3000.0, 1000.0))),
+        ("pin", float_bits(l, l.pin(a))),
+        ("max_magnitudes", int_bits(l, magnitudes)),
+        ("largest", vec![canonical(l.largest(magnitudes))]),
         ("round", int_bits(l, l.round(quarters))),
-        ("sum", vec![l.sum(small) as u32]),
-        ("store_bytes", stored.to_vec()),
+        ("sum_quads", l.sum_quads(bytes).map(|sum| sum as u32).to_vec()),
+        ("to_bytes", l.to_bytes(small).to_vec()),
     ]
 }
 

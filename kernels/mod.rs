@@ -15,4 +15,4 @@ pub(crate) use cpu::Cpu;
 pub use cpu::Features;
 pub(crate) use destination::Destination;
 pub use entry::Kernel;
-pub(crate) use entry::{Ending, Rows, Task, Tile};
+pub(crate) use entry::{Correction, Ending, Rows, Task, Tile};

@@ -2,16 +2,16 @@
 
 use half::f16;
 
-use super::Layout;
+use super::{Layout, Shift};
 
 /// Consecutive values along K that share a scale.
-pub(crate) const BLOCK_LEN: usize = 32;
+pub(super) const BLOCK_LEN: usize = 32;
 
 /// One block of one output column, free of any byte order.
 ///
-/// Weight `i` is `(codes[i] − zero) · scale + offset`, where `zero` belongs to the [`Layout`].
+/// Weight `i` is `(codes[i] − centre) · scale + offset`, where `centre` belongs to the [`Layout`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Block {
+pub(super) struct Block {
     pub codes: [u8; BLOCK_LEN],
     pub scale: f16,
     /// Zero where the layout has no offset.
@@ -23,9 +23,9 @@ impl Block {
     pub fn values(&self, layout: Layout) -> [f32; BLOCK_LEN] {
         let (scale, offset) = (self.scale.to_f32(), self.offset.to_f32());
         self.codes.map(|code| {
-            let scaled = (i32::from(code) - layout.zero) as f32 * scale;
+            let scaled = (i32::from(code) - layout.centre()) as f32 * scale;
             // Adding a zero offset would turn −0 into +0.
-            if layout.has_offset { scaled + offset } else { scaled }
+            if layout.shift == Shift::Offset { scaled + offset } else { scaled }
         })
     }
 }

@@ -1,19 +1,24 @@
-//! One format's routines as a table row, and the repacker that every format shares.
+//! One format's routines as a table row, and those that all formats of scaled blocks share.
 
-use super::block::BlockFormat;
-use super::{BLOCK_LEN, Block, Layout, Line, PANEL_COLUMNS};
+use half::f16;
 
-/// A [`BlockFormat`] with its type erased.
+use super::block::{BLOCK_LEN, BlockFormat};
+use super::{Codes, Layout, Line, PANEL_COLUMNS, Shift};
+use crate::element::{Floats, FloatsMut};
+
+/// A format with its type erased. Its routines work on whole rows.
 pub(crate) struct Codec {
     pub name: &'static str,
     pub ggml_type: u32,
+    /// The weights in one stored block.
+    pub block_len: usize,
     pub block_bytes: usize,
     pub layout: Layout,
-    pub decode: fn(&[u8]) -> Block,
-    pub encode: fn(&Block, &mut [u8]),
-    pub quantize: fn(&[f32; BLOCK_LEN]) -> Block,
-    /// Repacks up to 16 source rows of so many blocks each into one zeroed panel.
-    pub pack_panel: fn(rows: &[u8], blocks: usize, panel: &mut [Line]),
+    /// An error is the index of a block that the format cannot hold.
+    pub quantize: fn(Floats<'_>, &mut [u8]) -> Result<(), usize>,
+    pub dequantize: fn(&[u8], out: &mut FloatsMut<'_>, start: usize),
+    /// Repacks up to 16 rows of `k` weights each into one zeroed panel.
+    pub pack_panel: fn(rows: &[u8], k: usize, panel: &mut [Line]),
 }
 
 impl Codec {
@@ -21,24 +26,57 @@ impl Codec {
         Self {
             name: F::NAME,
             ggml_type: F::GGML_TYPE,
+            block_len: BLOCK_LEN,
             block_bytes: F::BYTES,
             layout: F::LAYOUT,
-            decode: F::decode,
-            encode: F::encode,
-            quantize: F::quantize,
+            quantize: quantize::<F>,
+            dequantize: dequantize::<F>,
             pack_panel: pack_panel::<F>,
         }
     }
 }
 
-fn pack_panel<F: BlockFormat>(rows: &[u8], blocks: usize, panel: &mut [Line]) {
-    let row_bytes = blocks * F::BYTES;
+fn quantize<F: BlockFormat>(row: Floats<'_>, out: &mut [u8]) -> Result<(), usize> {
+    for (index, stored) in out.chunks_exact_mut(F::BYTES).enumerate() {
+        let values = row.widen(index * BLOCK_LEN);
+        let block = F::quantize(&values);
+        let finite = values.iter().all(|value| value.is_finite());
+        if !(finite && block.scale.is_finite() && block.offset.is_finite()) {
+            return Err(index);
+        }
+        F::encode(&block, stored);
+    }
+    Ok(())
+}
+
+fn dequantize<F: BlockFormat>(row: &[u8], out: &mut FloatsMut<'_>, start: usize) {
+    for (index, stored) in row.chunks_exact(F::BYTES).enumerate() {
+        out.narrow(start + index * BLOCK_LEN, &F::decode(stored).values(F::LAYOUT));
+    }
+}
+
+fn pack_panel<F: BlockFormat>(rows: &[u8], k: usize, panel: &mut [Line]) {
+    let row_bytes = k / BLOCK_LEN * F::BYTES;
     // Block by block, so that each line of the panel is finished while it is in L1.
-    for index in 0..blocks {
-        let mut destination = F::LAYOUT.block_mut(panel, index);
+    for index in 0..k / BLOCK_LEN {
+        let (mut scales, mut offsets) = ([f16::ZERO; PANEL_COLUMNS], [f16::ZERO; PANEL_COLUMNS]);
+        let lines = F::LAYOUT.codes_mut(panel, index);
         for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks_exact(row_bytes)) {
-            let source = &row[index * F::BYTES..][..F::BYTES];
-            destination.write(column, &F::decode(source));
+            let block = F::decode(&row[index * F::BYTES..][..F::BYTES]);
+            let quads = block.codes.as_chunks::<4>().0;
+            let quad = |index: usize| u32::from_le_bytes(quads[index]);
+            for (index, line) in lines.iter_mut().enumerate() {
+                line.0[column] = match F::LAYOUT.codes {
+                    Codes::Bytes => quads[index],
+                    _ => (quad(2 * index) | quad(2 * index + 1) << 4).to_le_bytes(),
+                };
+            }
+            (scales[column], offsets[column]) = (block.scale, block.offset);
+        }
+        let header = F::LAYOUT.header_mut(panel, index);
+        *header.field_mut::<f16, 2>(0) = scales;
+        if F::LAYOUT.shift == Shift::Offset {
+            *header.field_mut::<f16, 2>(F::LAYOUT.scale.quarters()) = offsets;
         }
     }
 }

@@ -1,15 +1,22 @@
-//! Weight formats, the packed layouts that they share, and the repacker between the two.
+//! Weight formats, the packed layouts that they share, and the repackers between the two.
 
 #![forbid(unsafe_code)]
 
 mod block;
 mod codec;
+mod dense;
 mod format;
+pub(crate) mod grouped;
+mod header;
 mod layout;
+mod panels;
 mod q4_0;
 mod q4_1;
 mod q8_0;
 
-pub(crate) use block::{BLOCK_LEN, Block};
 pub use format::Format;
-pub(crate) use layout::{LINE_BYTES, Layout, Line, PANEL_COLUMNS, PanelBlock, Panels};
+pub(crate) use header::{Field, ScaleType, Shift};
+pub(crate) use layout::{
+    Codes, LINE_BYTES, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, PanelBlock, UNIT_LEN,
+};
+pub(crate) use panels::{Panels, Stored, Table};

@@ -2,8 +2,10 @@
 
 use half::f16;
 
-use super::block::{BlockFormat, join_nibbles, read_f16, reciprocal, split_nibbles};
-use super::{BLOCK_LEN, Block, Layout};
+use super::block::{
+    BLOCK_LEN, Block, BlockFormat, join_nibbles, read_f16, reciprocal, split_nibbles,
+};
+use super::{Codes, Layout, Shift};
 
 pub(super) struct Q4_0;
 
@@ -11,7 +13,7 @@ impl BlockFormat for Q4_0 {
     const NAME: &'static str = "q4_0";
     const GGML_TYPE: u32 = 2;
     const BYTES: usize = 18;
-    const LAYOUT: Layout = Layout::CENTRED_4;
+    const LAYOUT: Layout = Layout::short(Codes::Nibbles, Shift::None);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Block {

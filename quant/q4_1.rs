@@ -2,8 +2,10 @@
 
 use half::f16;
 
-use super::block::{BlockFormat, join_nibbles, read_f16, reciprocal, split_nibbles};
-use super::{BLOCK_LEN, Block, Layout};
+use super::block::{
+    BLOCK_LEN, Block, BlockFormat, join_nibbles, read_f16, reciprocal, split_nibbles,
+};
+use super::{Codes, Layout, Shift};
 
 pub(super) struct Q4_1;
 
@@ -11,7 +13,7 @@ impl BlockFormat for Q4_1 {
     const NAME: &'static str = "q4_1";
     const GGML_TYPE: u32 = 3;
     const BYTES: usize = 20;
-    const LAYOUT: Layout = Layout::OFFSET_4;
+    const LAYOUT: Layout = Layout::short(Codes::Nibbles, Shift::Offset);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Block {

@@ -2,8 +2,8 @@
 
 use half::f16;
 
-use super::block::{BlockFormat, read_f16, reciprocal};
-use super::{BLOCK_LEN, Block, Layout};
+use super::block::{BLOCK_LEN, Block, BlockFormat, read_f16, reciprocal};
+use super::{Codes, Layout, Shift};
 
 pub(super) struct Q8_0;
 
@@ -14,7 +14,7 @@ impl BlockFormat for Q8_0 {
     const NAME: &'static str = "q8_0";
     const GGML_TYPE: u32 = 8;
     const BYTES: usize = 34;
-    const LAYOUT: Layout = Layout::CENTRED_8;
+    const LAYOUT: Layout = Layout::short(Codes::Bytes, Shift::None);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Block {

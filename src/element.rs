@@ -60,6 +60,14 @@ impl Floats<'_> {
         }
     }
 
+    pub(crate) fn get(self, index: usize) -> f32 {
+        match self {
+            Self::F32(values) => values[index],
+            Self::F16(values) => values[index].into(),
+            Self::Bf16(values) => values[index].into(),
+        }
+    }
+
     /// The `LEN` values from `start` on, as f32.
     pub(crate) fn widen<const LEN: usize>(self, start: usize) -> [f32; LEN] {
         fn widen<T: num_traits::AsPrimitive<f32>, const LEN: usize>(values: &[T]) -> [f32; LEN] {

@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use std::fmt;
+
 use crate::{Backend, Format};
 
 /// The result of a call to this crate.
@@ -21,8 +23,8 @@ pub enum Error {
         actual: usize,
     },
 
-    /// Two matrices of a product disagree on a dimension.
-    #[error("`{argument}` has {actual} {dimension}, but the product needs {expected}")]
+    /// A matrix has the wrong size along one dimension.
+    #[error("`{argument}` has {actual} {dimension}, but needs {expected}")]
     #[non_exhaustive]
     Shape {
         /// The matrix's name.
@@ -33,6 +35,28 @@ pub enum Error {
         expected: usize,
         /// The size given.
         actual: usize,
+    },
+
+    /// A checkpoint's tensor does not have the shape that its layer calls for.
+    #[error("`{argument}` has shape {actual:?}, but needs {expected:?}")]
+    #[non_exhaustive]
+    TensorShape {
+        /// The tensor's name.
+        argument: &'static str,
+        /// The shape needed.
+        expected: Vec<usize>,
+        /// The shape given.
+        actual: Vec<usize>,
+    },
+
+    /// A setting is unsupported, or a tensor has the wrong type or content.
+    #[error("`{argument}` {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The name of the setting or the tensor.
+        argument: &'static str,
+        /// What it is and what it should be, for people to read.
+        reason: String,
     },
 
     /// A row stride would make rows overlap.
@@ -67,15 +91,13 @@ pub enum Error {
         rows: usize,
     },
 
-    /// A block holds a NaN, an infinity, or a value too large for the format's f16 scale.
-    #[error("{format} cannot hold the block at row {row}, column {col}: not finite or too large")]
+    /// Weights to be quantized hold a NaN, an infinity, or a value too large for their scale.
+    #[error("cannot quantize the block at row {row}, column {col}: not finite or too large")]
     #[non_exhaustive]
     Unrepresentable {
-        /// The format asked for.
-        format: Format,
-        /// The block's row.
+        /// The row of the block or group.
         row: usize,
-        /// The block's first column.
+        /// Its first column.
         col: usize,
     },
 
@@ -133,4 +155,29 @@ pub enum Error {
 /// Checks that the slice called `argument` has exactly the length `expected`.
 pub(crate) fn check_length(argument: &'static str, expected: usize, actual: usize) -> Result<()> {
     if actual == expected { Ok(()) } else { Err(Error::Length { argument, expected, actual }) }
+}
+
+pub(crate) fn check_dimension(
+    argument: &'static str,
+    dimension: &'static str,
+    expected: usize,
+    actual: usize,
+) -> Result<()> {
+    if actual == expected {
+        Ok(())
+    } else {
+        Err(Error::Shape { argument, dimension, expected, actual })
+    }
+}
+
+pub(crate) fn invalid(argument: &'static str, reason: fmt::Arguments<'_>) -> Error {
+    Error::Invalid { argument, reason: reason.to_string() }
+}
+
+/// `vec![value; len]`, with an error if memory runs out.
+pub(crate) fn try_filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
+    let (mut values, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
+    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes })?;
+    values.resize(len, value);
+    Ok(values)
 }

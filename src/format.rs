@@ -1,8 +1,7 @@
 //! What callers can do with a [`Format`]: sizes, and conversion to and from floats.
 
-use crate::error::check_length;
-use crate::matrix::{Input, Output};
-use crate::quant::BLOCK_LEN;
+use crate::error::{check_length, try_filled};
+use crate::matrix::{Input, Output, Shape};
 use crate::{Element, Error, Format, MatMut, MatRef, Result};
 
 impl Format {
@@ -17,10 +16,11 @@ impl Format {
     ///
     /// If `k` is not a whole number of blocks, or the size overflows.
     pub fn byte_len(self, n: usize, k: usize) -> Result<usize> {
-        if !k.is_multiple_of(BLOCK_LEN) {
-            return Err(Error::PartialBlock { format: self, k, block_len: BLOCK_LEN });
+        let block_len = self.codec().block_len;
+        if !k.is_multiple_of(block_len) {
+            return Err(Error::PartialBlock { format: self, k, block_len });
         }
-        (k / BLOCK_LEN)
+        (k / block_len)
             .checked_mul(n)
             .and_then(|blocks| blocks.checked_mul(self.codec().block_bytes))
             .ok_or(Error::TooLarge { rows: n, cols: k })
@@ -30,8 +30,8 @@ impl Format {
     ///
     /// # Errors
     ///
-    /// If K is not a whole number of blocks, a value is not finite or would overflow the block's
-    /// scale, or memory runs out.
+    /// If K is not a whole number of blocks, a value is not finite or is too large for the
+    /// format, or memory runs out.
     pub fn quantize<T: Element>(self, weights: MatRef<'_, T>) -> Result<Vec<u8>> {
         self.quantize_erased(weights.erase())
     }
@@ -46,30 +46,22 @@ impl Format {
     }
 
     fn quantize_erased(self, weights: Input<'_>) -> Result<Vec<u8>> {
-        let (codec, k) = (self.codec(), weights.shape.cols);
-        let bytes = self.byte_len(weights.shape.rows, k)?;
-        let mut blocks = Vec::new();
-        blocks.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
-        blocks.resize(bytes, 0);
-        for (index, stored) in blocks.chunks_exact_mut(codec.block_bytes).enumerate() {
-            let (row, col) = (index * BLOCK_LEN / k, index * BLOCK_LEN % k);
-            let values = weights.row(row).widen(col);
-            let block = (codec.quantize)(&values);
-            let finite = values.iter().all(|value| value.is_finite());
-            if !(finite && block.scale.is_finite() && block.offset.is_finite()) {
-                return Err(Error::Unrepresentable { format: self, row, col });
-            }
-            (codec.encode)(&block, stored);
+        let (codec, Shape { rows, cols, .. }) = (self.codec(), weights.shape);
+        let mut blocks = try_filled(self.byte_len(rows, cols)?, 0)?;
+        let row_bytes = self.byte_len(rows.min(1), cols)?.max(1);
+        for (row, stored) in blocks.chunks_exact_mut(row_bytes).enumerate() {
+            (codec.quantize)(weights.row(row), stored)
+                .map_err(|block| Error::Unrepresentable { row, col: block * codec.block_len })?;
         }
         Ok(blocks)
     }
 
     fn dequantize_erased(self, blocks: &[u8], weights: Output<'_>) -> Result<()> {
-        let (codec, Output { mut data, shape }) = (self.codec(), weights);
-        check_length("blocks", self.byte_len(shape.rows, shape.cols)?, blocks.len())?;
-        for (index, stored) in blocks.chunks_exact(codec.block_bytes).enumerate() {
-            let (row, col) = (index * BLOCK_LEN / shape.cols, index * BLOCK_LEN % shape.cols);
-            data.narrow(row * shape.stride + col, &(codec.decode)(stored).values(codec.layout));
+        let Output { mut data, shape: Shape { rows, cols, stride } } = weights;
+        check_length("blocks", self.byte_len(rows, cols)?, blocks.len())?;
+        let row_bytes = self.byte_len(rows.min(1), cols)?.max(1);
+        for (row, stored) in blocks.chunks_exact(row_bytes).enumerate() {
+            (self.codec().dequantize)(stored, &mut data, row * stride);
         }
         Ok(())
     }

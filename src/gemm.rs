@@ -4,18 +4,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::dispatch::{self, Plan, Product, ScratchPool, Selector};
-use crate::error::check_length;
+use crate::error::{check_dimension, check_length, try_filled};
+use crate::kernels::Correction;
+use crate::matrix::Output;
 use crate::{
-    Element, Error, Executor, GemmBuilder, MatMut, MatRef, PackedWeights, PassedOver, Report,
-    Result,
+    Activations, Element, Error, Executor, GemmBuilder, MatMut, MatRef, PackedWeights, PassedOver,
+    Precision, Report, Result,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
 ///
 /// It holds the choice of kernels, the executor and scratch memory. Make one and keep it: once
-/// its scratch has grown to fit, products allocate nothing (but see [`RayonExecutor`](crate::RayonExecutor)).
-/// Any number of threads may use it at
-/// the same time.
+/// its scratch has grown to fit, products allocate nothing (but see
+/// [`RayonExecutor`](crate::RayonExecutor)). Any number of threads may use it at the same time.
 pub struct Gemm {
     /// An error is a bad `QGEMM_BACKEND`, which [`Gemm::new`] has no way to return.
     selector: Result<Selector>,
@@ -44,8 +45,8 @@ impl<'a> MatmulOptions<'a> {
 }
 
 impl Gemm {
-    /// The fastest kernels that this CPU has, [`Precision::Int8`](crate::Precision::Int8), and
-    /// every core that the process may use.
+    /// The fastest kernels that this CPU has, [`Precision::Int8`], and every core that the process
+    /// may use.
     ///
     /// If `QGEMM_BACKEND` names a back end that is unknown or unavailable, each call on this value
     /// returns that error. [`GemmBuilder::build`] returns it at once.
@@ -66,13 +67,15 @@ impl Gemm {
 
     /// Overwrites `y` with `x · weightsᵀ`. Any dimension may be zero.
     ///
+    /// `x` is a [`MatRef`] of floats, or [`Activations`] for static quantization.
+    ///
     /// # Errors
     ///
     /// If `x` is not M × K, `y` is not M × N, scratch cannot be allocated, or `QGEMM_BACKEND` is
     /// bad (see [`Gemm::new`]). `y` is then unchanged.
-    pub fn matmul<X: Element, Y: Element>(
+    pub fn matmul<'x, Y: Element>(
         &self,
-        x: MatRef<'_, X>,
+        x: impl Into<Activations<'x>>,
         weights: &PackedWeights,
         y: MatMut<'_, Y>,
     ) -> Result<Report> {
@@ -99,19 +102,14 @@ impl Gemm {
     /// # Errors
     ///
     /// As [`matmul`](Self::matmul), and if the bias does not have N values.
-    pub fn matmul_with<X: Element, Y: Element>(
+    pub fn matmul_with<'x, Y: Element>(
         &self,
-        x: MatRef<'_, X>,
+        x: impl Into<Activations<'x>>,
         weights: &PackedWeights,
         y: MatMut<'_, Y>,
         options: MatmulOptions<'_>,
     ) -> Result<Report> {
-        self.run(Product {
-            x: x.erase(),
-            weights: weights.panels(),
-            bias: options.bias,
-            y: y.erase(),
-        })
+        self.run(x.into(), weights, y.erase(), options)
     }
 
     /// What a product of `m` rows with `weights` would run on, without running it.
@@ -138,37 +136,54 @@ impl Gemm {
         self.selector.as_ref().map_err(Error::clone)
     }
 
-    fn run(&self, product: Product<'_>) -> Result<Report> {
-        let Product { x, weights, bias, y } = &product;
-        let (m, n, k) = (x.shape.rows, weights.columns, weights.blocks * crate::quant::BLOCK_LEN);
-        check_dimension("x", "columns", k, x.shape.cols)?;
+    fn run(
+        &self,
+        x: Activations<'_>,
+        weights: &PackedWeights,
+        y: Output<'_>,
+        MatmulOptions { bias }: MatmulOptions<'_>,
+    ) -> Result<Report> {
+        let (m, n, panels) = (x.shape.rows, weights.n(), weights.panels());
+        check_dimension("x", "columns", weights.k(), x.shape.cols)?;
         check_dimension("y", "rows", m, y.shape.rows)?;
         check_dimension("y", "columns", n, y.shape.cols)?;
         if let Some(bias) = bias {
             check_length("bias", n, bias.len())?;
         }
-        let kernel = self.selector()?.select(weights.layout, m);
-        let plan = Plan::new(kernel, m, *weights, &*self.executor);
+        let kernel = self.selector()?.select(panels.layout, m);
+        let is_rounded = kernel.precision == Precision::Int8 && m > 0 && !panels.lines.is_empty();
+        let correction = match x.calibration.filter(|fixed| is_rounded && fixed.zero != 0) {
+            Some(fixed) => Some(Correction {
+                weight_sums: self.weight_sums(weights)?,
+                factor: -f32::from(fixed.zero) * fixed.scale,
+            }),
+            None => None,
+        };
+        let plan = Plan::new(kernel, m, panels, &*self.executor);
+        let product = Product { x, weights: panels, correction, bias, y };
         dispatch::run(product, &plan, &*self.executor, &self.scratch)?;
         Ok(report(&plan))
+    }
+
+    /// The sum along K of each row of W, padding included, which the weights then keep.
+    fn weight_sums<'a>(&self, weights: &'a PackedWeights) -> Result<&'a [f32]> {
+        if let Some(sums) = weights.sums.get() {
+            return Ok(sums);
+        }
+        let (n, k, panels) = (weights.n(), weights.k(), weights.panels());
+        let (ones, mut sums) = (try_filled(k, 1_i8)?, try_filled(n, 0.0_f32)?);
+        // Codes that all equal their zero point, so that the padding gets ones too.
+        let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 1)?;
+        let y = MatMut::new(&mut sums, 1, n)?.erase();
+        let plan = Plan::new(self.selector()?.select(panels.layout, 1), 1, panels, &*self.executor);
+        let product = Product { x, weights: panels, correction: None, bias: None, y };
+        dispatch::run(product, &plan, &*self.executor, &self.scratch)?;
+        Ok(weights.sums.get_or_init(|| sums))
     }
 }
 
 fn report(plan: &Plan) -> Report {
     Report { kernel: plan.kernel, threads: plan.workers }
-}
-
-fn check_dimension(
-    argument: &'static str,
-    dimension: &'static str,
-    expected: usize,
-    actual: usize,
-) -> Result<()> {
-    if actual == expected {
-        Ok(())
-    } else {
-        Err(Error::Shape { argument, dimension, expected, actual })
-    }
 }
 
 impl Default for Gemm {

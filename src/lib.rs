@@ -18,6 +18,8 @@
 //! # Ok::<(), qgemm::Error>(())
 //! ```
 //!
+//! [`Format`] has the types of GGUF files, and [`woq`] those of GPTQ, AWQ and similar checkpoints.
+//!
 //! Kernels are chosen at run time, so no `RUSTFLAGS` are needed. [`GemmBuilder`] sets the
 //! [`Backend`], the [`Precision`] and the [`Executor`]. Bad arguments give an [`Error`], never a
 //! panic, and leave Y as it was.
@@ -36,6 +38,7 @@ mod kernels;
 #[path = "../quant/mod.rs"]
 mod quant;
 
+mod activations;
 mod backend;
 mod builder;
 mod element;
@@ -50,7 +53,9 @@ mod weights;
 
 #[doc(hidden)]
 pub mod unstable;
+pub mod woq;
 
+pub use activations::{Activations, Code};
 pub use backend::Backend;
 pub use builder::GemmBuilder;
 pub use dispatch::{Executor, RayonExecutor, SerialExecutor};

@@ -46,7 +46,7 @@ pub struct MatRef<'a, T = f32> {
     shape: Shape,
 }
 
-impl<'a, T: Element> MatRef<'a, T> {
+impl<'a, T> MatRef<'a, T> {
     /// Views `data` as `rows` rows of `cols` elements each.
     ///
     /// # Errors
@@ -75,6 +75,12 @@ impl<'a, T: Element> MatRef<'a, T> {
         self.shape.cols
     }
 
+    pub(crate) fn into_parts(self) -> (&'a [T], Shape) {
+        (self.data, self.shape)
+    }
+}
+
+impl<'a, T: Element> MatRef<'a, T> {
     pub(crate) fn erase(self) -> Input<'a> {
         Input { data: T::erase(self.data), shape: self.shape }
     }

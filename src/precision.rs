@@ -3,21 +3,21 @@
 /// The arithmetic of a product.
 ///
 /// `F32` and `Int8` are recipes. `Bf16` and `Int8Fast` are allowances: a more accurate kernel may
-/// run in their place, and the [`Report`](crate::Report) names the precision that ran. The integer
-/// precisions apply to integer weights, which all formats of this version are.
+/// run in their place, and the [`Report`](crate::Report) names the precision that ran. Weights that
+/// are not integers (BF16, F16, NF4 and other tables) run as `F32` whatever is asked.
 ///
 /// It prints and parses as `f32`, `bf16`, `int8` or `int8-fast`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Activations as given and exact weights, summed in f32. In this version only the slow
-    /// scalar back end has it.
+    /// Activations as given and exact weights, summed in f32.
     F32,
-    /// Allows activations and weights to be rounded to bf16. In this version it runs as `F32`,
-    /// slowly. X and Y can be bf16 in any precision.
+    /// Allows activations and weights to be rounded to bf16. Runs as `F32` in this version. X and
+    /// Y can be bf16 in any precision.
     Bf16,
     /// Activations rounded to int8 in blocks along K, and exact weights. For Q4_0, Q4_1 and Q8_0
-    /// a block is 32 values.
+    /// a block is 32 values. For [`woq`](crate::woq) weights it is a group, or a part of one, of
+    /// at most 128.
     ///
     /// A row of Y has the same bits on every back end, at every thread count and in every batch.
     #[default]

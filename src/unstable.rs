@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};
 use crate::quant::PANEL_COLUMNS;
-use crate::{Backend, Executor, Format, Gemm, Precision};
+use crate::{Backend, Executor, Gemm, PackedWeights, Precision};
 
 /// What detection found on this machine.
 pub fn features() -> Features {
@@ -42,8 +42,8 @@ impl Kernel {
         (self.max_rows < usize::MAX).then_some(self.max_rows)
     }
 
-    pub fn formats(&self) -> impl Iterator<Item = Format> {
-        Format::ALL.iter().copied().filter(|format| self.takes(format.codec().layout))
+    pub fn takes(&self, weights: &PackedWeights) -> bool {
+        (self.takes)(weights.panels().layout)
     }
 
     /// Whether it runs on the lane model instead of its back end's instructions.

@@ -1,10 +1,13 @@
 //! Weights in the layout that the kernels read.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use crate::dispatch::Buffer;
 use crate::error::check_length;
-use crate::quant::{BLOCK_LEN, LINE_BYTES, PANEL_COLUMNS, Panels};
+use crate::quant::grouped::{Arrangement, Packer};
+use crate::quant::{LINE_BYTES, Layout, PANEL_COLUMNS, Panels, Shift, Table};
+use crate::woq::{Layer, Scheme};
 use crate::{Element, Error, Format, Result};
 
 /// An N × K weight matrix, repacked without loss for the kernels.
@@ -12,10 +15,23 @@ use crate::{Element, Error, Format, Result};
 /// Pack once, then share it between threads and between [`Gemm`](crate::Gemm)s: one copy serves
 /// every back end and precision. It owns its memory and has no stable byte layout.
 pub struct PackedWeights {
-    format: Format,
+    source: Source,
     n: usize,
     k: usize,
+    // These four are as in `Panels`.
+    layout: Layout,
+    blocks: usize,
+    order: Option<Vec<u32>>,
+    table: Table,
     buffer: Buffer,
+    /// The sum of each row, once activations with a zero point have needed it.
+    pub(crate) sums: OnceLock<Vec<f32>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Format(Format),
+    Scheme(Scheme),
 }
 
 impl PackedWeights {
@@ -30,22 +46,61 @@ impl PackedWeights {
     /// If `k` is not a whole number of blocks, `blocks` has the wrong length, or memory runs out.
     pub fn from_blocks(format: Format, blocks: &[u8], n: usize, k: usize) -> Result<Self> {
         check_length("blocks", format.byte_len(n, k)?, blocks.len())?;
-        if blocks.is_empty() {
-            return Ok(Self { format, n, k, buffer: Buffer::default() });
-        }
         let codec = format.codec();
-        let panel_lines = codec.layout.lines(k / BLOCK_LEN);
-        let lines = panel_lines.checked_mul(n.div_ceil(PANEL_COLUMNS));
-        let mut buffer = Buffer::with_capacity(lines.ok_or(Error::TooLarge { rows: n, cols: k })?)?;
-        for rows in blocks.chunks(format.byte_len(n.min(PANEL_COLUMNS), k)?) {
-            (codec.pack_panel)(rows, k / BLOCK_LEN, buffer.append_zeroed(panel_lines));
+        let mut weights = Self::empty(Source::Format(format), n, k, codec.layout);
+        if !blocks.is_empty() {
+            let panel_lines = weights.reserve(k.div_ceil(codec.layout.block_len))?;
+            for rows in blocks.chunks(format.byte_len(n.min(PANEL_COLUMNS), k)?) {
+                (codec.pack_panel)(rows, k, weights.buffer.append_zeroed(panel_lines));
+            }
         }
-        Ok(Self { format, n, k, buffer })
+        Ok(weights)
     }
 
-    /// The format that the weights came in.
-    pub fn format(&self) -> Format {
-        self.format
+    /// Packs group-wise quantized weights. Their tensors are copied.
+    ///
+    /// # Errors
+    ///
+    /// If memory runs out.
+    pub fn from_woq(layer: &Layer<'_>) -> Result<Self> {
+        let (source, parts) = (Source::Scheme(layer.scheme()), &layer.parts);
+        let mut weights =
+            Self::empty(source, parts.n, parts.k, Layout::short(parts.kind, Shift::None));
+        if parts.n > 0 && parts.k > 0 {
+            let arrangement = Arrangement::new(parts)?;
+            let mut packer = Packer::new(parts, &arrangement)?;
+            (weights.layout, weights.table) = (packer.layout, parts.table);
+            let panel_lines = weights.reserve(arrangement.groups.len())?;
+            for first in (0..parts.n).step_by(PANEL_COLUMNS) {
+                packer.pack_panel(first, weights.buffer.append_zeroed(panel_lines));
+            }
+            weights.order = arrangement.order;
+        }
+        Ok(weights)
+    }
+
+    fn empty(source: Source, n: usize, k: usize, layout: Layout) -> Self {
+        let (buffer, sums) = (Buffer::default(), OnceLock::new());
+        Self { source, n, k, layout, blocks: 0, order: None, table: [0.0; 16], buffer, sums }
+    }
+
+    /// Makes room for panels of so many blocks, and returns the lines in one.
+    fn reserve(&mut self, blocks: usize) -> Result<usize> {
+        let panel_lines = self.layout.lines(blocks);
+        let lines = panel_lines.checked_mul(self.n.div_ceil(PANEL_COLUMNS));
+        let lines = lines.ok_or(Error::TooLarge { rows: self.n, cols: self.k })?;
+        (self.buffer, self.blocks) = (Buffer::with_capacity(lines)?, blocks);
+        Ok(panel_lines)
+    }
+
+    /// The format of weights from [`from_blocks`](Self::from_blocks).
+    pub fn format(&self) -> Option<Format> {
+        if let Source::Format(format) = self.source { Some(format) } else { None }
+    }
+
+    /// The scheme of weights from [`from_woq`](Self::from_woq).
+    pub fn scheme(&self) -> Option<Scheme> {
+        if let Source::Scheme(scheme) = self.source { Some(scheme) } else { None }
     }
 
     /// The rows of W, which are the columns of Y.
@@ -60,10 +115,11 @@ impl PackedWeights {
 
     /// The memory that the weights take: about that of their source, with N rounded up to 16.
     pub fn packed_bytes(&self) -> usize {
-        self.buffer.lines().len() * LINE_BYTES
+        self.buffer.lines().len() * LINE_BYTES + self.order.as_deref().map_or(0, size_of_val)
     }
 
-    /// Writes one row of W to `out`, with the same bits as [`Format::dequantize`] gives.
+    /// Writes one row of W to `out`, with the same bits as [`Format::dequantize`] or
+    /// [`Layer::dequantize`] gives.
     ///
     /// # Errors
     ///
@@ -75,15 +131,23 @@ impl PackedWeights {
         check_length("out", self.k, out.len())?;
         let (panels, mut out) = (self.panels(), T::erase_mut(out));
         for index in 0..panels.blocks {
-            out.narrow(index * BLOCK_LEN, &panels.read(row, index).values(panels.layout));
+            let values = panels.values(&panels.read(row, index));
+            for (column, value) in panels.sources(index).zip(values) {
+                if let Some(column) = column {
+                    out.narrow(column, &[value]);
+                }
+            }
         }
         Ok(())
     }
 
     pub(crate) fn panels(&self) -> Panels<'_> {
         Panels {
-            layout: self.format.codec().layout,
-            blocks: self.k / BLOCK_LEN,
+            layout: self.layout,
+            k: self.k,
+            blocks: self.blocks,
+            order: self.order.as_deref(),
+            table: &self.table,
             columns: self.n,
             lines: self.buffer.lines(),
         }
@@ -93,7 +157,7 @@ impl PackedWeights {
 impl fmt::Debug for PackedWeights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PackedWeights")
-            .field("format", &self.format)
+            .field("source", &self.source)
             .field("n", &self.n)
             .field("k", &self.k)
             .finish_non_exhaustive()

@@ -2,9 +2,11 @@
 
 mod common;
 
-use qgemm::{Error, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Result, bf16};
+use qgemm::{
+    Activations, Error, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Result, bf16,
+};
 
-use common::{Case, assert_same_bits, serial};
+use common::{Case, Kind, assert_same_bits, serial};
 
 #[track_caller]
 fn message<T: std::fmt::Debug>(result: Result<T>) -> String {
@@ -56,9 +58,9 @@ fn mismatched_shapes_are_named_and_leave_y_untouched() {
         assert!(y.iter().all(|&value| value == 7.0));
         text
     };
-    assert_eq!(attempt([2, 32], [2, 3], 3), "`x` has 32 columns, but the product needs 64");
-    assert_eq!(attempt([2, 64], [1, 3], 3), "`y` has 1 rows, but the product needs 2");
-    assert_eq!(attempt([2, 64], [2, 4], 3), "`y` has 4 columns, but the product needs 3");
+    assert_eq!(attempt([2, 32], [2, 3], 3), "`x` has 32 columns, but needs 64");
+    assert_eq!(attempt([2, 64], [1, 3], 3), "`y` has 1 rows, but needs 2");
+    assert_eq!(attempt([2, 64], [2, 4], 3), "`y` has 4 columns, but needs 3");
     assert_eq!(attempt([2, 64], [2, 3], 2), "`bias` has length 2, but its shape needs 3");
     assert_eq!(attempt([2, 64], [2, 3], 0), "`bias` has length 0, but its shape needs 3");
 }
@@ -67,8 +69,8 @@ fn mismatched_shapes_are_named_and_leave_y_untouched() {
 fn blocks_may_lie_at_any_address_but_not_be_a_byte_off_in_length() {
     for &format in Format::ALL {
         let mut case = Case::random(format, [2, 33, 64], 1);
-        let (expected, len) = (case.run(&serial()), case.blocks.len());
-        let shifted = [&[0], &case.blocks[..], &[0]].concat();
+        let (expected, len) = (case.run(&serial()), case.blocks().len());
+        let shifted = [&[0], &case.blocks()[..], &[0]].concat();
         case.weights = PackedWeights::from_blocks(format, &shifted[1..=len], 33, 64).unwrap();
         assert_same_bits(&case.run(&serial()), &expected, format);
         for actual in [0, len - 1, len + 1] {
@@ -92,10 +94,10 @@ fn k_must_be_whole_blocks() {
 #[test]
 fn values_that_a_format_cannot_hold_are_refused() {
     for (format, value) in
-        Format::ALL.iter().flat_map(|f| [f32::NAN, f32::INFINITY, 1e9].map(|v| (f, v)))
+        Format::ALL.iter().flat_map(|f| [f32::NAN, f32::INFINITY, f32::MAX].map(|v| (f, v)))
     {
         let mut values = [0.5; 128];
-        values[100] = value;
+        values[96] = value;
         let result = format.quantize(MatRef::new(&values, 2, 64).unwrap());
         assert!(
             matches!(result, Err(Error::Unrepresentable { row: 1, col: 32, .. })),
@@ -118,12 +120,12 @@ fn quantize_and_dequantize_follow_strides_and_types() {
 
 #[test]
 fn rows_read_back_as_the_source_dequantizes() {
-    for &format in Format::ALL {
-        let case = Case::random(format, [1, 33, 64], 2);
+    for kind in Kind::all() {
+        let case = Case::random(kind, [1, 33, 64], 2);
         let mut row = [0.0; 64];
         for index in [0, 32, 0] {
             case.weights.read_row(index, &mut row).unwrap();
-            assert_same_bits(&row, &case.dequantized()[index * 64..][..64], format);
+            assert_same_bits(&row, &case.dequantized()[index * 64..][..64], kind);
         }
         let read = |index, out: &mut [f32]| message(case.weights.read_row(index, out));
         assert_eq!(read(33, &mut row), "`row` is 33, but the weights have 33 rows");
@@ -133,9 +135,9 @@ fn rows_read_back_as_the_source_dequantizes() {
 
 #[test]
 fn any_dimension_may_be_zero() {
-    for &format in Format::ALL {
+    for kind in Kind::all() {
         for shape in [[0, 5, 32], [3, 0, 32], [3, 5, 0], [0, 0, 0]] {
-            let y = Case::random(format, shape, 0).run(&Gemm::new());
+            let y = Case::random(kind, shape, 0).run(&Gemm::new());
             assert_eq!(y, vec![0.0; shape[0] * shape[1]]);
         }
     }
@@ -167,6 +169,16 @@ fn a_single_row_may_have_any_stride() {
     let out = MatMut::with_stride(&mut y, 1, 20, usize::MAX).unwrap();
     serial().matmul(x, &case.weights, out).unwrap();
     assert_same_bits(&y, &case.run(&serial()), &case);
+}
+
+#[test]
+fn a_calibrated_scale_must_be_positive_and_ordinary() {
+    for scale in [0.0, -1.0, 1e-40, 1e37, f32::NAN, f32::INFINITY] {
+        let text = message(Activations::quantized(MatRef::new(&[0_i8], 1, 1).unwrap(), scale, 0));
+        assert!(text.starts_with(&format!("`scale` is {scale:e}, not")), "{text}");
+        let floats = MatRef::new(&[0.0], 1, 1).unwrap();
+        assert_eq!(message(Activations::calibrated(floats, scale, 0_u8)), text);
+    }
 }
 
 #[test]

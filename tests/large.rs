@@ -12,8 +12,8 @@ fn the_last_row_of_three_billion_weights_is_right() {
     let (format, n, k) = (Format::Q8_0, 262_144, 12_288);
     let last = Case::random(format, [17, 1, k], 0);
     let mut blocks = vec![0; format.byte_len(n - 1, k).unwrap()];
-    blocks.extend(&last.blocks);
-    let mut case = Case::new(format, [17, n, k], last.x.clone(), blocks);
+    blocks.extend(last.blocks());
+    let mut case = Case::of_blocks(format, [17, n, k], last.x.clone(), blocks);
     let expected = last.run(&reference(Precision::Int8));
     for m in [17, 1] {
         case.m = m;

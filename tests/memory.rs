@@ -7,7 +7,7 @@ use std::cell::Cell;
 
 use qgemm::{Error, Executor, Format, Gemm, MatRef, PackedWeights};
 
-use common::{Case, assert_same_bits, serial};
+use common::{Case, Kind, Source, assert_same_bits, serial};
 
 thread_local! {
     /// Bytes that this thread has asked for.
@@ -62,8 +62,9 @@ fn in_turn() -> Gemm {
 
 #[test]
 fn warm_products_allocate_nothing() {
-    let cases = [(Format::Q4_0, 1), (Format::Q8_0, 70), (Format::Q4_1, 5)]
-        .map(|(format, m)| Case::random(format, [m, 300, 512], 0));
+    let heights = [1, 70, 5].into_iter().cycle();
+    let kinds = Kind::all().into_iter().zip(heights);
+    let cases: Vec<Case> = kinds.map(|(kind, m)| Case::random(kind, [m, 300, 512], 0)).collect();
     let mut y = vec![0.0; 70 * 300];
     for gemm in [serial(), in_turn()] {
         let mut run_all = || {
@@ -125,4 +126,21 @@ fn packing_and_quantizing_survive_a_refused_allocation() {
     REFUSE_AFTER.set(Some(0));
     let quantized = Format::Q4_0.quantize(MatRef::new(&[0.0; 32], 1, 32).unwrap());
     assert!(matches!(quantized, Err(Error::OutOfMemory { bytes: 18, .. })));
+}
+
+#[test]
+fn packing_groups_survives_each_refused_allocation() {
+    for kind in Kind::all() {
+        let Source::Groups(groups) = Case::random(kind, [0, 20, 160], 0).source else { continue };
+        groups.with_layer(20, 160, |layer| {
+            for granted in 0.. {
+                REFUSE_AFTER.set(Some(granted));
+                let packed = PackedWeights::from_woq(&layer);
+                if REFUSE_AFTER.take().is_some() {
+                    return assert!(packed.is_ok());
+                }
+                assert!(matches!(packed, Err(Error::OutOfMemory { .. })), "{kind}");
+            }
+        });
+    }
 }

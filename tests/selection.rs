@@ -5,7 +5,7 @@ mod common;
 
 use qgemm::{Backend, Error, Format, Gemm, Precision};
 
-use common::{Case, in_own_process, native_backends};
+use common::{Case, Kind, in_own_process, native_backends};
 
 fn best_backend() -> Backend {
     native_backends().pop().unwrap_or(Backend::Scalar)
@@ -18,9 +18,9 @@ fn small() -> Case {
 #[test]
 fn odd_shapes_get_the_fastest_back_end() {
     let gemm = Gemm::new();
-    for &format in Format::ALL {
+    for kind in Kind::all() {
         for (n, k) in [(896, 1024), (1024, 2880), (2880, 896), (1, 32)] {
-            let case = Case::random(format, [64, n, k], 0);
+            let case = Case::random(kind, [64, n, k], 0);
             let report = case.run_into(&gemm, &mut vec![0.0; 64 * n]).unwrap();
             assert_eq!(report.backend(), best_backend(), "{case}");
             assert_eq!(report.kernel(), gemm.plan(64, &case.weights).unwrap().kernel());
@@ -60,6 +60,10 @@ fn the_report_names_the_precision_that_ran() {
         assert_eq!(small().run_into(&gemm, &mut [0.0; 2]).unwrap().precision(), ran);
     }
     assert_eq!(Gemm::new().plan(1, &small().weights).unwrap().precision(), Int8);
+    for kind in Kind::all() {
+        let report = Gemm::new().plan(1, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();
+        assert_eq!(report.precision(), if kind.is_integer() { Int8 } else { F32 }, "{kind}");
+    }
 }
 
 #[test]

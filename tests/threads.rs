@@ -56,7 +56,7 @@ fn rows_in_later_slabs_equal_the_same_rows_alone() {
     let [m, n, k] = [301, 17, 32768];
     let case = Case::random(Format::Q4_0, [m, n, k], 1);
     let y = case.run(&Gemm::new());
-    let mut alone = Case::new(Format::Q4_0, [1, n, k], Vec::new(), case.blocks.clone());
+    let mut alone = Case::of_blocks(Format::Q4_0, [1, n, k], Vec::new(), case.blocks());
     for (row, (x, y)) in case.x.chunks(k).zip(y.chunks(n)).enumerate() {
         alone.x = x.to_vec();
         assert_same_bits(y, &alone.run(&serial()), row);

@@ -1,25 +1,26 @@
 //! Exact dot products without VNNI.
 
-use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::Avx2;
-use super::lanes::both;
-use crate::kernels::vector::{Dot, Lanes};
-use crate::quant::Layout;
+use super::lanes::{avx2, both, pin};
+use crate::kernels::vector::Lanes;
+use crate::kernels::vector::int8::Dot;
+use crate::quant::Codes;
 
 type Ints = [__m256i; 2];
 
-/// Four-bit codes times bytes, summed in 16 bits until the block ends.
+/// Four-bit codes times bytes, summed in 16 bits for a span of 32.
 ///
-/// Each 16-bit half of a lane takes 16 products of at most 15 · 127, and 30,480 fits.
-pub(super) struct Nibbles<const OFFSET: bool>;
+/// Each 16-bit half of a lane takes 16 products of at most 15 · 128, and 30,720 fits.
+pub(super) struct Nibbles;
 
-impl<const OFFSET: bool> Dot for Nibbles<OFFSET> {
+impl Dot for Nibbles {
     type Lanes = Avx2;
 
-    const LAYOUT: Layout = if OFFSET { Layout::OFFSET_4 } else { Layout::CENTRED_4 };
+    const CODES: Codes = Codes::Nibbles;
     const PARTS: usize = 2;
+    const SPAN: usize = 2;
 
     #[inline(always)]
     fn operand(lanes: Avx2, line: Ints, part: usize) -> Ints {
@@ -27,26 +28,73 @@ impl<const OFFSET: bool> Dot for Nibbles<OFFSET> {
     }
 
     #[inline(always)]
-    fn store_codes(lanes: Avx2, codes: [Ints; 2], words: &mut [u32]) {
-        lanes.store_bytes(codes, &mut words.as_chunks_mut().0[0]);
+    fn store_codes(lanes: Avx2, codes: Ints, words: &mut [u32]) {
+        words.copy_from_slice(&lanes.to_bytes(codes));
     }
 
+    /// The compiler drops the addition to this.
     #[inline(always)]
-    fn begin(lanes: Avx2, _: u32, weights: Ints, x: Ints) -> Ints {
-        both!(lanes, |i| pin(_mm256_maddubs_epi16(weights[i], x[i])))
+    fn open(lanes: Avx2, _: u32) -> Ints {
+        lanes.splat(0)
     }
 
     #[inline(always)]
     fn step(lanes: Avx2, sum: Ints, weights: Ints, x: Ints) -> Ints {
-        let products = Self::begin(lanes, 0, weights, x);
+        let products = both!(lanes, |i| pin(_mm256_maddubs_epi16(weights[i], x[i])));
         both!(lanes, |i| pin(_mm256_add_epi16(sum[i], products[i])))
     }
 
     #[inline(always)]
-    fn end(lanes: Avx2, sum: Ints, start: u32) -> Ints {
+    fn close(lanes: Avx2, sum: Ints, start: u32) -> Ints {
         let start = lanes.splat(start);
         let dot = both!(lanes, |i| pin(_mm256_madd_epi16(sum[i], _mm256_set1_epi16(1))));
         both!(lanes, |i| pin(_mm256_add_epi32(dot[i], start[i])))
+    }
+}
+
+/// The same for a span of 64.
+///
+/// Each half of a lane starts from the centre's term for its own 32 activations. It may wrap on
+/// the way, but it ends as 32 products of a *centred* code, from −8 · 127 to −8 · −128 each. That
+/// sum can reach 32,768, which does not fit, so it is the negated sum that is kept.
+pub(super) struct LongNibbles;
+
+impl Dot for LongNibbles {
+    type Lanes = Avx2;
+
+    const CODES: Codes = Codes::Nibbles;
+    const PARTS: usize = 2;
+    const SPAN: usize = 4;
+
+    #[inline(always)]
+    fn operand(lanes: Avx2, line: Ints, part: usize) -> Ints {
+        Nibbles::operand(lanes, line, part)
+    }
+
+    #[inline(always)]
+    fn store_codes(lanes: Avx2, codes: Ints, words: &mut [u32]) {
+        Nibbles::store_codes(lanes, codes, words);
+    }
+
+    #[inline(always)]
+    fn start([a, b, c, d]: [i32; 4], centre: i32) -> u32 {
+        bytemuck::must_cast([(centre * (a + b)) as i16, (centre * (c + d)) as i16])
+    }
+
+    #[inline(always)]
+    fn open(lanes: Avx2, start: u32) -> Ints {
+        lanes.splat(start)
+    }
+
+    #[inline(always)]
+    fn step(lanes: Avx2, sum: Ints, weights: Ints, x: Ints) -> Ints {
+        let products = both!(lanes, |i| pin(_mm256_maddubs_epi16(weights[i], x[i])));
+        both!(lanes, |i| pin(_mm256_sub_epi16(sum[i], products[i])))
+    }
+
+    #[inline(always)]
+    fn close(lanes: Avx2, sum: Ints, _: u32) -> Ints {
+        both!(lanes, |i| pin(_mm256_madd_epi16(sum[i], _mm256_set1_epi16(-1))))
     }
 }
 
@@ -58,7 +106,7 @@ pub(super) struct Words;
 impl Dot for Words {
     type Lanes = Avx2;
 
-    const LAYOUT: Layout = Layout::CENTRED_8;
+    const CODES: Codes = Codes::Bytes;
     const PARTS: usize = 2;
 
     #[inline(always)]
@@ -71,20 +119,20 @@ impl Dot for Words {
     }
 
     #[inline(always)]
-    fn store_codes(lanes: Avx2, codes: [Ints; 2], words: &mut [u32]) {
+    fn store_codes(lanes: Avx2, codes: Ints, words: &mut [u32]) {
         const SWAP_MIDDLE: i32 = 0b11_01_10_00;
-        let pairs = both!(lanes, |i| {
+        let pairs = avx2!(lanes, {
             // Packing interleaves the two registers in groups of four; the permutation undoes it.
-            let packed = _mm256_packs_epi32(codes[i][0], codes[i][1]);
+            let packed = _mm256_packs_epi32(codes[0], codes[1]);
             let in_order = _mm256_permute4x64_epi64::<SWAP_MIDDLE>(packed);
             _mm256_shufflehi_epi16::<SWAP_MIDDLE>(_mm256_shufflelo_epi16::<SWAP_MIDDLE>(in_order))
         });
-        words.copy_from_slice(&bytemuck::must_cast::<_, [u32; 16]>(pairs));
+        words.copy_from_slice(&bytemuck::must_cast::<_, [u32; 8]>(pairs));
     }
 
     #[inline(always)]
-    fn begin(lanes: Avx2, start: u32, weights: Ints, x: Ints) -> Ints {
-        Self::step(lanes, lanes.splat(start), weights, x)
+    fn open(lanes: Avx2, start: u32) -> Ints {
+        lanes.splat(start)
     }
 
     #[inline(always)]
@@ -94,16 +142,7 @@ impl Dot for Words {
     }
 
     #[inline(always)]
-    fn end(_: Avx2, sum: Ints, _: u32) -> Ints {
+    fn close(_: Avx2, sum: Ints, _: u32) -> Ints {
         sum
     }
-}
-
-/// Hides a running sum from LLVM, which otherwise regroups the additions and spills their terms.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn pin(mut sum: __m256i) -> __m256i {
-    // SAFETY: the template is only a comment, so the register and all else are left as they are.
-    unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
-    sum
 }

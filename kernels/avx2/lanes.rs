@@ -1,5 +1,6 @@
 //! Sixteen lanes as two AVX2 registers.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::must_cast;
@@ -8,7 +9,7 @@ use half::{bf16, f16};
 use crate::Backend;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::kernels::{Cpu, Features};
-use crate::quant::Line;
+use crate::quant::{Line, Table};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy)]
@@ -47,13 +48,17 @@ pub(super) use {avx2, both};
 impl Lanes for Avx2 {
     type Ints = [__m256i; 2];
     type Floats = [__m256; 2];
+    /// Byte 0, 1, 2 and 3 of every entry, in both halves of a register.
+    type Table = [__m256i; 4];
 
     const BACKEND: Backend = Backend::Avx2;
     const NEEDS: Features = Features::AVX2_BACKEND;
     /// Eight of the 16 registers.
     const TILE_VECTORS: usize = 4;
     /// 24 KiB of a 32 KiB L1.
-    const UNPACKED_LINES: usize = 384;
+    const INT8_STRETCH_LINES: usize = 384;
+    /// 16 KiB, since a tile of X is 6 KiB more.
+    const FLOAT_STRETCH_LINES: usize = 256;
 
     fn new(cpu: Cpu) -> Self {
         assert!(cpu.features().contains(Self::NEEDS));
@@ -107,6 +112,83 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints {
+        both!(self, |i| _mm256_add_epi32(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn convert(self, ints: Self::Ints) -> Self::Floats {
+        both!(self, |i| _mm256_cvtepi32_ps(ints[i]))
+    }
+
+    #[inline(always)]
+    fn nibble_as_float(self, line: Self::Ints, position: usize) -> Self::Floats {
+        let bytes = if position < 4 { self.low_nibbles(line) } else { self.high_nibbles(line) };
+        self.byte_as_float(bytes, position % 4)
+    }
+
+    #[inline(always)]
+    fn byte_as_float(self, line: Self::Ints, position: usize) -> Self::Floats {
+        // An index with its top bit set selects zero.
+        let select = |lane: u32| 0x8080_8000 + lane * 4 + position as u32;
+        let indices = must_cast([[select(0), select(1), select(2), select(3)]; 2]);
+        self.convert(both!(self, |i| match position {
+            0 => _mm256_and_si256(line[i], _mm256_set1_epi32(0xff)),
+            3 => _mm256_srli_epi32::<24>(line[i]),
+            _ => _mm256_shuffle_epi8(line[i], indices),
+        }))
+    }
+
+    #[inline(always)]
+    fn bf16_as_float(self, line: Self::Ints, position: usize) -> Self::Floats {
+        must_cast(both!(self, |i| match position {
+            0 => _mm256_slli_epi32::<16>(line[i]),
+            _ => _mm256_and_si256(line[i], _mm256_set1_epi32(-1 << 16)),
+        }))
+    }
+
+    #[inline(always)]
+    fn table(self, values: &Table) -> Self::Table {
+        let entries: [[u8; 4]; 16] = must_cast(*values);
+        let mut planes = [[[0; 16]; 2]; 4];
+        for (byte, plane) in planes.iter_mut().enumerate() {
+            *plane = [std::array::from_fn(|entry| entries[entry][byte]); 2];
+        }
+        must_cast(planes)
+    }
+
+    /// `vpermps` has eight entries here, and two of them and a blend are slower than this: look up
+    /// each byte of 32 entries with `vpshufb`, then interleave the bytes. The eight positions of a
+    /// line share all but the last instruction.
+    #[inline(always)]
+    fn look_up(self, table: &Self::Table, line: Self::Ints, position: usize) -> Self::Floats {
+        // Interleaving transposes each 4 × 4 bytes, so they are transposed beforehand too.
+        let transpose = must_cast([[0_u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
+        let line = both!(self, |i| _mm256_shuffle_epi8(line[i], transpose));
+        let indices = if position < 4 { self.low_nibbles(line) } else { self.high_nibbles(line) };
+        must_cast(both!(self, |i| {
+            let a = _mm256_shuffle_epi8(table[0], indices[i]);
+            let b = _mm256_shuffle_epi8(table[1], indices[i]);
+            let c = _mm256_shuffle_epi8(table[2], indices[i]);
+            let d = _mm256_shuffle_epi8(table[3], indices[i]);
+            let (low, high) = match position % 4 / 2 {
+                0 => (_mm256_unpacklo_epi8(a, b), _mm256_unpacklo_epi8(c, d)),
+                _ => (_mm256_unpackhi_epi8(a, b), _mm256_unpackhi_epi8(c, d)),
+            };
+            match position % 2 {
+                0 => _mm256_unpacklo_epi16(low, high),
+                _ => _mm256_unpackhi_epi16(low, high),
+            }
+        }))
+    }
+
+    #[inline(always)]
+    fn load_u8(self, values: &[u8; LANES]) -> Self::Floats {
+        let halves: [i64; 2] = must_cast(*values);
+        self.convert(both!(self, |i| _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(halves[i]))))
+    }
+
+    #[inline(always)]
     fn load_f32(self, values: &[f32; LANES]) -> Self::Floats {
         must_cast(*values)
     }
@@ -144,6 +226,11 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        both!(self, |i| _mm256_sub_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
     fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
         both!(self, |i| _mm256_mul_ps(a[i], b[i]))
     }
@@ -159,19 +246,29 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn largest_magnitude(self, block: [Self::Floats; 2]) -> f32 {
-        // Without their signs, floats order as their bits do.
-        let bits: [Self::Ints; 2] = must_cast(block);
-        let [low, high] = both!(self, |i| {
-            let magnitude = _mm256_set1_epi32(i32::MAX);
-            let [a, b] = bits[i];
-            _mm256_max_epi32(_mm256_and_si256(a, magnitude), _mm256_and_si256(b, magnitude))
-        });
+    fn clamp(self, floats: Self::Floats, lowest: f32, highest: f32) -> Self::Floats {
+        let (lowest, highest) = (self.splat_f32(lowest), self.splat_f32(highest));
+        both!(self, |i| _mm256_min_ps(_mm256_max_ps(floats[i], lowest[i]), highest[i]))
+    }
+
+    #[inline(always)]
+    fn pin(self, floats: Self::Floats) -> Self::Floats {
+        must_cast(both!(self, |i| pin(must_cast(floats[i]))))
+    }
+
+    #[inline(always)]
+    fn max_magnitudes(self, bits: Self::Ints, floats: Self::Floats) -> Self::Ints {
+        let (floats, magnitude): (Self::Ints, _) = (must_cast(floats), self.splat(u32::MAX >> 1));
+        both!(self, |i| _mm256_max_epu32(bits[i], _mm256_and_si256(floats[i], magnitude[i])))
+    }
+
+    #[inline(always)]
+    fn largest(self, [low, high]: Self::Ints) -> f32 {
         avx2!(self, {
-            let [a, b]: [__m128i; 2] = must_cast(_mm256_max_epi32(low, high));
-            let four = _mm_max_epi32(a, b);
-            let two = _mm_max_epi32(four, _mm_shuffle_epi32::<0b01_00_11_10>(four));
-            let one = _mm_max_epi32(two, _mm_shuffle_epi32::<0b10_11_00_01>(two));
+            let [a, b]: [__m128i; 2] = must_cast(_mm256_max_epu32(low, high));
+            let four = _mm_max_epu32(a, b);
+            let two = _mm_max_epu32(four, _mm_shuffle_epi32::<0b01_00_11_10>(four));
+            let one = _mm_max_epu32(two, _mm_shuffle_epi32::<0b10_11_00_01>(two));
             _mm_cvtss_f32(must_cast(one))
         })
     }
@@ -182,23 +279,28 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn sum(self, block: [Self::Ints; 2]) -> i32 {
-        let [low, high] = both!(self, |i| _mm256_add_epi32(block[i][0], block[i][1]));
-        avx2!(self, {
+    fn sum_quads(self, [low, high]: Self::Ints) -> [i32; 4] {
+        must_cast(avx2!(self, {
             let [a, b]: [__m128i; 2] = must_cast(_mm256_add_epi32(low, high));
-            let four = _mm_add_epi32(a, b);
-            let two = _mm_add_epi32(four, _mm_shuffle_epi32::<0b01_00_11_10>(four));
-            _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_shuffle_epi32::<0b10_11_00_01>(two)))
-        })
+            _mm_add_epi32(a, b)
+        }))
     }
 
     #[inline(always)]
-    fn store_bytes(self, block: [Self::Ints; 2], out: &mut [u32; 8]) {
-        let [low, high] = both!(self, |i| _mm256_packs_epi32(block[i][0], block[i][1]));
-        // Packing works within each 128-bit half; the permutation restores the order.
-        *out = must_cast(avx2!(self, {
-            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-            _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), order)
-        }));
+    fn to_bytes(self, [low, high]: Self::Ints) -> [u32; 4] {
+        // Packing works within each 128-bit half; the shuffle restores the order.
+        must_cast(avx2!(self, {
+            let [a, b]: [__m128i; 2] = must_cast(_mm256_packs_epi32(low, high));
+            _mm_shuffle_epi32::<0b11_01_10_00>(_mm_packs_epi16(a, b))
+        }))
     }
+}
+
+/// Hides a running sum from LLVM, which otherwise regroups the additions and spills their terms.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn pin(mut sum: __m256i) -> __m256i {
+    // SAFETY: the template is only a comment, so the register and all else are left as they are.
+    unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }

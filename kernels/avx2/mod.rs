@@ -3,11 +3,13 @@
 mod dot;
 mod lanes;
 
-use dot::{Nibbles, Words};
+use dot::{LongNibbles, Nibbles, Words};
 pub(super) use lanes::Avx2;
 
 use super::Kernel;
-use super::vector::{decode_kernel, prefill_kernel};
+use super::vector::float::{self, Float};
+use super::vector::int8::{Centred, Grouped, Int8, WithOffset, WithZero};
+use super::vector::{Decode, Prefill, decode_kernel, prefill_kernel};
 
 /// A row's sums take two of the 16 registers, and unpacking in registers needs most of the rest.
 const DECODE_ROWS: usize = 4;
@@ -21,11 +23,42 @@ const STREAMS: usize = 4;
 /// Up to four tiles, unpacking again for each costs less than going through L1.
 const DECODE_MAX_ROWS: usize = 4 * DECODE_ROWS;
 
-pub(crate) static KERNELS: [Kernel; 6] = [
-    decode_kernel::<Nibbles<false>, DECODE_ROWS, STREAMS>("avx2-q4-decode", DECODE_MAX_ROWS),
-    prefill_kernel::<Nibbles<false>, PREFILL_ROWS, 1>("avx2-q4-prefill"),
-    decode_kernel::<Nibbles<true>, DECODE_ROWS, STREAMS>("avx2-q4-offset-decode", DECODE_MAX_ROWS),
-    prefill_kernel::<Nibbles<true>, PREFILL_ROWS, 1>("avx2-q4-offset-prefill"),
-    decode_kernel::<Words, DECODE_ROWS, STREAMS>("avx2-q8-decode", DECODE_MAX_ROWS),
-    prefill_kernel::<Words, PREFILL_ROWS, 1>("avx2-q8-prefill"),
+/// Twelve sums, two registers of weights and one activation.
+const FLOAT_PREFILL_ROWS: usize = 6;
+
+/// Dequantizing costs as much as three rows, so from the third tile on it is done once, into L1.
+const FLOAT_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
+
+const fn decode<M: Decode>(name: &'static str) -> Kernel {
+    decode_kernel::<M, DECODE_ROWS, STREAMS>(name, DECODE_MAX_ROWS)
+}
+
+const fn prefill<M: Prefill>(name: &'static str) -> Kernel {
+    prefill_kernel::<M, PREFILL_ROWS, 1>(name)
+}
+
+const fn float_decode<M: Decode>(name: &'static str) -> Kernel {
+    Kernel { max_rows: FLOAT_DECODE_MAX_ROWS, ..decode::<M>(name) }
+}
+
+pub(crate) static KERNELS: [Kernel; 19] = [
+    decode::<Int8<Nibbles, Centred>>("avx2-q4-decode"),
+    prefill::<Int8<Nibbles, Centred>>("avx2-q4-prefill"),
+    decode::<Int8<Nibbles, WithOffset>>("avx2-q4-offset-decode"),
+    prefill::<Int8<Nibbles, WithOffset>>("avx2-q4-offset-prefill"),
+    decode::<Int8<Nibbles, WithZero>>("avx2-q4-zero-decode"),
+    prefill::<Int8<Nibbles, WithZero>>("avx2-q4-zero-prefill"),
+    decode::<Int8<LongNibbles, Grouped>>("avx2-q4-group-decode"),
+    prefill::<Int8<LongNibbles, Grouped>>("avx2-q4-group-prefill"),
+    decode::<Int8<Words, Centred>>("avx2-q8-decode"),
+    prefill::<Int8<Words, Centred>>("avx2-q8-prefill"),
+    decode::<Int8<Words, Grouped>>("avx2-q8-group-decode"),
+    prefill::<Int8<Words, Grouped>>("avx2-q8-group-prefill"),
+    float_decode::<Float<Avx2, float::Nibbles<true>>>("avx2-f32-q4-decode"),
+    float_decode::<Float<Avx2, float::Nibbles<false>>>("avx2-f32-q4-zero-decode"),
+    float_decode::<Float<Avx2, float::Bytes>>("avx2-f32-q8-decode"),
+    float_decode::<Float<Avx2, float::Indices>>("avx2-f32-table-decode"),
+    float_decode::<Float<Avx2, float::Bf16>>("avx2-f32-bf16-decode"),
+    float_decode::<Float<Avx2, float::F16>>("avx2-f32-f16-decode"),
+    prefill_kernel::<Float<Avx2, float::Any>, FLOAT_PREFILL_ROWS, 1>("avx2-f32-prefill"),
 ];

@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
-use crate::kernels::vector::{Dot, Lanes};
-use crate::quant::Layout;
+use crate::kernels::vector::Lanes;
+use crate::kernels::vector::int8::Dot;
+use crate::quant::Codes;
 
 /// Lanes that have `vpdpbusd`.
 pub(crate) trait Vnni: Lanes {
@@ -11,20 +12,12 @@ pub(crate) trait Vnni: Lanes {
     fn dot_bytes(self, sum: Self::Ints, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
 }
 
-pub(super) struct VnniDot<L, const BITS: usize, const OFFSET: bool>(PhantomData<L>);
+pub(super) struct VnniDot<L, const BITS: usize>(PhantomData<L>);
 
-pub(super) type Nibbles<L, const OFFSET: bool> = VnniDot<L, 4, OFFSET>;
-pub(super) type Bytes<L> = VnniDot<L, 8, false>;
-
-impl<L: Vnni, const BITS: usize, const OFFSET: bool> Dot for VnniDot<L, BITS, OFFSET> {
+impl<L: Vnni, const BITS: usize> Dot for VnniDot<L, BITS> {
     type Lanes = L;
 
-    const LAYOUT: Layout = match (BITS, OFFSET) {
-        (4, false) => Layout::CENTRED_4,
-        (4, true) => Layout::OFFSET_4,
-        (8, false) => Layout::CENTRED_8,
-        _ => panic!("there is no such layout"),
-    };
+    const CODES: Codes = if BITS == 4 { Codes::Nibbles } else { Codes::Bytes };
     const PARTS: usize = 8 / BITS;
 
     #[inline(always)]
@@ -37,13 +30,13 @@ impl<L: Vnni, const BITS: usize, const OFFSET: bool> Dot for VnniDot<L, BITS, OF
     }
 
     #[inline(always)]
-    fn store_codes(lanes: L, codes: [L::Ints; 2], words: &mut [u32]) {
-        lanes.store_bytes(codes, &mut words.as_chunks_mut().0[0]);
+    fn store_codes(lanes: L, codes: L::Ints, words: &mut [u32]) {
+        words.copy_from_slice(&lanes.to_bytes(codes));
     }
 
     #[inline(always)]
-    fn begin(lanes: L, start: u32, weights: L::Ints, x: L::Ints) -> L::Ints {
-        lanes.dot_bytes(lanes.splat(start), weights, x)
+    fn open(lanes: L, start: u32) -> L::Ints {
+        lanes.splat(start)
     }
 
     #[inline(always)]
@@ -52,7 +45,7 @@ impl<L: Vnni, const BITS: usize, const OFFSET: bool> Dot for VnniDot<L, BITS, OF
     }
 
     #[inline(always)]
-    fn end(_: L, sum: L::Ints, _: u32) -> L::Ints {
+    fn close(_: L, sum: L::Ints, _: u32) -> L::Ints {
         sum
     }
 }

@@ -10,7 +10,7 @@ use super::Vnni;
 use crate::Backend;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::kernels::{Cpu, Features};
-use crate::quant::Line;
+use crate::quant::{Line, Table};
 
 /// Proof that the CPU has AVX-512 F, BW, VL and VNNI.
 #[derive(Clone, Copy)]
@@ -46,11 +46,13 @@ fn pin(mut sum: __m512i) -> __m512i {
 impl Lanes for Avx512 {
     type Ints = __m512i;
     type Floats = __m512;
+    type Table = __m512;
 
     const BACKEND: Backend = Backend::Avx512;
     const NEEDS: Features = Features::AVX512_BACKEND;
     const TILE_VECTORS: usize = super::TILE_VECTORS;
-    const UNPACKED_LINES: usize = super::UNPACKED_LINES;
+    const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
+    const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
 
     fn new(cpu: Cpu) -> Self {
         assert!(cpu.features().contains(Self::NEEDS));
@@ -104,6 +106,58 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
+    fn add_ints(self, a: __m512i, b: __m512i) -> __m512i {
+        avx512!(self, _mm512_add_epi32(a, b))
+    }
+
+    #[inline(always)]
+    fn convert(self, ints: __m512i) -> __m512 {
+        avx512!(self, _mm512_cvtepi32_ps(ints))
+    }
+
+    #[inline(always)]
+    fn nibble_as_float(self, line: __m512i, position: usize) -> __m512 {
+        let numbers = self.load_u8(&[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
+        self.look_up(&numbers, line, position)
+    }
+
+    #[inline(always)]
+    fn byte_as_float(self, line: __m512i, position: usize) -> __m512 {
+        // An index with its top bit set selects zero.
+        let select = |lane: u32| 0x8080_8000 + lane * 4 + position as u32;
+        let indices = must_cast([[select(0), select(1), select(2), select(3)]; 4]);
+        self.convert(avx512!(self, _mm512_shuffle_epi8(line, indices)))
+    }
+
+    #[inline(always)]
+    fn bf16_as_float(self, line: __m512i, position: usize) -> __m512 {
+        must_cast(avx512!(
+            self,
+            match position {
+                0 => _mm512_slli_epi32::<16>(line),
+                _ => _mm512_and_si512(line, _mm512_set1_epi32(-1 << 16)),
+            }
+        ))
+    }
+
+    #[inline(always)]
+    fn table(self, values: &Table) -> __m512 {
+        must_cast(*values)
+    }
+
+    /// `vpermps` reads the low four bits of each index and ignores the rest, so there is no mask.
+    #[inline(always)]
+    fn look_up(self, table: &__m512, line: __m512i, position: usize) -> __m512 {
+        let shift = self.splat((position % 4 * 8 + position / 4 * 4) as u32);
+        avx512!(self, _mm512_permutexvar_ps(_mm512_srlv_epi32(line, shift), *table))
+    }
+
+    #[inline(always)]
+    fn load_u8(self, values: &[u8; LANES]) -> __m512 {
+        self.convert(avx512!(self, _mm512_cvtepu8_epi32(must_cast(*values))))
+    }
+
+    #[inline(always)]
     fn load_f32(self, values: &[f32; LANES]) -> __m512 {
         must_cast(*values)
     }
@@ -139,6 +193,11 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
+    fn sub(self, a: __m512, b: __m512) -> __m512 {
+        avx512!(self, _mm512_sub_ps(a, b))
+    }
+
+    #[inline(always)]
     fn mul(self, a: __m512, b: __m512) -> __m512 {
         avx512!(self, _mm512_mul_ps(a, b))
     }
@@ -154,12 +213,24 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
-    fn largest_magnitude(self, [low, high]: [__m512; 2]) -> f32 {
-        // Without their signs, floats order as their bits do.
-        f32::from_bits(avx512!(self, {
-            let (low, high) = (must_cast(_mm512_abs_ps(low)), must_cast(_mm512_abs_ps(high)));
-            _mm512_reduce_max_epu32(_mm512_max_epu32(low, high))
-        }))
+    fn clamp(self, floats: __m512, lowest: f32, highest: f32) -> __m512 {
+        let (lowest, highest) = (self.splat_f32(lowest), self.splat_f32(highest));
+        avx512!(self, _mm512_min_ps(_mm512_max_ps(floats, lowest), highest))
+    }
+
+    #[inline(always)]
+    fn pin(self, floats: __m512) -> __m512 {
+        must_cast(avx512!(self, pin(must_cast(floats))))
+    }
+
+    #[inline(always)]
+    fn max_magnitudes(self, bits: __m512i, floats: __m512) -> __m512i {
+        avx512!(self, _mm512_max_epu32(bits, must_cast(_mm512_abs_ps(floats))))
+    }
+
+    #[inline(always)]
+    fn largest(self, bits: __m512i) -> f32 {
+        f32::from_bits(avx512!(self, _mm512_reduce_max_epu32(bits)))
     }
 
     #[inline(always)]
@@ -168,12 +239,14 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
-    fn sum(self, [low, high]: [__m512i; 2]) -> i32 {
-        avx512!(self, _mm512_reduce_add_epi32(_mm512_add_epi32(low, high)))
+    fn sum_quads(self, ints: __m512i) -> [i32; 4] {
+        let [low, high]: [__m256i; 2] = must_cast(ints);
+        let [a, b]: [__m128i; 2] = must_cast(avx512!(self, _mm256_add_epi32(low, high)));
+        must_cast(avx512!(self, _mm_add_epi32(a, b)))
     }
 
     #[inline(always)]
-    fn store_bytes(self, [low, high]: [__m512i; 2], out: &mut [u32; 8]) {
-        *out = must_cast(avx512!(self, [_mm512_cvtepi32_epi8(low), _mm512_cvtepi32_epi8(high)]));
+    fn to_bytes(self, ints: __m512i) -> [u32; 4] {
+        must_cast(avx512!(self, _mm512_cvtepi32_epi8(ints)))
     }
 }

@@ -6,12 +6,14 @@ mod lanes;
 mod model;
 
 pub(super) use dot::Vnni;
-use dot::{Bytes, Nibbles};
+use dot::VnniDot;
 #[cfg(target_arch = "x86_64")]
 pub(super) use lanes::Avx512;
 pub(super) use model::Model;
 
 use super::Kernel;
+use super::vector::float::{self, Float};
+use super::vector::int8::{Centred, Grouped, Int8, WithOffset, WithZero};
 use super::vector::{decode_kernel, prefill_kernel};
 
 /// Half of the 32 registers, and enough chains to hide the latency of two `vpdpbusd` ports.
@@ -20,7 +22,13 @@ const ROWS: usize = 4;
 const PANELS: usize = 4;
 
 /// 30 KiB of a 48 KiB L1, which leaves room for a tile's activations and the next packed weights.
-const UNPACKED_LINES: usize = 480;
+const INT8_STRETCH_LINES: usize = 480;
+
+/// The longest block of four panels: 32 KiB.
+const FLOAT_STRETCH_LINES: usize = 512;
+
+/// With four panels, 24 sums. The weights and one activation take five more registers.
+const FLOAT_ROWS: usize = 6;
 
 /// An Ice Lake core needs eight to reach its memory bandwidth.
 const STREAMS: usize = 8;
@@ -29,28 +37,44 @@ const STREAMS: usize = 8;
 /// kernel's prefetches keep up with memory, which is from three tiles on.
 const DECODE_MAX_ROWS: usize = 3 * ROWS - 1;
 
+/// Dequantizing costs as much as three rows, so from the third tile on it is done once, into L1.
+const FLOAT_DECODE_MAX_ROWS: usize = 2 * ROWS;
+
 /// The back end's kernels on `$lanes`, with names that end in `$suffix`.
 macro_rules! kernels {
     ($lanes:ty, $suffix:literal) => {
-        kernels!(@ $suffix,
-            "q4": Nibbles<$lanes, false>,
-            "q4-offset": Nibbles<$lanes, true>,
-            "q8": Bytes<$lanes>
+        kernels!(@ $lanes, $suffix,
+            "q4": 4, Centred; "q4-offset": 4, WithOffset; "q4-zero": 4, WithZero;
+            "q4-group": 4, Grouped; "q8": 8, Centred; "q8-group": 8, Grouped;
+            @ "q4": float::Nibbles<true>, "q4-zero": float::Nibbles<false>, "q8": float::Bytes,
+            "table": float::Indices, "bf16": float::Bf16, "f16": float::F16
         )
     };
-    (@ $suffix:literal, $($name:literal: $dot:ty),*) => {
-        [$(
-            decode_kernel::<$dot, ROWS, STREAMS>(
-                concat!("avx512-", $name, "-decode", $suffix),
-                DECODE_MAX_ROWS,
+    (@ $lanes:ty, $suffix:literal, $($name:literal: $bits:literal, $blocks:ty;)*
+        @ $($float_name:literal: $source:ty),*) => {
+        [
+            $(
+                decode_kernel::<Int8<VnniDot<$lanes, $bits>, $blocks>, ROWS, STREAMS>(
+                    concat!("avx512-", $name, "-decode", $suffix),
+                    DECODE_MAX_ROWS,
+                ),
+                prefill_kernel::<Int8<VnniDot<$lanes, $bits>, $blocks>, ROWS, PANELS>(
+                    concat!("avx512-", $name, "-prefill", $suffix),
+                ),
+            )*
+            $(decode_kernel::<Float<$lanes, $source>, ROWS, STREAMS>(
+                concat!("avx512-f32-", $float_name, "-decode", $suffix),
+                FLOAT_DECODE_MAX_ROWS,
+            ),)*
+            prefill_kernel::<Float<$lanes, float::Any>, FLOAT_ROWS, PANELS>(
+                concat!("avx512-f32-prefill", $suffix),
             ),
-            prefill_kernel::<$dot, ROWS, PANELS>(concat!("avx512-", $name, "-prefill", $suffix)),
-        )*]
+        ]
     };
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) static KERNELS: [Kernel; 6] = kernels!(Avx512, "");
+pub(crate) static KERNELS: [Kernel; 19] = kernels!(Avx512, "");
 
 /// The same kernels on the lane model. Selection never sees them.
-pub(crate) static MODEL_KERNELS: [Kernel; 6] = kernels!(Model, "-model");
+pub(crate) static MODEL_KERNELS: [Kernel; 19] = kernels!(Model, "-model");

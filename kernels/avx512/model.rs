@@ -11,7 +11,7 @@ use super::Vnni;
 use crate::Backend;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::kernels::{Cpu, Features};
-use crate::quant::Line;
+use crate::quant::{Line, Table};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Model;
@@ -34,11 +34,13 @@ impl Vnni for Model {
 impl Lanes for Model {
     type Ints = Ints;
     type Floats = Floats;
+    type Table = Table;
 
     const BACKEND: Backend = Backend::Avx512;
     const NEEDS: Features = Features::NONE;
     const TILE_VECTORS: usize = super::TILE_VECTORS;
-    const UNPACKED_LINES: usize = super::UNPACKED_LINES;
+    const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
+    const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
 
     fn new(_: Cpu) -> Self {
         Self
@@ -77,6 +79,45 @@ impl Lanes for Model {
         must_cast(ints)
     }
 
+    #[inline(never)]
+    fn add_ints(self, a: Ints, b: Ints) -> Ints {
+        from_fn(|i| a[i].wrapping_add(b[i]))
+    }
+
+    #[inline(never)]
+    fn convert(self, ints: Ints) -> Floats {
+        ints.map(|lane| lane as f32)
+    }
+
+    #[inline(never)]
+    fn nibble_as_float(self, line: Ints, position: usize) -> Floats {
+        line.map(|lane| nibble(lane, position).into())
+    }
+
+    #[inline(never)]
+    fn byte_as_float(self, line: Ints, position: usize) -> Floats {
+        line.map(|lane| lane.to_ne_bytes()[position].into())
+    }
+
+    #[inline(never)]
+    fn bf16_as_float(self, line: Ints, position: usize) -> Floats {
+        line.map(|lane| must_cast::<_, [bf16; 2]>(lane)[position].into())
+    }
+
+    fn table(self, values: &Table) -> Table {
+        *values
+    }
+
+    #[inline(never)]
+    fn look_up(self, table: &Table, line: Ints, position: usize) -> Floats {
+        line.map(|lane| table[usize::from(nibble(lane, position))])
+    }
+
+    #[inline(never)]
+    fn load_u8(self, values: &[u8; LANES]) -> Floats {
+        values.map(f32::from)
+    }
+
     fn load_f32(self, values: &Floats) -> Floats {
         *values
     }
@@ -111,6 +152,11 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
+    fn sub(self, a: Floats, b: Floats) -> Floats {
+        from_fn(|i| a[i] - b[i])
+    }
+
+    #[inline(never)]
     fn mul(self, a: Floats, b: Floats) -> Floats {
         from_fn(|i| a[i] * b[i])
     }
@@ -126,9 +172,22 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
-    fn largest_magnitude(self, block: [Floats; 2]) -> f32 {
-        let magnitudes = block.as_flattened().iter().map(|value| value.abs().to_bits());
-        f32::from_bits(magnitudes.fold(0, u32::max))
+    fn clamp(self, floats: Floats, lowest: f32, highest: f32) -> Floats {
+        floats.map(|value| value.clamp(lowest, highest))
+    }
+
+    fn pin(self, floats: Floats) -> Floats {
+        floats
+    }
+
+    #[inline(never)]
+    fn max_magnitudes(self, bits: Ints, floats: Floats) -> Ints {
+        from_fn(|i| (bits[i] as u32).max(floats[i].abs().to_bits()) as i32)
+    }
+
+    #[inline(never)]
+    fn largest(self, bits: Ints) -> f32 {
+        f32::from_bits(bits.map(|lane| lane as u32).into_iter().fold(0, u32::max))
     }
 
     #[inline(never)]
@@ -137,12 +196,17 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
-    fn sum(self, block: [Ints; 2]) -> i32 {
-        block.as_flattened().iter().sum()
+    fn sum_quads(self, ints: Ints) -> [i32; 4] {
+        from_fn(|i| ints[i..].iter().step_by(4).fold(0, |sum: i32, &lane| sum.wrapping_add(lane)))
     }
 
     #[inline(never)]
-    fn store_bytes(self, block: [Ints; 2], out: &mut [u32; 8]) {
-        *out = must_cast(block.map(|ints| ints.map(|value| value as i8)));
+    fn to_bytes(self, ints: Ints) -> [u32; 4] {
+        must_cast(ints.map(|value| value as i8))
     }
+}
+
+fn nibble(lane: i32, position: usize) -> u8 {
+    let byte = lane.to_ne_bytes()[position % 4];
+    if position < 4 { byte & 0x0f } else { byte >> 4 }
 }

@@ -1,58 +1,75 @@
 //! [`Precision::Int8`](crate::Precision::Int8): the recipe that every back end follows bit for bit.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{cast_slice, cast_slice_mut};
 
+use crate::activations::Calibration;
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{BLOCK_LEN, Block, Layout};
+use crate::quant::{Layout, Panels, Shift, Stored};
 
-pub(super) const BLOCK_WORDS: usize = size_of::<Activations>() / size_of::<u32>();
-
-/// One block of one row of X. Value `i` is about `codes[i] · scale`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Activations {
-    codes: [i8; BLOCK_LEN],
-    scale: f32,
+/// One block of one row of X is its scale, then a byte for each code.
+pub(super) fn block_words(layout: Layout) -> usize {
+    1 + layout.block_len / 4
 }
 
 pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
-    let blocks = rows.x.shape.cols / BLOCK_LEN;
-    for (index, block) in bytemuck::cast_slice_mut(out).iter_mut().enumerate() {
-        *block = quantize(rows.get(index / blocks).widen(index % blocks * BLOCK_LEN));
-    }
+    super::for_each_block(&rows, out, block_words, |values, record| {
+        let scale = quantize(values, rows.x.calibration, cast_slice_mut(&mut record[1..]));
+        record[0] = scale.to_bits();
+    });
 }
 
-fn quantize(values: [f32; BLOCK_LEN]) -> Activations {
+/// Fills `codes`, and returns their scale.
+fn quantize(values: &[f32], calibration: Option<Calibration>, codes: &mut [i8]) -> f32 {
+    // The conversion to i8 saturates.
+    let mut fill = |code: &dyn Fn(f32) -> f32| {
+        codes.iter_mut().zip(values).for_each(|(out, &value)| *out = code(value) as i8);
+    };
     if values.iter().any(|value| !value.is_finite()) {
-        return Activations { codes: [0; BLOCK_LEN], scale: f32::NAN };
+        fill(&|_| 0.0);
+        return f32::NAN;
+    }
+    if let Some(Calibration { scale, zero }) = calibration {
+        fill(&|value| (value / scale).round_ties_even() + f32::from(zero));
+        return scale;
     }
     let largest = values.iter().fold(0.0, |a: f32, b| a.max(b.abs()));
     if largest == 0.0 {
-        return Activations::zeroed();
+        fill(&|_| 0.0);
+        return 0.0;
     }
     let scale = largest / 127.0;
     if scale.is_normal() {
         let inverse = 1.0 / scale;
-        Activations { codes: values.map(|value| (value * inverse).round_ties_even() as i8), scale }
+        fill(&|value| (value * inverse).round_ties_even());
+        scale
     } else {
         // A subnormal scale may have been rounded far down, and its reciprocal may be infinite.
         let scale = scale.next_up();
-        Activations { codes: values.map(|value| (value / scale).round_ties_even() as i8), scale }
+        fill(&|value| (value / scale).round_ties_even());
+        scale
     }
 }
 
-pub(super) fn add_block(sum: f32, x: &Activations, weights: &Block, layout: Layout) -> f32 {
-    let (mut dot, mut code_sum) = (0, 0);
-    for (&x, &code) in x.codes.iter().zip(&weights.codes) {
-        dot += i32::from(x) * (i32::from(code) - layout.zero);
-        code_sum += i32::from(x);
+/// What adds this block's product with a row of X to that row's sum.
+pub(super) fn adder(weights: &Panels<'_>, block: Stored) -> impl Fn(f32, &[u32]) -> f32 + use<> {
+    let (layout, centre) = (weights.layout, weights.layout.centre());
+    move |sum, record| {
+        let (mut dot, mut code_sum) = (0, 0);
+        for (&x, &code) in cast_slice::<_, i8>(&record[1..]).iter().zip(&block.codes) {
+            dot += i32::from(x) * (i32::from(code) - centre);
+            code_sum += i32::from(x);
+        }
+        let (mut dot, code_sum) = (dot as f32, code_sum as f32);
+        if let (Shift::Zero | Shift::FloatZero, Some(zero)) = (layout.shift, block.shift) {
+            // Exact for a whole zero point: every integer here is below 2²⁴.
+            dot = code_sum.mul_add(centre as f32 - zero, dot);
+        }
+        // `scale − scale` makes a zero product +0, and any product with an infinite scale NaN.
+        #[expect(clippy::eq_op)]
+        let mut term = dot.mul_add(block.scale, block.scale - block.scale);
+        if let (Shift::Offset, Some(offset)) = (layout.shift, block.shift) {
+            term = code_sum.mul_add(offset, term);
+        }
+        term.mul_add(f32::from_bits(record[0]), sum)
     }
-    let scale = weights.scale.to_f32();
-    // `scale − scale` makes a zero product +0, and any product with an infinite scale NaN.
-    #[expect(clippy::eq_op)]
-    let mut term = (dot as f32).mul_add(scale, scale - scale);
-    if layout.has_offset {
-        term = (code_sum as f32).mul_add(weights.offset.to_f32(), term);
-    }
-    term.mul_add(x.scale, sum)
 }

@@ -4,18 +4,19 @@
 mod float;
 mod int8;
 
-use super::{Features, Kernel, Task, Tile};
-use crate::quant::{Block, Layout, PANEL_COLUMNS};
+use super::{Features, Kernel, Rows, Task, Tile};
+use crate::quant::{Layout, MAX_BLOCK_LEN, PANEL_COLUMNS, Panels, Stored};
 use crate::{Backend, Precision};
 
 pub(crate) static KERNELS: [Kernel; 2] = [
     INT8,
     Kernel {
         name: "scalar-f32",
+        takes: |_| true,
         precision: Precision::F32,
-        block_words: float::BLOCK_WORDS,
+        block_words: float::block_words,
         prepare: float::prepare,
-        multiply: |_, task| multiply(task, float::add_block),
+        multiply: |_, task| multiply(task, float::block_words, float::adder),
         ..INT8
     },
 ];
@@ -24,32 +25,58 @@ const INT8: Kernel = Kernel {
     name: "scalar-int8",
     backend: Backend::Scalar,
     needs: Features::NONE,
-    layout: None,
+    takes: |layout| layout.codes.are_integers(),
     precision: Precision::Int8,
     max_rows: usize::MAX,
     tile: Tile { rows: 1, panels: 1 },
-    block_words: int8::BLOCK_WORDS,
+    block_words: int8::block_words,
     scratch_lines: |rows, _| rows.div_ceil(PANEL_COLUMNS),
     prepare: int8::prepare,
-    multiply: |_, task| multiply(task, int8::add_block),
+    multiply: |_, task| multiply(task, int8::block_words, int8::adder),
 };
 
+/// Gives `write` the values of each block of each row, and that block's part of `out`.
+fn for_each_block(
+    rows: &Rows<'_>,
+    out: &mut [u32],
+    block_words: fn(Layout) -> usize,
+    write: impl Fn(&[f32], &mut [u32]),
+) {
+    let Panels { layout, blocks, .. } = rows.weights;
+    for (index, record) in out.chunks_exact_mut(block_words(layout)).enumerate() {
+        let (row, mut values) = (rows.get(index / blocks), [0.0; MAX_BLOCK_LEN]);
+        for (value, source) in values.iter_mut().zip(rows.weights.sources(index % blocks)) {
+            *value = source.map_or(0.0, |column| row.get(column));
+        }
+        write(&values[..layout.block_len], record);
+    }
+}
+
 /// Each sum starts at zero, takes in its blocks in K order, and gets its bias last.
-fn multiply<X: bytemuck::Pod>(task: Task<'_>, add_block: impl Fn(f32, &X, &Block, Layout) -> f32) {
+fn multiply<Add: Fn(f32, &[u32]) -> f32>(
+    task: Task<'_>,
+    block_words: fn(Layout) -> usize,
+    adder: impl Fn(&Panels<'_>, Stored) -> Add,
+) {
     let Task { activations, weights, mut ending, scratch } = task;
-    let activations: &[X] = bytemuck::cast_slice(activations);
+    let words = block_words(weights.layout);
     let sums: &mut [f32] = &mut bytemuck::must_cast_slice_mut(scratch)[..ending.y.rows()];
     for column in 0..weights.columns {
         sums.fill(0.0);
         for index in 0..weights.blocks {
-            let block = weights.read(column, index);
+            let add = adder(&weights, weights.read(column, index));
             for (row, sum) in sums.iter_mut().enumerate() {
-                let x = &activations[row * weights.blocks + index];
-                *sum = add_block(*sum, x, &block, weights.layout);
+                *sum = add(*sum, &activations[(row * weights.blocks + index) * words..][..words]);
             }
         }
         for (row, &sum) in sums.iter().enumerate() {
-            let value = ending.bias.map_or(sum, |bias| sum + bias[column]);
+            let mut value = sum;
+            if let Some(correction) = ending.correction {
+                value = correction.weight_sums[column].mul_add(correction.factor, value);
+            }
+            if let Some(bias) = ending.bias {
+                value += bias[column];
+            }
             ending.y.row(row).narrow(column, &[value]);
         }
     }

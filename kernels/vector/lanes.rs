@@ -1,10 +1,11 @@
 //! What an instruction set must provide to run the kernel bodies.
 
+use bytemuck::{must_cast_mut, must_cast_ref};
 use half::{bf16, f16};
 
 use crate::Backend;
 use crate::kernels::{Cpu, Features};
-use crate::quant::{Layout, Line, PANEL_COLUMNS};
+use crate::quant::{Line, PANEL_COLUMNS, Table};
 
 /// Lanes in a vector: one for each column of a panel.
 pub(crate) const LANES: usize = PANEL_COLUMNS;
@@ -13,13 +14,16 @@ pub(crate) const LANES: usize = PANEL_COLUMNS;
 pub(crate) trait Lanes: Copy {
     type Ints: Copy;
     type Floats: Copy;
+    /// Sixteen floats, ready for [`look_up`](Self::look_up).
+    type Table;
 
     const BACKEND: Backend;
     const NEEDS: Features;
-    /// Vectors of integer sums that fit in registers while weights are unpacked there.
+    /// Vectors of sums that fit in registers while weights are unpacked there.
     const TILE_VECTORS: usize;
-    /// The size of the prefill kernel's unpacked weights, which must stay in L1.
-    const UNPACKED_LINES: usize;
+    /// The size of the prefill kernels' unpacked weights, which must stay in L1.
+    const INT8_STRETCH_LINES: usize;
+    const FLOAT_STRETCH_LINES: usize;
 
     /// Panics if `cpu` lacks [`Self::NEEDS`], which selection rules out.
     fn new(cpu: Cpu) -> Self;
@@ -37,9 +41,22 @@ pub(crate) trait Lanes: Copy {
     fn low_nibbles(self, bytes: Self::Ints) -> Self::Ints;
     /// The high four bits of every byte, moved down.
     fn high_nibbles(self, bytes: Self::Ints) -> Self::Ints;
+    /// It wraps.
+    fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The same bits, as floats.
     fn as_floats(self, ints: Self::Ints) -> Self::Floats;
+    /// The same numbers, as floats.
+    fn convert(self, ints: Self::Ints) -> Self::Floats;
 
+    // `position` is a constant, and counts along K within a packed lane.
+    fn nibble_as_float(self, line: Self::Ints, position: usize) -> Self::Floats;
+    fn byte_as_float(self, line: Self::Ints, position: usize) -> Self::Floats;
+    fn bf16_as_float(self, line: Self::Ints, position: usize) -> Self::Floats;
+    fn table(self, values: &Table) -> Self::Table;
+    /// The table's entry for each lane's nibble.
+    fn look_up(self, table: &Self::Table, line: Self::Ints, position: usize) -> Self::Floats;
+
+    fn load_u8(self, values: &[u8; LANES]) -> Self::Floats;
     fn load_f32(self, values: &[f32; LANES]) -> Self::Floats;
     fn load_f16(self, values: &[f16; LANES]) -> Self::Floats;
     fn load_bf16(self, values: &[bf16; LANES]) -> Self::Floats;
@@ -47,46 +64,35 @@ pub(crate) trait Lanes: Copy {
     fn store_f16(self, floats: Self::Floats, out: &mut [f16; LANES]);
     fn splat_f32(self, value: f32) -> Self::Floats;
     fn add(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sub(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn mul(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn div(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// `a · b + c`, rounded once.
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    /// No value may be NaN.
+    fn clamp(self, floats: Self::Floats, lowest: f32, highest: f32) -> Self::Floats;
+    /// The same floats. The compiler keeps calls of this in the order written, where it would
+    /// otherwise finish one sum at a time and spill what the others still need.
+    fn pin(self, floats: Self::Floats) -> Self::Floats;
 
-    /// The largest absolute value of a block, where NaN counts as larger than infinity.
-    fn largest_magnitude(self, block: [Self::Floats; 2]) -> f32;
+    /// The larger of `bits` and the bits of each absolute value, so NaN counts above infinity.
+    fn max_magnitudes(self, bits: Self::Ints, floats: Self::Floats) -> Self::Ints;
+    /// The largest lane of [`max_magnitudes`](Self::max_magnitudes).
+    fn largest(self, bits: Self::Ints) -> f32;
     /// Rounds values within the range of i32 to nearest even.
     fn round(self, floats: Self::Floats) -> Self::Ints;
-    /// The sum of a block of values within the range of i8.
-    fn sum(self, block: [Self::Ints; 2]) -> i32;
-    /// Stores a block of values within the range of i8 as bytes, in order.
-    fn store_bytes(self, block: [Self::Ints; 2], out: &mut [u32; 8]);
-}
+    /// For each `i`, the sum of lanes `i`, `i + 4`, `i + 8` and `i + 12`. It wraps.
+    fn sum_quads(self, ints: Self::Ints) -> [i32; 4];
+    /// Values within the range of i8 as bytes, in order.
+    fn to_bytes(self, ints: Self::Ints) -> [u32; 4];
 
-pub(super) type Ints<D> = <<D as Dot>::Lanes as Lanes>::Ints;
-pub(super) type Floats<D> = <<D as Dot>::Lanes as Lanes>::Floats;
+    #[inline(always)]
+    fn load_line(self, line: &Line) -> Self::Floats {
+        self.load_f32(must_cast_ref(line))
+    }
 
-/// One way to take a block's exact integer dot product, for one layout on one instruction set.
-///
-/// A block is [`STEPS`](Self::STEPS) steps. Each multiplies an *operand* of weights by one 32-bit
-/// word of activations, repeated in every lane.
-pub(crate) trait Dot {
-    type Lanes: Lanes;
-
-    const LAYOUT: Layout;
-    /// Operands that one packed line yields.
-    const PARTS: usize;
-    const STEPS: usize = Self::LAYOUT.code_lines() * Self::PARTS;
-
-    fn operand(lanes: Self::Lanes, line: Ints<Self>, part: usize) -> Ints<Self>;
-
-    /// Stores a block of activation codes as one word for each step.
-    fn store_codes(lanes: Self::Lanes, codes: [Ints<Self>; 2], words: &mut [u32]);
-
-    /// The first step. Either it or [`end`](Self::end) adds `start`.
-    fn begin(lanes: Self::Lanes, start: u32, weights: Ints<Self>, x: Ints<Self>) -> Ints<Self>;
-
-    fn step(lanes: Self::Lanes, sum: Ints<Self>, weights: Ints<Self>, x: Ints<Self>) -> Ints<Self>;
-
-    /// `start` plus the dot product of the codes, in each lane.
-    fn end(lanes: Self::Lanes, sum: Ints<Self>, start: u32) -> Ints<Self>;
+    #[inline(always)]
+    fn store_line(self, floats: Self::Floats, line: &mut Line) {
+        self.store_f32(floats, must_cast_mut(line));
+    }
 }

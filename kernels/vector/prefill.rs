@@ -3,36 +3,37 @@
 //! ```text
 //! for each stretch of K                   its activations stay in L2
 //!     for each group of PANELS panels     unpacked into L1
-//!         for each tile of ROWS rows      integer sums in registers, f32 sums in scratch
+//!         for each tile of ROWS rows      sums in registers, and in scratch between stretches
 //! ```
 
-use std::hint::black_box;
 use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::activations::{Records, block_words};
+use super::macros::with_height;
 use super::store::store_sums;
-use super::tile::{add_block, with_height};
-use super::unpack::{Unpacked, unpack, unpacked_lines};
-use super::{Dot, LANES, Lanes};
+use super::{LANES, Lanes, Prefill};
 use crate::kernels::{Cpu, Ending, Task};
-use crate::quant::{LINE_BYTES, Line};
+use crate::quant::{LINE_BYTES, Layout, Line};
 
-pub(super) fn scratch_lines<L: Lanes, const PANELS: usize>(rows: usize, panels: usize) -> usize {
-    L::UNPACKED_LINES + rows * panels.next_multiple_of(PANELS)
+pub(super) fn scratch_lines<M: Prefill, const PANELS: usize>(rows: usize, panels: usize) -> usize {
+    M::STRETCH_LINES + rows * panels.next_multiple_of(PANELS)
 }
 
-pub(super) fn multiply<D: Dot, const ROWS: usize, const PANELS: usize>(cpu: Cpu, task: Task<'_>) {
-    let lanes = D::Lanes::new(cpu);
+pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
+    cpu: Cpu,
+    task: Task<'_>,
+) {
+    let lanes = M::Lanes::new(cpu);
     let Task { activations, weights, mut ending, scratch } = task;
     let (rows, count, blocks) = (ending.y.rows(), weights.count(), weights.blocks);
-    let (unpacked, sums) = scratch.split_at_mut(D::Lanes::UNPACKED_LINES);
-    let block_lines = PANELS * unpacked_lines::<D>();
-    let stretches = blocks.div_ceil(D::Lanes::UNPACKED_LINES / block_lines);
+    let layout = M::known(weights.layout);
+    let (unpacked, sums) = scratch.split_at_mut(M::STRETCH_LINES);
+    let block_lines = PANELS * M::unpacked_lines(layout);
+    let stretches = blocks.div_ceil(M::STRETCH_LINES / block_lines);
     let depth = blocks.div_ceil(stretches);
     let (whole, rest) = (rows / ROWS * ROWS, rows % ROWS);
-    let (x, x_rest) = activations.split_at(whole * blocks * block_words::<D>());
+    let (x, x_rest) = activations.split_at(whole * blocks * M::block_words(layout));
 
     for start in (0..blocks).step_by(depth) {
         let stretch = start..blocks.min(start + depth);
@@ -40,24 +41,25 @@ pub(super) fn multiply<D: Dot, const ROWS: usize, const PANELS: usize>(cpu: Cpu,
         for first in (0..count).step_by(PANELS) {
             // A group that runs off the end repeats the last panel, whose sums are not stored.
             let panels = std::array::from_fn(|panel| weights.panel((first + panel).min(count - 1)));
-            unpack::<D, PANELS>(lanes, &panels, stretch.clone(), unpacked);
+            M::unpack::<PANELS>(lanes, layout, weights.table, &panels, start, unpacked);
 
             let (panel, block) =
                 if first + PANELS < count { (first + PANELS, start) } else { (0, stretch.end) };
             let pass = Pass {
+                layout,
                 unpacked,
                 stretch: stretch.clone(),
                 blocks,
                 panels: first..count.min(first + PANELS),
-                upcoming: weights.panel(panel)[D::LAYOUT.lines(block)..].as_ptr(),
+                upcoming: weights.panel(panel)[layout.lines(block)..].as_ptr(),
             };
             // With one stretch no sums are carried over, so all groups can share the same ones.
             let sums = &mut sums[if stretches > 1 { first * rows } else { 0 }..];
             let (sums, sums_rest) = sums.split_at_mut(whole * PANELS);
-            pass.run::<D, ROWS, PANELS>(lanes, x, 0, sums, &mut ending);
+            pass.run::<M, ROWS, PANELS>(lanes, x, 0, sums, &mut ending);
             if rest > 0 {
                 with_height!(HEIGHT = rest, below ROWS => {
-                    pass.run::<D, HEIGHT, PANELS>(lanes, x_rest, whole, sums_rest, &mut ending);
+                    pass.run::<M, HEIGHT, PANELS>(lanes, x_rest, whole, sums_rest, &mut ending);
                 });
             }
         }
@@ -66,6 +68,7 @@ pub(super) fn multiply<D: Dot, const ROWS: usize, const PANELS: usize>(cpu: Cpu,
 
 /// One stretch of one group of panels, ready to meet every row.
 struct Pass<'a> {
+    layout: Layout,
     unpacked: &'a [Line],
     stretch: Range<usize>,
     /// Blocks in all of K.
@@ -77,9 +80,9 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     /// Runs the tiles of `ROWS` rows that `x` holds.
-    fn run<D: Dot, const ROWS: usize, const PANELS: usize>(
+    fn run<M: Prefill, const ROWS: usize, const PANELS: usize>(
         &self,
-        lanes: D::Lanes,
+        lanes: M::Lanes,
         x: &[u32],
         first_row: usize,
         sums: &mut [Line],
@@ -88,10 +91,11 @@ impl Pass<'_> {
         lanes.enter(
             #[inline(always)]
             move || {
-                let words = ROWS * block_words::<D>();
+                let layout = M::known(self.layout);
+                let words = ROWS * M::block_words(layout);
                 let tiles = x.chunks_exact(self.blocks * words);
                 let sums = sums.as_chunks_mut::<ROWS>().0.as_chunks_mut::<PANELS>().0;
-                let mut prefetcher = Prefetcher::new::<D>(self, tiles.len());
+                let mut prefetcher = Prefetcher::new(self, layout, tiles.len());
                 let is_last = self.stretch.end == self.blocks;
                 for ((x, sums), row) in tiles.zip(sums).zip((first_row..).step_by(ROWS)) {
                     if self.stretch.start == 0 {
@@ -101,18 +105,12 @@ impl Pass<'_> {
                         self.prefetch_y(lanes, row..row + ROWS, ending);
                     }
                     let x = &x[self.stretch.start * words..];
-                    // Hidden, the f32 sums stay in L1 and leave the registers to the integer ones.
-                    let sums = black_box(sums);
-                    let blocks = self.unpacked.chunks_exact(PANELS * unpacked_lines::<D>());
-                    for (x, weights) in x.chunks_exact(words).zip(blocks) {
-                        prefetcher.step::<D, PANELS>(lanes);
-                        add_block::<D, ROWS, PANELS>(
-                            lanes,
-                            &Unpacked(weights),
-                            &Records::new(x),
-                            sums,
-                        );
-                    }
+                    let weights = self.unpacked.chunks_exact(PANELS * M::unpacked_lines(layout));
+                    let blocks = x.chunks_exact(words).zip(weights).inspect(
+                        #[inline(always)]
+                        |_| prefetcher.step::<_, PANELS>(lanes),
+                    );
+                    M::add_unpacked::<ROWS, PANELS>(lanes, layout, blocks, sums);
                     if is_last {
                         for (sums, panel) in sums.iter().zip(self.panels.clone()) {
                             store_sums(lanes, sums, row, panel, ending);
@@ -144,23 +142,25 @@ struct Prefetcher {
 
 impl Prefetcher {
     #[inline(always)]
-    fn new<D: Dot>(pass: &Pass<'_>, tiles: usize) -> Self {
-        let block_bytes = D::LAYOUT.lines(2) * LINE_BYTES / 2;
-        Self {
-            next: pass.upcoming,
-            pace_bytes: block_bytes.div_ceil(tiles.max(1)),
-            panel_lines: D::LAYOUT.lines(pass.blocks),
-        }
+    fn new(pass: &Pass<'_>, layout: Layout, tiles: usize) -> Self {
+        let block_bytes = layout.lines(4) * LINE_BYTES / 4;
+        let pace_bytes = block_bytes.div_ceil(tiles.max(1));
+        Self { next: pass.upcoming, pace_bytes, panel_lines: layout.lines(pass.blocks) }
     }
 
-    /// Called once a block. Its count of prefetches leaves no gaps from three tiles on.
+    /// Called once for each block of each tile.
     #[inline(always)]
-    fn step<D: Dot, const PANELS: usize>(&mut self, lanes: D::Lanes) {
-        for panel in 0..PANELS {
-            for line in 0..D::LAYOUT.code_lines() / 4 + 1 {
-                lanes.prefetch(self.next.wrapping_add(panel * self.panel_lines + line));
+    fn step<L: Lanes, const PANELS: usize>(&mut self, lanes: L) {
+        let end = self.next.wrapping_byte_add(self.pace_bytes);
+        loop {
+            for panel in 0..PANELS {
+                lanes.prefetch(self.next.wrapping_add(panel * self.panel_lines));
+            }
+            self.next = self.next.wrapping_add(1);
+            if self.next >= end {
+                break;
             }
         }
-        self.next = self.next.wrapping_byte_add(self.pace_bytes);
+        self.next = end;
     }
 }

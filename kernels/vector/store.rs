@@ -2,10 +2,9 @@
 
 use half::{bf16, f16};
 
-use super::tile::load_floats;
 use super::{LANES, Lanes};
 use crate::element::FloatsMut;
-use crate::kernels::Ending;
+use crate::kernels::{Correction, Ending};
 use crate::quant::Line;
 
 /// Stores one panel's finished `sums`, one for each row from `first_row` on.
@@ -27,8 +26,18 @@ pub(super) fn store_sums<L: Lanes>(
                 // The one value whose addition changes nothing, not even the sign of a zero.
                 None => lanes.splat_f32(-0.0),
             };
+            let correction = match ending.correction {
+                Some(Correction { weight_sums, factor }) => {
+                    Some((load_partial(lanes, &weight_sums[panel * LANES..]), factor))
+                }
+                None => None,
+            };
             for (row, sum) in (first_row..).zip(sums) {
-                let values = lanes.add(load_floats(lanes, sum), bias);
+                let mut values = lanes.load_line(sum);
+                if let Some((weight_sums, factor)) = correction {
+                    values = lanes.mul_add(weight_sums, lanes.splat_f32(factor), values);
+                }
+                let values = lanes.add(values, bias);
                 match ending.y.row(row) {
                     FloatsMut::F32(y) => store_partial(lanes, values, &mut y[panel * LANES..]),
                     FloatsMut::F16(y) => store_partial(lanes, values, &mut y[panel * LANES..]),

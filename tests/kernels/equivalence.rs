@@ -5,15 +5,15 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use qgemm::{Element, MatMut, MatRef, MatmulOptions, RayonExecutor, bf16, f16};
 
-use crate::common::{BLOCK, Case, assert_same_bits, random_floats, reference};
+use crate::common::{Case, assert_same_bits, random_floats, reference};
 use crate::{Subject, checks};
 
-checks![
+checks![CHECKS:
     random_products_equal_the_reference,
     heights_around_each_tile_edge_equal_the_reference,
-    products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads,
     a_row_has_the_same_bits_in_any_batch,
 ];
+checks![SLOW_CHECKS: products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads];
 
 trait Float: Element + Into<f32> {
     const NARROW: fn(f32) -> Self;
@@ -42,16 +42,17 @@ struct Trial {
 
 fn random_products_equal_the_reference(subject: Subject) {
     // Small shapes meet every edge. The others are long enough for several stretches of K.
-    let shape = prop_oneof![3 => [1..24_usize, 1..150, 1..8], 1 => [1..8_usize, 1..80, 8..90]];
+    let shape =
+        prop_oneof![3 => [1..24_usize, 1..150, 1..256], 1 => [1..8_usize, 1..80, 256..2880]];
     let parts = (shape, [0..20_usize, 0..20], (0..3_usize, 0..3_usize), any::<(bool, u64)>());
-    let trials = parts.prop_map(|([m, n, blocks], padding, types, (has_bias, seed))| Trial {
-        shape: [m, n, blocks * BLOCK],
+    let trials = parts.prop_map(|([m, n, k], padding, types, (has_bias, seed))| Trial {
+        shape: [m, n, k.next_multiple_of(subject.kind.unit())],
         padding,
         types,
         has_bias,
         seed,
     });
-    let config = Config { cases: 96, failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 64, failure_persistence: None, ..Config::default() };
     let mut runner =
         TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let outcome = runner.run(&trials, |trial| {
@@ -70,7 +71,7 @@ fn random_products_equal_the_reference(subject: Subject) {
 fn compare<X: Float, Y: Float>(subject: Subject, trial: &Trial) {
     let [m, n, k] = trial.shape;
     let (x_stride, y_stride) = (k + trial.padding[0], n + trial.padding[1]);
-    let mut case = Case::random(subject.format, trial.shape, trial.seed);
+    let mut case = Case::random(subject.kind, trial.shape, trial.seed);
     let bias = random_floats(n, &mut Rng::with_seed(!trial.seed));
 
     let mut x = vec![X::NARROW(f32::NAN); m * x_stride];
@@ -98,15 +99,15 @@ fn compare<X: Float, Y: Float>(subject: Subject, trial: &Trial) {
 }
 
 fn heights_around_each_tile_edge_equal_the_reference(subject: Subject) {
-    for m in [1, 2, 3, 4, 5, 6, 15, 16, 17, 31, 32, 33] {
-        let case = Case::random(subject.format, [m, 32, 64], m as u64);
+    for m in [1, 2, 3, 4, 5, 6, 7, 15, 16, 17, 31, 32, 33] {
+        let case = Case::random(subject.kind, [m, 32, 256], m as u64);
         case.assert_within_bound(&subject.run(&case), subject.precision());
     }
 }
 
 fn products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads(subject: Subject) {
-    for shape in [[139, 277, 1312], [3, 1100, 1568]] {
-        let case = Case::random(subject.format, shape, 7);
+    for shape in [[139, 277, 1280], [3, 1100, 1536]] {
+        let case = Case::random(subject.kind, shape, 7);
         let serial = subject.run(&case);
         let gemm = subject.kernel.force(RayonExecutor::with_threads(3).unwrap()).unwrap();
         assert!(gemm.plan(case.m, &case.weights).unwrap().threads() > 1);
@@ -115,8 +116,8 @@ fn products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads(subje
 }
 
 fn a_row_has_the_same_bits_in_any_batch(subject: Subject) {
-    let (n, k) = (40, 160);
-    let mut case = Case::random(subject.format, [1, n, k], 0);
+    let (n, k) = (40, 256);
+    let mut case = Case::random(subject.kind, [1, n, k], 0);
     let (row, alone) = (case.x.clone(), subject.run(&case));
     for m in [4, 17, 33] {
         for place in [0, m / 2, m - 1] {

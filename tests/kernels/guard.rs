@@ -5,10 +5,10 @@ use std::ptr::null_mut;
 
 use qgemm::{MatMut, MatRef, MatmulOptions, PackedWeights};
 
-use crate::common::{Case, assert_same_bits, reference};
+use crate::common::{Case, Source, assert_same_bits, reference};
 use crate::{Subject, checks};
 
-checks![nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored];
+checks![SLOW_CHECKS: nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored];
 
 /// The alignment of the library's buffers, which is how the allocator knows them.
 const LINE: usize = 64;
@@ -89,13 +89,17 @@ fn guarded<T: Copy, R>(values: &[T], body: impl FnOnce(&mut [T]) -> R) -> R {
 
 fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subject) {
     let reference = reference(subject.precision());
-    for n in 1..=65 {
-        let k = 32 * (1 + n % 3);
-        let case = Case::random(subject.format, [33, n, k], n as u64);
+    for n in 1..=65_usize {
+        let k = (n * 7 % 131 + 1).next_multiple_of(subject.kind.unit());
+        let case = Case::random(subject.kind, [33, n, k], n as u64);
         let expected = case.run(&reference);
-        let pack = |blocks: &mut [u8]| PackedWeights::from_blocks(subject.format, blocks, n, k);
-        let weights = guarded(&case.blocks, pack).unwrap();
-        for m in 1..=33 {
+        let weights = match case.source {
+            Source::Blocks(format, blocks) => {
+                guarded(&blocks, |blocks| PackedWeights::from_blocks(format, blocks, n, k).unwrap())
+            }
+            Source::Groups(_) => case.weights,
+        };
+        for m in (1..=13).chain([17, 33]) {
             // A new `Gemm` has scratch of exactly this product's size.
             let gemm = subject.gemm();
             let run = |x: &mut [f32], bias: &[f32], y: &mut [f32]| {

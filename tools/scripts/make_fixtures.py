@@ -8,7 +8,7 @@ from gguf.quants import dequantize, quantize
 from numpy.typing import NDArray
 
 FOLDER = Path(__file__).resolve().parents[2] / "tests" / "fixtures"
-FORMATS = ("Q4_0", "Q4_1", "Q8_0")
+FORMATS = ("Q4_0", "Q4_1", "Q8_0", "BF16", "F16")
 N, K, M = 19, 96, 3
 
 
@@ -32,7 +32,7 @@ def main() -> None:
     for name in FORMATS:
         kind = GGMLQuantizationType[name]
         block_len, block_bytes = GGML_QUANT_SIZES[kind]
-        blocks = quantize(source, kind)
+        blocks = quantize(source, kind).view(np.uint8)
         noise = rng.integers(0, 256, (N, K // block_len * block_bytes), dtype=np.uint8)
         product = x.astype(np.float64) @ dequantize(blocks, kind).astype(np.float64).T
         stem = FOLDER / name.lower()

@@ -1,10 +1,10 @@
-//! The most that this machine can do: int8 dot products in registers, and reading memory.
+//! The most that this machine can do: multiply-adds in registers, and reading memory.
 
 use std::hint::black_box;
 
 use anyhow::{Context, Result};
 use memmap2::MmapMut;
-use qgemm::Backend;
+use qgemm::{Backend, Precision};
 
 use crate::timing::{Contender, time};
 
@@ -23,17 +23,17 @@ fn on_threads(threads: usize, work: impl Fn(usize) -> f64 + Sync) -> f64 {
     })
 }
 
-/// Int8 multiply-adds with no loads and no dependencies, as `backend` does them.
-pub struct Int8Ceiling {
+/// Multiply-adds with no loads and no dependencies, as a back end does them in one precision.
+pub struct ArithmeticCeiling {
     spin: fn(usize),
     operations_per_turn: usize,
     threads: usize,
 }
 
-impl Int8Ceiling {
+impl ArithmeticCeiling {
     /// `None` if `backend` has no such instruction, or cannot run here.
-    pub fn new(backend: Backend, threads: usize) -> Option<Self> {
-        let (spin, operations_per_turn) = native::int8_loop(backend)?;
+    pub fn new(backend: Backend, precision: Precision, threads: usize) -> Option<Self> {
+        let (spin, operations_per_turn) = native::arithmetic_loop(backend, precision)?;
         Some(Self { spin, operations_per_turn, threads })
     }
 
@@ -113,9 +113,9 @@ fn read_lines<const STREAMS: usize>(lines: &[Line]) {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod native {
-    use super::{Backend, Line, read_lines};
+    use super::{Backend, Line, Precision, read_lines};
 
-    pub fn int8_loop(_: Backend) -> Option<(fn(usize), usize)> {
+    pub fn arithmetic_loop(_: Backend, _: Precision) -> Option<(fn(usize), usize)> {
         None
     }
 
@@ -128,61 +128,54 @@ mod native {
 mod native {
     use std::arch::asm;
 
-    use super::{Backend, Line, read_lines};
+    use super::{Backend, Line, Precision, read_lines};
 
     /// The loop, and the operations in one turn of it: two for each multiply-add.
-    pub fn int8_loop(backend: Backend) -> Option<(fn(usize), usize)> {
+    pub fn arithmetic_loop(backend: Backend, precision: Precision) -> Option<(fn(usize), usize)> {
         backend.check().ok()?;
-        match backend {
-            Backend::Avx2 => Some((spin_avx2, 12 * 32 * 2)),
-            Backend::Avx512 => Some((spin_avx512, 12 * 64 * 2)),
+        match (backend, precision) {
+            (Backend::Avx2, Precision::Int8) => Some((spin_avx2, 12 * 32 * 2)),
+            (Backend::Avx512, Precision::Int8) => Some((spin_avx512, 12 * 64 * 2)),
+            (Backend::Avx2, Precision::F32) => Some((spin_avx2_f32, 12 * 8 * 2)),
+            (Backend::Avx512, Precision::F32) => Some((spin_avx512_f32, 12 * 16 * 2)),
             _ => None,
         }
     }
 
-    fn spin_avx2(turns: usize) {
-        // SAFETY: `int8_loop` hands this out only where the CPU has AVX2. The loop touches no
-        // memory, and every register that it writes is declared.
-        unsafe {
-            asm!(
-                "2:",
-                // Products first, then sums: Zen 3 runs this 6% faster than pair by pair.
-                ".rept 2",
-                ".irp i, 0,1,2,3,4,5",
-                "vpmaddubsw ymm1\\i, ymm8, ymm9",
-                ".endr",
-                ".irp i, 0,1,2,3,4,5",
-                "vpaddw ymm\\i, ymm\\i, ymm1\\i",
-                ".endr",
-                ".endr",
-                "dec rax",
-                "jnz 2b",
-                "vzeroupper",
-                inout("rax") turns => _,
-                clobber_abi("sysv64"),
-                options(nomem, nostack),
-            );
-        }
+    /// Defines a function that repeats these lines of assembly, on registers that start as zero.
+    macro_rules! spin {
+        ($name:ident: $($line:literal),*) => {
+            fn $name(turns: usize) {
+                // SAFETY: `arithmetic_loop` hands this out only where the CPU has its instructions. The
+                // loop touches no memory, and every register that it writes is declared.
+                unsafe {
+                    asm!(
+                        "vzeroall", "2:", $($line,)* "dec rax", "jnz 2b", "vzeroupper",
+                        inout("rax") turns => _,
+                        clobber_abi("sysv64"),
+                        options(nomem, nostack),
+                    );
+                }
+            }
+        };
     }
 
-    fn spin_avx512(turns: usize) {
-        // SAFETY: `int8_loop` hands this out only where the CPU has AVX-512 VNNI. The loop touches
-        // no memory, and every register that it writes is declared.
-        unsafe {
-            asm!(
-                "2:",
-                ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11",
-                "vpdpbusd zmm\\sum, zmm14, zmm15",
-                ".endr",
-                "dec rax",
-                "jnz 2b",
-                "vzeroupper",
-                inout("rax") turns => _,
-                clobber_abi("sysv64"),
-                options(nomem, nostack),
-            );
-        }
-    }
+    // Products first, then sums: Zen 3 runs this 6% faster than pair by pair.
+    spin!(spin_avx2:
+        ".rept 2",
+        ".irp i, 0,1,2,3,4,5", "vpmaddubsw ymm1\\i, ymm8, ymm9", ".endr",
+        ".irp i, 0,1,2,3,4,5", "vpaddw ymm\\i, ymm\\i, ymm1\\i", ".endr",
+        ".endr"
+    );
+    spin!(spin_avx512:
+        ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vpdpbusd zmm\\sum, zmm14, zmm15", ".endr"
+    );
+    spin!(spin_avx2_f32:
+        ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vfmadd231ps ymm\\sum, ymm14, ymm15", ".endr"
+    );
+    spin!(spin_avx512_f32:
+        ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vfmadd231ps zmm\\sum, zmm14, zmm15", ".endr"
+    );
 
     pub fn read<const STREAMS: usize>(lines: &[Line]) {
         #[target_feature(enable = "avx512f")]

@@ -2,6 +2,8 @@
 
 pub mod ceiling;
 pub mod data;
+pub mod kind;
+pub mod source;
 pub mod table;
 pub mod timing;
 pub mod workload;

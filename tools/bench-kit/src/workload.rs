@@ -3,35 +3,35 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights, Report};
+use qgemm::{Gemm, MatMut, MatRef, PackedWeights, Report};
 
 use crate::ceiling::COLD_BYTES;
 use crate::data;
+use crate::source::Source;
 use crate::timing::{Contender, repeated};
 
 /// Source weights and their packed copies.
 pub struct Workload<'a> {
-    /// The weights as a GGUF file stores them.
-    pub blocks: &'a [u8],
+    /// The weights as a file stores them.
+    pub source: Source<'a>,
     /// How fast they were packed, page faults included, in GB/s of source.
     pub pack_gb_per_s: f64,
     copies: Vec<PackedWeights>,
 }
 
 impl<'a> Workload<'a> {
-    /// Packs `blocks`. A `cold` workload has enough copies for each to leave every cache.
-    pub fn new(format: Format, blocks: &'a [u8], n: usize, k: usize, cold: bool) -> Result<Self> {
+    /// Packs `source`. A `cold` workload has enough copies for each to leave every cache.
+    pub fn new(source: Source<'a>, cold: bool) -> Result<Self> {
         let start = Instant::now();
-        let pack = || PackedWeights::from_blocks(format, blocks, n, k);
-        let mut copies = vec![pack()?];
+        let mut copies = vec![source.pack()?];
         // Padding counts only where it is most of a matrix, which keeps tiny ones affordable.
-        let bytes = blocks.len().max(copies[0].packed_bytes() / 2).max(1);
+        let bytes = source.bytes.max(copies[0].packed_bytes() / 2).max(1);
         while cold && copies.len() * bytes < COLD_BYTES {
-            copies.push(pack()?);
+            copies.push(source.pack()?);
         }
         let pack_gb_per_s =
-            (copies.len() * blocks.len()) as f64 / start.elapsed().as_nanos().max(1) as f64;
-        Ok(Self { blocks, pack_gb_per_s, copies })
+            (copies.len() * source.bytes) as f64 / start.elapsed().as_nanos().max(1) as f64;
+        Ok(Self { source, pack_gb_per_s, copies })
     }
 
     /// The first copy.

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use bench_kit::kind::KindOptions;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
-use qgemm::{Backend, Format, Precision};
+use qgemm::{Backend, Precision};
 
 /// Checks and times qgemm on this machine. With no command, it gives a short demonstration.
 #[derive(Parser)]
@@ -22,11 +23,11 @@ pub enum Command {
     Info,
     /// Time products of random matrices
     Run(Run),
-    /// Check and time each distinct matrix shape of a GGUF model
+    /// Check and time each distinct matrix shape of a model
     Model(Model),
     /// Check every kernel that this CPU has against the reference
     Verify,
-    /// Multiply a .npy array by a tensor of a GGUF file
+    /// Multiply a .npy array by a matrix of a model
     Matmul(Matmul),
 }
 
@@ -54,9 +55,8 @@ fn dimension(text: &str) -> Result<usize, &'static str> {
 
 #[derive(Args)]
 pub struct Run {
-    /// Weight formats, separated by commas: q4_0, q4_1, q8_0
-    #[arg(long, value_delimiter = ',', default_value = "q4_0")]
-    pub format: Vec<Format>,
+    #[command(flatten)]
+    pub kinds: KindOptions,
     /// Rows of X, separated by commas
     #[arg(short, value_delimiter = ',', default_value = "1,16,512", value_parser = dimension)]
     pub m: Vec<usize>,
@@ -69,11 +69,14 @@ pub struct Run {
     /// Rotate through at least 512 MB of weights, so that they come from memory
     #[arg(long)]
     pub cold: bool,
+    /// Add the error against f64, and run every precision unless --precision names one
+    #[arg(long)]
+    pub errors: bool,
 }
 
 #[derive(Args)]
 pub struct Model {
-    /// A GGUF file
+    /// A GGUF file, or a safetensors checkpoint: its folder, its index or one of its files
     pub file: PathBuf,
     /// Rows of X, separated by commas
     #[arg(short, value_delimiter = ',', default_value = "1,512", value_parser = dimension)]
@@ -82,10 +85,10 @@ pub struct Model {
 
 #[derive(Args)]
 pub struct Matmul {
-    /// A GGUF file
+    /// A GGUF file, or a safetensors checkpoint: its folder, its index or one of its files
     #[arg(long, value_name = "FILE")]
     pub weights: PathBuf,
-    /// The name of an N × K matrix in it
+    /// The name of an N × K matrix in it, or of a layer whose tensors start with this
     #[arg(long, value_name = "NAME")]
     pub tensor: String,
     /// Floats whose last dimension is K

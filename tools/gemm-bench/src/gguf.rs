@@ -1,7 +1,10 @@
 //! Reads the tensors of a GGUF file, version 2 or 3. Metadata is skipped, not stored.
 
 use anyhow::{Context, Result, bail, ensure};
+use bench_kit::source::Source;
 use qgemm::Format;
+
+use crate::model_file::Unsupported;
 
 // Limits far above any real model, so that a damaged count is refused at once.
 const MAX_TENSORS: u64 = 1 << 20;
@@ -41,31 +44,21 @@ pub struct Tensor<'a> {
     data: &'a [u8],
 }
 
-/// A tensor that qgemm can multiply by.
-#[derive(Clone, Copy)]
-pub struct Matrix<'a> {
-    pub format: Format,
-    pub n: usize,
-    pub k: usize,
-    pub blocks: &'a [u8],
-}
-
 impl<'a> Tensor<'a> {
     /// The tensor as a matrix, or why it cannot be run.
-    pub fn matrix(&self) -> Result<Matrix<'a>> {
+    pub fn matrix(&self) -> Result<Source<'a>> {
         let Some(format) = Format::from_ggml_type(self.ggml_type) else {
             match self.known_type() {
-                Some((_, name, ..)) => bail!("the format {name} is not supported"),
-                None => bail!("the ggml type {} is unknown", self.ggml_type),
+                Some((_, name, ..)) => bail!(Unsupported::format(name)),
+                None => bail!(Unsupported(format!("the ggml type {} is unknown", self.ggml_type))),
             }
         };
         let (k, n) = match self.dimensions[..] {
             [k] => (k, 1),
             [k, n] | [k, n, 1] | [k, n, 1, 1] => (k, n),
-            _ => bail!("it has {} dimensions, not 2", self.dimensions.len()),
+            _ => bail!(Unsupported::dimensions(self.dimensions.len())),
         };
-        ensure!(n > 0 && k > 0, "it is empty");
-        Ok(Matrix { format, n, k, blocks: self.data })
+        Ok(Source::from_blocks(format, self.data, n, k))
     }
 
     fn known_type(&self) -> Option<&'static (u32, &'static str, usize, usize)> {

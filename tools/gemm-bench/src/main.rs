@@ -1,11 +1,13 @@
 //! Checks and times qgemm on this machine.
 
 mod check;
+mod checkpoint;
 mod cli;
 mod commands;
 mod file;
 mod gguf;
 mod measure;
+mod model_file;
 mod npy;
 mod settings;
 

@@ -1,11 +1,11 @@
 //! Times a product beside the ceilings, and reports it.
 
 use anyhow::Result;
-use bench_kit::ceiling::{Int8Ceiling, ReadCeiling};
+use bench_kit::ceiling::{ArithmeticCeiling, ReadCeiling};
 use bench_kit::table::{Table, duration, percent};
 use bench_kit::timing::alternate;
 use bench_kit::workload::Workload;
-use qgemm::{Precision, Report};
+use qgemm::Report;
 use serde_json::{Value, json};
 
 use crate::settings::Settings;
@@ -17,7 +17,8 @@ pub struct Measurement {
     pub gops: f64,
     /// Of source weights.
     pub gb_per_s: f64,
-    int8_ceiling_gops: Option<f64>,
+    /// For the precision that ran.
+    ceiling_gops: Option<f64>,
     read_ceiling_gb_per_s: Option<f64>,
 }
 
@@ -32,12 +33,11 @@ pub fn measure(
     let weights = workload.weights();
     let m = x.len() / weights.k();
     let report = settings.gemm.plan(m, weights)?;
-    let int8 = Int8Ceiling::new(report.backend(), report.threads())
-        .filter(|_| report.precision() == Precision::Int8);
-    let has_int8 = int8.is_some();
+    let ceiling = ArithmeticCeiling::new(report.backend(), report.precision(), report.threads());
+    let has_ceiling = ceiling.is_some();
 
     let mut contenders = vec![workload.contender(&settings.gemm, x, m)?];
-    contenders.extend(int8.map(Int8Ceiling::contender));
+    contenders.extend(ceiling.map(ArithmeticCeiling::contender));
     contenders.extend(read.map(ReadCeiling::contender));
     let medians = alternate(&mut contenders, seconds);
     let (seconds, billions) = (medians[0], |seconds_each: f64| 1e-9 / seconds_each);
@@ -46,8 +46,8 @@ pub fn measure(
         m,
         seconds,
         gops: 2.0 * m as f64 * weights.n() as f64 * weights.k() as f64 * billions(seconds),
-        gb_per_s: workload.blocks.len() as f64 * billions(seconds),
-        int8_ceiling_gops: has_int8.then(|| billions(medians[1])),
+        gb_per_s: workload.source.bytes as f64 * billions(seconds),
+        ceiling_gops: has_ceiling.then(|| billions(medians[1])),
         read_ceiling_gb_per_s: read.map(|_| billions(medians[medians.len() - 1])),
     })
 }
@@ -59,14 +59,14 @@ impl Measurement {
             "gops": self.gops,
             "gb_per_s": self.gb_per_s,
             "cold": self.read_ceiling_gb_per_s.is_some(),
-            "int8_ceiling_gops": self.int8_ceiling_gops,
+            "ceiling_gops": self.ceiling_gops,
             "read_ceiling_gb_per_s": self.read_ceiling_gb_per_s,
         })
     }
 
     /// The table that [`add_to`](Self::add_to) fills.
-    pub fn table() -> Table {
-        Table::new(&[
+    pub fn table(has_errors: bool) -> Table {
+        let mut headings = vec![
             "format",
             ">M",
             ">N",
@@ -76,31 +76,39 @@ impl Measurement {
             ">threads",
             ">time",
             ">GOPS",
-            ">of int8 ceiling",
+            ">of ceiling",
             ">GB/s",
             ">of read ceiling",
-        ])
+        ];
+        if has_errors {
+            headings.extend(["precision", ">error"]);
+        }
+        Table::new(&headings)
     }
 
-    pub fn add_to(&self, table: &mut Table, workload: &Workload<'_>) {
+    pub fn add_to(&self, table: &mut Table, workload: &Workload<'_>, error: Option<f64>) {
         let weights = workload.weights();
         let share = |value: f64, ceiling: Option<f64>, digits: usize| match ceiling {
             Some(ceiling) => format!("{} of {ceiling:.digits$}", percent(Some(value / ceiling))),
             None => percent(None),
         };
-        table.push(&[
-            &weights.format(),
-            &self.m,
-            &weights.n(),
-            &weights.k(),
-            &if self.read_ceiling_gb_per_s.is_some() { "cold" } else { "warm" },
-            &self.report.kernel(),
-            &self.report.threads(),
-            &duration(self.seconds),
-            &format_args!("{:.1}", self.gops),
-            &share(self.gops, self.int8_ceiling_gops, 0),
-            &format_args!("{:.1}", self.gb_per_s),
-            &share(self.gb_per_s, self.read_ceiling_gb_per_s, 1),
-        ]);
+        let mut cells = vec![
+            workload.source.kind.to_string(),
+            self.m.to_string(),
+            weights.n().to_string(),
+            weights.k().to_string(),
+            if self.read_ceiling_gb_per_s.is_some() { "cold" } else { "warm" }.into(),
+            self.report.kernel().into(),
+            self.report.threads().to_string(),
+            duration(self.seconds),
+            format!("{:.1}", self.gops),
+            share(self.gops, self.ceiling_gops, 0),
+            format!("{:.1}", self.gb_per_s),
+            share(self.gb_per_s, self.read_ceiling_gb_per_s, 1),
+        ];
+        if let Some(error) = error {
+            cells.extend([self.report.precision().to_string(), format!("{error:.1e}")]);
+        }
+        table.push(&cells.iter().map(|cell| cell as _).collect::<Vec<_>>());
     }
 }

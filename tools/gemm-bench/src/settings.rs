@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{Write, stderr, stdout};
 
 use anyhow::Result;
-use qgemm::{Executor, Gemm, PackedWeights, RayonExecutor, Report};
+use bench_kit::source::Source;
+use qgemm::{Executor, Gemm, RayonExecutor, Report};
 use serde_json::{Value, json};
 
 use crate::cli::Options;
@@ -49,7 +50,7 @@ impl Settings {
     pub fn record(
         &self,
         m: usize,
-        weights: &PackedWeights,
+        source: &Source<'_>,
         report: Report,
         extra: Value,
     ) -> Result<()> {
@@ -57,10 +58,10 @@ impl Settings {
             return Ok(());
         }
         let line = json!({
-            "format": weights.format().to_string(),
+            "format": source.kind.to_string(),
             "m": m,
-            "n": weights.n(),
-            "k": weights.k(),
+            "n": source.n,
+            "k": source.k,
             "threads": self.threads,
             "threads_used": report.threads(),
             "precision": report.precision().to_string(),

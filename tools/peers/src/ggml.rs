@@ -1,7 +1,7 @@
 //! ggml, through the library that `ggml/peer.cpp` builds.
 
 use std::ffi::c_void;
-use std::path::Path;
+use std::process::{Command, Stdio};
 use std::ptr::NonNull;
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +9,8 @@ use bench_kit::timing::{Contender, repeated};
 use bench_kit::workload::Workload;
 use libloading::Library;
 use qgemm::Format;
+
+use crate::compare::Rival;
 
 type Handle = NonNull<c_void>;
 
@@ -27,7 +29,7 @@ pub struct Ggml {
 pub struct Weights<'a> {
     ggml: &'a Ggml,
     handle: Handle,
-    pub path: &'static str,
+    path: &'static str,
     n: usize,
     k: usize,
 }
@@ -40,7 +42,13 @@ pub struct Product<'a> {
 }
 
 impl Ggml {
-    pub fn load(path: &Path) -> Result<Self> {
+    /// Builds the library if it is out of date, and loads it.
+    pub fn build() -> Result<Self> {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build_ggml.py");
+        let output = Command::new("python3").arg(script).stderr(Stdio::inherit()).output();
+        let output = output.context("cannot start python3")?;
+        ensure!(output.status.success(), "ggml could not be built");
+        let path = String::from_utf8(output.stdout)?.trim_end().to_owned();
         // SAFETY: the library is built from `peer.cpp`, whose functions have these signatures. It
         // stays loaded for as long as the pointers to them exist.
         unsafe {
@@ -59,14 +67,15 @@ impl Ggml {
     }
 
     /// The workload's weights on the plain path, and on the repacked one if ggml has it.
+    /// Group-wise weights have no path.
     pub fn paths(&self, workload: &Workload<'_>) -> Result<Vec<Weights<'_>>> {
-        let (format, n, k) =
-            (workload.weights().format(), workload.weights().n(), workload.weights().k());
-        ensure!(workload.blocks.len() == format.byte_len(n, k)?);
+        let Some((format, blocks)) = workload.source.blocks() else { return Ok(Vec::new()) };
+        let (n, k) = (workload.source.n, workload.source.k);
+        ensure!(blocks.len() == format.byte_len(n, k)?);
         let ggml_type = (0..64).find(|&number| Format::from_ggml_type(number) == Some(format));
         let ggml_type = ggml_type.with_context(|| format!("ggml has no {format}"))?;
         let load = |path, repack| {
-            let (blocks, copies) = (workload.blocks.as_ptr(), workload.copies());
+            let (blocks, copies) = (blocks.as_ptr(), workload.copies());
             // SAFETY: `blocks` holds N × K weights of this type, which ggml copies.
             let handle = unsafe { (self.weights)(ggml_type, blocks, n, k, copies, repack) };
             handle.map(|handle| Weights { ggml: self, handle, path, n, k })
@@ -96,7 +105,12 @@ impl Product<'_> {
         unsafe { (self.weights.ggml.pause)(self.handle) }
     }
 
-    pub fn output(&self) -> Vec<f32> {
+    pub fn rival(&self) -> Rival<'_> {
+        let name = format!("ggml {}", self.weights.path);
+        Rival { name, y: self.output(), contender: self.contender() }
+    }
+
+    fn output(&self) -> Vec<f32> {
         self.run();
         self.pause();
         let len = self.m * self.weights.n;
@@ -105,7 +119,7 @@ impl Product<'_> {
     }
 
     /// ggml's threads spin during a sample and sleep between samples.
-    pub fn contender(&self) -> Contender<'_> {
+    fn contender(&self) -> Contender<'_> {
         let mut sample = repeated(|| self.run());
         self.pause();
         Box::new(move || {

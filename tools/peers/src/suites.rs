@@ -1,11 +1,11 @@
 //! The cases that are compared.
 
+use bench_kit::kind::Kind;
 use clap::ValueEnum;
-use qgemm::Format;
 
 /// One matrix, and the heights of X that it is timed at.
 pub struct Case {
-    pub format: Format,
+    pub kind: Kind,
     pub n: usize,
     pub k: usize,
     pub cold: bool,
@@ -35,9 +35,9 @@ const LARGE: &[(usize, usize)] = &[
 ];
 
 impl Suite {
-    pub fn cases(self, format: Format) -> Vec<Case> {
+    pub fn cases(self, kind: Kind) -> Vec<Case> {
         let case =
-            |&(n, k), cold, heights: &[usize]| Case { format, n, k, cold, heights: heights.into() };
+            |&(n, k), cold, heights: &[usize]| Case { kind, n, k, cold, heights: heights.into() };
         let square = &(4096, 4096);
         match self {
             Self::Headline => {

@@ -36,15 +36,15 @@ def quantize(
     return linear, torch.cat(scales, dim=1), torch.cat(zeros, dim=1)
 
 
-def write_gptq(case: str, bits: int, layout: FORMAT, order: bool = False) -> None:
+def write_gptq(case: str, bits: int, layout: FORMAT, order: bool = False, skew: float = 0.75) -> None:
     v1 = layout == FORMAT.GPTQ
     config = GPTQConfig(bits=bits, desc_act=order, format=layout, **SETTINGS)
     g_idx = fixture.shuffled_groups(case, K, GROUP)
     if not order:
         g_idx = g_idx.sort().values
-    values = fixture.weights(case, N, K, GROUP, skew=0.75 if v1 else 1.2)
+    values = fixture.weights(case, N, K, GROUP, skew=skew)
     linear, scales, zeros = quantize(values, bits, g_idx)
-    assert not v1 or zeros.min() > 0, "tools disagree on how v1 stores a zero point of 0"
+    assert (zeros.min() == 0) == (skew > 1), "only skewed weights have a zero point of 0"
 
     layer = TorchLinear(bits, GROUP, sym=False, desc_act=order, in_features=K, out_features=N)
     layer.pack_original(linear, scales, zeros, g_idx)
@@ -70,7 +70,8 @@ def write_awq(case: str) -> None:
 def main() -> None:
     write_gptq("gptq-v1-int4", 4, FORMAT.GPTQ)
     write_gptq("gptq-v1-int4-order", 4, FORMAT.GPTQ, order=True)
-    write_gptq("gptq-v2-int4", 4, FORMAT.GPTQ_V2)
+    write_gptq("gptq-v1-int4-borrow", 4, FORMAT.GPTQ, skew=1.2)
+    write_gptq("gptq-v2-int4", 4, FORMAT.GPTQ_V2, skew=1.2)
     write_gptq("gptq-v1-int8", 8, FORMAT.GPTQ)
     write_awq("awq-int4")
 

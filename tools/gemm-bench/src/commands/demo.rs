@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use bench_kit::ceiling::ReadCeiling;
+use bench_kit::data::{self, Sample};
+use bench_kit::kind::Kind;
+use bench_kit::timing;
 use bench_kit::workload::Workload;
-use bench_kit::{data, timing};
 use qgemm::{Backend, Format};
 
 use crate::check::{check, sample_rows};
@@ -18,8 +20,8 @@ pub fn demo(settings: &Settings) -> Result<()> {
     settings.say(format_args!("qgemm on {}", settings.machine()))?;
     super::info::say_choice(settings)?;
 
-    let blocks = data::blocks(Format::Q4_0, N, K)?;
-    let workload = Workload::new(Format::Q4_0, &blocks, N, K, false)?;
+    let sample = Sample::new(Kind::Blocks(Format::Q4_0), N, K)?;
+    let workload = Workload::new(sample.source()?, false)?;
     // The scalar back end would need minutes for a long prompt.
     let is_scalar = settings.gemm.plan(1, workload.weights())?.backend() == Backend::Scalar;
     let prompt = if is_scalar { 4 } else { 512 };
@@ -32,17 +34,16 @@ pub fn demo(settings: &Settings) -> Result<()> {
     ))?;
 
     let read = ReadCeiling::new(settings.threads)?;
-    let mut cases = vec![(Format::Q4_0, 1)];
-    cases.extend(Format::ALL.iter().map(|&format| (format, prompt)));
-    let (mut table, progress) = (Measurement::table(), timing::progress(cases.len()));
-    for (format, m) in cases {
-        let (blocks, cold) = (data::blocks(format, N, K)?, m == 1);
-        let workload = Workload::new(format, &blocks, N, K, cold)?;
+    let mut cases = vec![(Kind::Blocks(Format::Q4_0), 1)];
+    cases.extend(Kind::usual().into_iter().map(|kind| (kind, prompt)));
+    let (mut table, progress) = (Measurement::table(false), timing::progress(cases.len()));
+    for (kind, m) in cases {
+        let (sample, cold) = (Sample::new(kind, N, K)?, m == 1);
+        let workload = Workload::new(sample.source()?, cold)?;
         let result =
             measure(settings, &workload, &x[..m * K], cold.then_some(&read), SECONDS_EACH)?;
-        progress
-            .suspend(|| settings.record(m, workload.weights(), result.report, result.json()))?;
-        result.add_to(&mut table, &workload);
+        progress.suspend(|| settings.record(m, &workload.source, result.report, result.json()))?;
+        result.add_to(&mut table, &workload, None);
         progress.inc(1);
     }
     drop(progress);

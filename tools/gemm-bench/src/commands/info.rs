@@ -1,6 +1,7 @@
 //! `info`: features, kernels, and the reasons for the choice.
 
 use anyhow::Result;
+use bench_kit::data::Sample;
 use bench_kit::table::Table;
 use qgemm::{Format, PackedWeights, unstable};
 use serde_json::{Map, json};
@@ -8,7 +9,7 @@ use serde_json::{Map, json};
 use crate::settings::Settings;
 
 /// The size of the matrix whose kernels are shown. The choice does not depend on it.
-const SIDE: usize = 4096;
+const SIDE: usize = 256;
 
 pub fn info(settings: &Settings) -> Result<()> {
     let features = unstable::features().names();
@@ -16,9 +17,9 @@ pub fn info(settings: &Settings) -> Result<()> {
     say_choice(settings)?;
 
     let mut chosen = Table::new(&["format", "decode (M = 1)", "prefill (M = 512)", "precision"]);
-    for &format in Format::ALL {
-        let blocks = vec![0; format.byte_len(SIDE, SIDE)?];
-        let weights = PackedWeights::from_blocks(format, &blocks, SIDE, SIDE)?;
+    for kind in super::verify::kinds() {
+        let sample = Sample::new(kind, SIDE, SIDE)?;
+        let (source, weights) = (sample.source()?, sample.source()?.pack()?);
         let passed_over: Map<_, _> = (settings.gemm.passed_over(512, &weights)?.iter())
             .map(|other| (other.backend().to_string(), other.to_string().into()))
             .collect();
@@ -26,18 +27,16 @@ pub fn info(settings: &Settings) -> Result<()> {
         let extra = json!({ "cpu": cpu, "features": features, "passed_over": passed_over });
         let (decode, prefill) =
             (settings.gemm.plan(1, &weights)?, settings.gemm.plan(512, &weights)?);
-        settings.record(1, &weights, decode, extra.clone())?;
-        settings.record(512, &weights, prefill, extra)?;
-        chosen.push(&[&format, &decode.kernel(), &prefill.kernel(), &prefill.precision()]);
+        settings.record(1, &source, decode, extra.clone())?;
+        settings.record(512, &source, prefill, extra)?;
+        chosen.push(&[&kind, &decode.kernel(), &prefill.kernel(), &prefill.precision()]);
     }
 
-    let mut all = Table::new(&["kernel", "formats", "precision", ">tile", ">up to M", "runs here"]);
+    let mut all = Table::new(&["kernel", "precision", ">tile", ">up to M", "runs here"]);
     for kernel in unstable::kernels().filter(|kernel| !kernel.is_modelled()) {
-        let formats: Vec<String> = kernel.formats().map(|format| format.to_string()).collect();
         let (rows, columns) = kernel.tile();
         all.push(&[
             &kernel.name(),
-            &formats.join(" "),
             &kernel.precision(),
             &format_args!("{rows} × {columns}"),
             &kernel.max_rows().map_or("any".into(), |most| most.to_string()),

@@ -1,6 +1,6 @@
 //! `matmul`: one product, from files to a file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bench_kit::workload::Workload;
@@ -8,7 +8,7 @@ use same_file::is_same_file;
 use serde_json::json;
 
 use crate::cli::Matmul;
-use crate::gguf::{self, Matrix};
+use crate::model_file::ModelFile;
 use crate::npy::{self, Array};
 use crate::settings::Settings;
 
@@ -17,17 +17,17 @@ const MAX_OUTPUT_VALUES: usize = 1 << 30;
 
 pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
     let Matmul { weights, tensor: name, input, output } = arguments;
-    let file = crate::file::map(weights)?;
-    check_output(weights, output)?;
-    let tensors = gguf::tensors(&file).with_context(|| weights.display().to_string())?;
-    let tensor = tensors.iter().find(|tensor| tensor.name == *name);
-    let tensor = tensor.with_context(|| {
-        let similar = tensors.iter().find(|tensor| tensor.name.contains(name.as_str()));
-        let hint = similar.map_or(String::new(), |other| format!("; it has {}", other.name));
+    let file = ModelFile::open(weights)?;
+    check_output(file.paths(), output)?;
+    let contents = file.contents()?;
+    let found = contents.find(name).with_context(|| {
+        let names = contents.matrices();
+        let similar = names.iter().find(|other| other.contains(name.as_str()));
+        let hint = similar.map_or(String::new(), |other| format!("; it has {other}"));
         format!("{} has no tensor {name}{hint}", weights.display())
     })?;
-    let Matrix { format, n, k, blocks } =
-        tensor.matrix().with_context(|| format!("cannot run tensor {name}"))?;
+    let source = contents.matrix(&found).with_context(|| format!("cannot run tensor {name}"))?;
+    let (format, n, k) = (source.kind, source.n, source.k);
 
     let x = npy::read(&crate::file::map(input)?).with_context(|| input.display().to_string())?;
     ensure!(
@@ -41,12 +41,12 @@ pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
         m.saturating_mul(n) <= MAX_OUTPUT_VALUES,
         "the result, {m} × {n}, is over the limit of {MAX_OUTPUT_VALUES} values"
     );
-    let workload = Workload::new(format, blocks, n, k, false)?;
+    let workload = Workload::new(source, false)?;
     let (values, report) = workload.product(&settings.gemm, &x.values, m)?;
     let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };
     npy::write(output, &y).with_context(|| format!("cannot write {}", output.display()))?;
 
-    settings.record(m, workload.weights(), report, json!({ "tensor": name }))?;
+    settings.record(m, &source, report, json!({ "tensor": name }))?;
     settings.say(format_args!(
         "{}: {:?} from {name} ({format}, M = {m}, N = {n}, K = {k}) in {} on {}, threads: {}",
         output.display(),
@@ -58,10 +58,10 @@ pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
 }
 
 /// The result replaces whatever has its name, which must not be the model, a device or a link.
-fn check_output(weights: &Path, output: &Path) -> Result<()> {
+fn check_output(model: &[PathBuf], output: &Path) -> Result<()> {
     let Ok(existing) = output.symlink_metadata() else { return Ok(()) };
     ensure!(existing.is_file(), "the output, {}, is not a regular file", output.display());
-    let is_model = is_same_file(weights, output).unwrap_or(false);
+    let is_model = model.iter().any(|part| is_same_file(part, output).unwrap_or(false));
     ensure!(!is_model, "the output, {}, is the weights file", output.display());
     Ok(())
 }

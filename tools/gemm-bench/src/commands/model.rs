@@ -1,18 +1,19 @@
-//! `model`: checks and times each distinct matrix shape of a GGUF file.
+//! `model`: checks and times each distinct matrix shape of a model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, ensure};
+use bench_kit::kind::Kind;
+use bench_kit::source::Source;
 use bench_kit::table::{Table, duration};
 use bench_kit::workload::Workload;
 use bench_kit::{data, timing};
-use qgemm::Format;
 use serde_json::json;
 
 use crate::check::{check, sample_rows};
 use crate::cli::Model;
-use crate::gguf::{self, Matrix, Tensor};
 use crate::measure::measure;
+use crate::model_file::{Contents, ModelFile, Unsupported};
 use crate::settings::{Settings, merged};
 
 const SECONDS_EACH: f64 = 0.3;
@@ -22,15 +23,16 @@ const MAX_N_PLUS_K: usize = 1 << 19;
 
 /// The tensors of one format and shape. The first stands for them all.
 struct Group<'a> {
-    name: &'a str,
-    matrix: Matrix<'a>,
+    name: String,
+    source: Source<'a>,
     count: usize,
 }
 
 pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
-    let file = crate::file::map(&arguments.file)?;
-    let tensors = gguf::tensors(&file).with_context(|| arguments.file.display().to_string())?;
-    let (groups, skipped) = sort(&tensors);
+    let file = ModelFile::open(&arguments.file)?;
+    let contents = file.contents()?;
+    let (groups, skipped) =
+        sort(&contents).with_context(|| arguments.file.display().to_string())?;
 
     let mut table = Table::new(&[
         "first tensor",
@@ -46,9 +48,10 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
         ">error",
     ]);
     let progress = timing::progress(groups.len() * arguments.m.len());
-    for &Group { name, matrix: Matrix { format, n, k, blocks }, count } in &groups {
+    for Group { name, source, count } in &groups {
+        let (format, n, k) = (source.kind, source.n, source.k);
         progress.set_message(name.to_owned());
-        let workload = Workload::new(format, blocks, n, k, false)?;
+        let workload = Workload::new(*source, false)?;
         for &m in &arguments.m {
             let x = data::floats(m, k, 2)?;
             let error = check(&settings.gemm, &workload, &x, &sample_rows(m))
@@ -56,7 +59,7 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
             let result = measure(settings, &workload, &x, None, SECONDS_EACH)?;
             let extra =
                 merged(result.json(), json!({ "tensor": name, "count": count, "error": error }));
-            progress.suspend(|| settings.record(m, workload.weights(), result.report, extra))?;
+            progress.suspend(|| settings.record(m, source, result.report, extra))?;
             table.push(&[
                 &name,
                 &count,
@@ -68,7 +71,7 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
                 &duration(result.seconds),
                 &format_args!("{:.1}", result.gops),
                 &format_args!("{:.1}", result.gb_per_s),
-                &format_args!("{:.2}%", error * 100.0),
+                &format_args!("{error:.1e}"),
             ]);
             progress.inc(1);
         }
@@ -78,18 +81,19 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
     settings.say(format_args!("{} on {}\n", arguments.file.display(), settings.machine()))?;
     if !groups.is_empty() {
         settings.say(table)?;
-        settings
-            .say("\nSampled rows have the scalar reference's bits. The error is against f64.")?;
+        settings.say("\nSampled rows equal the scalar reference's. The error is against f64.")?;
     }
     for (reason, names) in skipped {
         settings.note(format_args!("\nNot run, because {reason}:\n  {}", names.join("\n  ")))?;
     }
     if groups.is_empty() {
-        let formats: Vec<String> = Format::ALL.iter().map(Format::to_string).collect();
-        return settings
-            .note(format_args!("\nNothing was checked. qgemm runs {}.", formats.join(", ")));
+        let formats: Vec<String> = Kind::usual().iter().map(Kind::to_string).collect();
+        return settings.note(format_args!(
+            "\nNothing was checked. qgemm runs, for example, {}.",
+            formats.join(", ")
+        ));
     }
-    match tensors.iter().filter(|tensor| is_vector(tensor)).count() {
+    match contents.vectors() {
         0 => Ok(()),
         vectors => {
             settings.say(format_args!("Vectors, such as norms, need no product: {vectors}."))
@@ -97,33 +101,33 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
     }
 }
 
-fn within_limit(matrix: Matrix<'_>) -> Result<Matrix<'_>> {
-    ensure!(matrix.n + matrix.k <= MAX_N_PLUS_K, "N + K is over the limit of {MAX_N_PLUS_K}");
-    Ok(matrix)
+fn within_limit(source: Source<'_>) -> Result<Source<'_>> {
+    let is_within = source.n + source.k <= MAX_N_PLUS_K;
+    ensure!(is_within, Unsupported(format!("N + K is over the limit of {MAX_N_PLUS_K}")));
+    Ok(source)
 }
 
-fn is_vector(tensor: &Tensor<'_>) -> bool {
-    tensor.dimensions.len() < 2
-}
+/// The names of the matrices that are not run, under each reason.
+type Skipped = BTreeMap<String, Vec<String>>;
 
-/// Groups the matrices that can be run, and lists the names of the others under each reason.
-fn sort<'a>(tensors: &'a [Tensor<'a>]) -> (Vec<Group<'a>>, BTreeMap<String, Vec<&'a str>>) {
-    let (mut groups, mut places) = (Vec::<Group<'a>>::new(), std::collections::HashMap::new());
-    let mut skipped = BTreeMap::<_, Vec<_>>::new();
-    for tensor in tensors.iter().filter(|tensor| !is_vector(tensor)) {
-        match tensor.matrix().and_then(within_limit) {
-            Ok(matrix) => {
-                let place =
-                    *places.entry((matrix.format, matrix.n, matrix.k)).or_insert_with(|| {
-                        groups.push(Group { name: &tensor.name, matrix, count: 0 });
-                        groups.len() - 1
-                    });
+/// Groups the matrices that can be run, and lists the others. A damaged one is an error.
+fn sort<'a>(contents: &Contents<'a>) -> Result<(Vec<Group<'a>>, Skipped)> {
+    let (mut groups, mut places, mut skipped) = (Vec::new(), HashMap::new(), Skipped::new());
+    for name in contents.matrices() {
+        match contents.matrix(&name).and_then(within_limit) {
+            Ok(source) => {
+                let key = (source.kind.to_string(), source.n, source.k);
+                let place = *places.entry(key).or_insert_with(|| {
+                    groups.push(Group { name, source, count: 0 });
+                    groups.len() - 1
+                });
                 groups[place].count += 1;
             }
-            Err(reason) => {
-                skipped.entry(reason.to_string()).or_default().push(tensor.name.as_str())
+            Err(reason) if reason.is::<Unsupported>() => {
+                skipped.entry(reason.to_string()).or_default().push(name);
             }
+            Err(error) => return Err(error.context(format!("cannot run tensor {name}"))),
         }
     }
-    (groups, skipped)
+    Ok((groups, skipped))
 }

@@ -2,41 +2,67 @@
 
 use anyhow::Result;
 use bench_kit::ceiling::ReadCeiling;
+use bench_kit::data::{self, Sample};
+use bench_kit::kind::Kind;
+use bench_kit::timing;
 use bench_kit::workload::Workload;
-use bench_kit::{data, timing};
+use qgemm::Precision;
+use serde_json::json;
 
-use crate::cli::Run;
+use crate::check::{check, sample_rows};
+use crate::cli::{Options, Run};
 use crate::measure::{Measurement, measure};
-use crate::settings::Settings;
+use crate::settings::{Settings, merged};
 
 const SECONDS_EACH: f64 = 1.0;
 
 pub fn run(settings: &Settings, arguments: &Run) -> Result<()> {
     let mut shapes = Vec::new();
-    for &format in &arguments.format {
+    for kind in arguments.kinds.kinds()? {
         for (&n, &k) in arguments.n.iter().flat_map(|n| arguments.k.iter().map(move |k| (n, k))) {
-            format.byte_len(n, k)?;
-            shapes.push((format, n, k));
+            if let Kind::Blocks(format) = kind {
+                format.byte_len(n, k)?;
+            }
+            shapes.push((kind, n, k));
         }
     }
+    let precisions = match settings.options.precision {
+        None if arguments.errors => Precision::ALL,
+        chosen => &[chosen.unwrap_or_default()],
+    };
+    let in_precision =
+        |&precision| Settings::new(Options { precision: Some(precision), ..settings.options });
+    let variants = precisions.iter().map(in_precision).collect::<Result<Vec<_>>>()?;
     let read = arguments.cold.then(|| ReadCeiling::new(settings.threads)).transpose()?;
-    let mut table = Measurement::table();
+    let mut table = Measurement::table(arguments.errors);
     let mut packing = String::new();
     let progress = timing::progress(shapes.len() * arguments.m.len());
     for (format, n, k) in shapes {
-        let blocks = data::blocks(format, n, k)?;
-        let workload = Workload::new(format, &blocks, n, k, arguments.cold)?;
-        let size = workload.weights().packed_bytes() as f64 / blocks.len() as f64;
+        let sample = Sample::new(format, n, k)?;
+        let workload = Workload::new(sample.source()?, arguments.cold)?;
+        let size = workload.weights().packed_bytes() as f64 / workload.source.bytes as f64;
         let speed = workload.pack_gb_per_s;
         packing +=
             &format!("\nPacked {format} {n} × {k} at {speed:.1} GB/s, to {size:.3}× its source.");
         for &m in &arguments.m {
             progress.set_message(format!("{format} {m} × {n} × {k}"));
             let x = data::floats(m, k, 2)?;
-            let result = measure(settings, &workload, &x, read.as_ref(), SECONDS_EACH)?;
-            progress
-                .suspend(|| settings.record(m, workload.weights(), result.report, result.json()))?;
-            result.add_to(&mut table, &workload);
+            let mut ran = Vec::new();
+            for variant in &variants {
+                // One precision may run in the place of another.
+                let precision = variant.gemm.plan(m, workload.weights())?.precision();
+                if ran.contains(&precision) {
+                    continue;
+                }
+                ran.push(precision);
+                let error =
+                    arguments.errors.then(|| check(&variant.gemm, &workload, &x, &sample_rows(m)));
+                let error = error.transpose()?;
+                let result = measure(variant, &workload, &x, read.as_ref(), SECONDS_EACH)?;
+                let extra = merged(result.json(), json!({ "error": error }));
+                progress.suspend(|| settings.record(m, &workload.source, result.report, extra))?;
+                result.add_to(&mut table, &workload, error);
+            }
             progress.inc(1);
         }
     }

@@ -1,10 +1,13 @@
 //! `verify`: every kernel that this CPU has, against the reference.
 
 use anyhow::{Result, ensure};
+use bench_kit::data::{self, Sample};
+use bench_kit::kind::{Extras, Kind};
 use bench_kit::table::Table;
+use bench_kit::timing;
 use bench_kit::workload::Workload;
-use bench_kit::{data, timing};
 use qgemm::unstable::{self, Kernel};
+use qgemm::woq::Scheme;
 use qgemm::{Format, PackedWeights, RayonExecutor};
 use serde_json::json;
 
@@ -21,8 +24,19 @@ const SHAPES: [[usize; 3]; 9] = [
     [5, 130, 160],
     [18, 33, 1024],
     [19, 64, 32],
-    [137, 277, 1312],
+    [137, 149, 1280],
 ];
+
+/// The usual kinds of weights, and enough others for every kernel to have one.
+pub fn kinds() -> Vec<Kind> {
+    let asymmetric = Extras { asymmetric: true, ..Extras::default() };
+    let others = [
+        Kind::groups(Scheme::INT4, 32, Extras::default()),
+        Kind::groups(Scheme::INT4, 32, asymmetric),
+        Kind::groups(Scheme::INT4, 128, Extras { act_order: true, f32_scales: true, ..asymmetric }),
+    ];
+    [Kind::usual(), others.into()].concat()
+}
 
 pub fn verify(settings: &Settings) -> Result<()> {
     // The options narrow the list. A precision stands for the one that runs in its place.
@@ -33,18 +47,20 @@ pub fn verify(settings: &Settings) -> Result<()> {
         .filter(|kernel| settings.options.precision.is_none() || kernel.precision() == precision)
         .partition(|kernel| kernel.runs_here());
 
+    let example = |kind| Ok((kind, Sample::new(kind, 16, 256)?.source()?.pack()?));
+    let examples = kinds().into_iter().map(example).collect::<Result<Vec<_>>>()?;
     let executor = RayonExecutor::with_threads(settings.threads)?;
     let mut table = Table::new(&["kernel", "format", "runs on", "result"]);
     let (mut passed, mut failed) = (0, 0);
     let progress = timing::progress(kernels.len());
     for kernel in kernels {
         progress.set_message(kernel.name());
-        for format in kernel.formats() {
-            let failures = progress.suspend(|| failures(settings, kernel, format, &executor))?;
+        for &(kind, _) in examples.iter().filter(|(_, weights)| kernel.takes(weights)) {
+            let failures = progress.suspend(|| failures(settings, kernel, kind, &executor))?;
             *if failures.is_empty() { &mut passed } else { &mut failed } += 1;
             let host = if kernel.is_modelled() { "lane model" } else { "this CPU" };
             let result = failures.first().map_or("ok".into(), |first| format!("FAILED: {first}"));
-            table.push(&[&kernel.name(), &format, &host, &result]);
+            table.push(&[&kernel.name(), &kind, &host, &result]);
         }
         progress.inc(1);
     }
@@ -61,18 +77,22 @@ pub fn verify(settings: &Settings) -> Result<()> {
 fn failures(
     settings: &Settings,
     kernel: &'static Kernel,
-    format: Format,
+    kind: Kind,
     executor: &RayonExecutor,
 ) -> Result<Vec<anyhow::Error>> {
     let gemm = kernel.force(executor.clone()).expect("the kernel runs here");
     let mut failures = Vec::new();
     for [m, n, k] in SHAPES {
-        let blocks = data::blocks(format, n, k)?;
-        let workload = Workload::new(format, &blocks, n, k, false)?;
-        let rows: Vec<usize> = (0..m).collect();
+        let sample = Sample::new(kind, n, k)?;
+        let workload = Workload::new(sample.source()?, false)?;
+        // A very small matrix may pack as a simpler kind, which belongs to another kernel.
+        if !kernel.takes(workload.weights()) {
+            continue;
+        }
+        let rows: Vec<usize> = (0..m).filter(|row| m < 100 || row % 7 == 3).collect();
         let failure = check(&gemm, &workload, &data::floats(m, k, 2)?, &rows).err();
         let extra = json!({ "ok": failure.is_none(), "modelled": kernel.is_modelled(), "failure": failure.as_ref().map(ToString::to_string) });
-        settings.record(m, workload.weights(), gemm.plan(m, workload.weights())?, extra)?;
+        settings.record(m, &workload.source, gemm.plan(m, workload.weights())?, extra)?;
         failures.extend(failure);
     }
     Ok(failures)

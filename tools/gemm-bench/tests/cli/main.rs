@@ -1,9 +1,11 @@
 //! The program as a user runs it.
 
+mod checkpoints;
 mod files;
 
 use std::process::{Command, Output};
 
+use bench_kit::kind::Kind;
 use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights, f16};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -18,7 +20,7 @@ const MATMUL: &str = "matmul --weights model.gguf --tensor w --input x.npy --out
 struct Folder(TempDir);
 
 fn blocks() -> Vec<u8> {
-    bench_kit::data::blocks(Format::Q4_0, N, K).unwrap()
+    bench_kit::data::Sample::new(Kind::Blocks(Format::Q4_0), N, K).unwrap().codes
 }
 
 fn model() -> Vec<u8> {
@@ -117,10 +119,27 @@ fn run_reports_consistent_figures() {
 }
 
 #[test]
+fn run_gives_the_error_of_each_precision_that_differs() {
+    let arguments = "run --format int4,bf16 --group -1 --asymmetric --errors -m 2 -n 40 -k 99";
+    let lines = Folder::new().json(arguments);
+    let expected = [("int4-asymmetric", "f32"), ("int4-asymmetric", "int8"), ("bf16", "f32")];
+    assert_eq!(lines.len(), expected.len());
+    for (line, (format, precision)) in lines.iter().zip(expected) {
+        assert_eq!([&line["format"], &line["precision"]], [format, precision]);
+        let range = if precision == "f32" { 1e-9..1e-6 } else { 1e-3..1e-2 };
+        assert!(range.contains(&line["error"].as_f64().unwrap()), "{line}");
+    }
+}
+
+#[test]
 fn run_refuses_impossible_shapes() {
     let folder = Folder::new();
     folder.refuses("run -k 48", "K is 48, but q4_0 needs a multiple of 32");
     folder.refuses("run -n 18446744073709551615", "too large");
+    folder.refuses("run --format int4 -k 32 -n 18446744073709551615", "cannot allocate");
+    folder.refuses("run --format int4 --group 8", "is 8, but the smallest supported is 16");
+    folder.refuses("run --format nf4 --asymmetric -n 1", "not supported for zero points");
+    folder.refuses("run --group 32", "need --format int4");
     folder.refuses("run -n 1 -k 32 -m 18446744073709551615", "cannot allocate");
     for arguments in ["run --format q9", "run -m 0", "run --threads 0"] {
         assert_eq!(folder.run(arguments).status.code(), Some(2));
@@ -214,7 +233,8 @@ fn matmul_names_what_is_wrong_with_its_arguments() {
     folder.refuses(&with("tensor w", "tensor v"), "model.gguf has no tensor v");
     folder.refuses(&with("tensor w", "tensor head"), "q6_k is not supported");
     folder.refuses(&with("model.gguf", "absent.gguf"), "cannot read absent.gguf");
-    folder.refuses(&with("model.gguf", "."), "not a regular file");
+    folder.refuses(&with("model.gguf", "."), "has no safetensors file");
+    folder.refuses(&with("x.npy", "."), "not a regular file");
     folder.refuses(&with("model.gguf", "x.npy"), "not a GGUF file");
     folder.refuses(&with("x.npy", "model.gguf"), "not a .npy file");
     folder.refuses(&with("tensor w", "tensor twi"), "has no tensor twi; it has twin");

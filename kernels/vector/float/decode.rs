@@ -1,0 +1,60 @@
+//! The microkernel for few rows: weights go from packed lines to the sums without being stored.
+
+use super::source::{Factors, Source};
+use super::{Float, PIECE_LEN};
+use crate::kernels::vector::macros::unroll;
+use crate::kernels::vector::method::Sums;
+use crate::kernels::vector::{Decode, Lanes};
+use crate::quant::{Layout, Line, PanelBlock};
+
+impl<L: Lanes, S: Source> Decode for Float<L, S> {
+    #[inline(always)]
+    fn add_packed<const ROWS: usize, const PANELS: usize>(
+        lanes: L,
+        layout: Layout,
+        table: &L::Table,
+        weights: &[PanelBlock<'_>; PANELS],
+        x: &[u32],
+        sums: &mut Sums<ROWS, PANELS>,
+    ) {
+        let zero = lanes.splat_f32(0.0);
+        let mut factors = [Factors { scale: zero, shift: zero }; PANELS];
+        let mut totals = [[zero; ROWS]; PANELS];
+        for panel in 0..PANELS {
+            factors[panel] = S::factors(lanes, layout, &weights[panel]);
+            for row in 0..ROWS {
+                totals[panel][row] = lanes.load_line(&sums[panel][row]);
+            }
+        }
+        for (index, x) in x.chunks_exact(ROWS * PIECE_LEN).enumerate() {
+            unroll!(panel < PANELS => {
+                let lines = &weights[panel].codes[index * S::LINES..][..S::LINES];
+                add_piece::<L, S, ROWS>(lanes, table, &factors[panel], lines, x, &mut totals[panel]);
+            });
+        }
+        for panel in 0..PANELS {
+            for row in 0..ROWS {
+                lanes.store_line(totals[panel][row], &mut sums[panel][row]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_piece<L: Lanes, S: Source, const ROWS: usize>(
+    lanes: L,
+    table: &L::Table,
+    factors: &Factors<L>,
+    lines: &[Line],
+    x: &[u32],
+    totals: &mut [L::Floats; ROWS],
+) {
+    let per_line = S::CODES.per_line();
+    unroll!(k < PIECE_LEN => {
+        let weight = S::weight(lanes, table, factors, &lines[k / per_line], k % per_line);
+        for row in 0..ROWS {
+            let x = lanes.splat_f32(f32::from_bits(x[row * PIECE_LEN + k]));
+            totals[row] = lanes.pin(lanes.mul_add(x, weight, totals[row]));
+        }
+    });
+}

@@ -1,0 +1,116 @@
+//! The microkernel for many rows: a stretch is dequantized once, and then it is an f32 product.
+
+use super::source::{Bf16, Bytes, F16, Indices, Nibbles, Source};
+use super::{Any, Float, PIECE_LEN};
+use crate::kernels::vector::macros::unroll;
+use crate::kernels::vector::method::Sums;
+use crate::kernels::vector::{Lanes, Prefill};
+use crate::quant::{Codes, Layout, Line, Table};
+
+impl<L: Lanes> Prefill for Float<L, Any> {
+    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
+
+    #[inline(always)]
+    fn unpacked_lines(layout: Layout) -> usize {
+        layout.block_len
+    }
+
+    fn unpack<const PANELS: usize>(
+        lanes: L,
+        layout: Layout,
+        table: &Table,
+        panels: &[&[Line]; PANELS],
+        first: usize,
+        out: &mut [Line],
+    ) {
+        let dequantize = match layout.codes {
+            Codes::Nibbles if layout.folds_zero => dequantize::<L, Nibbles<true>, PANELS>,
+            Codes::Nibbles => dequantize::<L, Nibbles<false>, PANELS>,
+            Codes::Bytes => dequantize::<L, Bytes, PANELS>,
+            Codes::Indices => dequantize::<L, Indices, PANELS>,
+            Codes::Bf16 => dequantize::<L, Bf16, PANELS>,
+            Codes::F16 => dequantize::<L, F16, PANELS>,
+        };
+        dequantize(lanes, layout, table, panels, first, out);
+    }
+
+    #[inline(always)]
+    fn add_unpacked<'a, const ROWS: usize, const PANELS: usize>(
+        lanes: L,
+        _: Layout,
+        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        sums: &mut Sums<ROWS, PANELS>,
+    ) {
+        let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
+        for row in 0..ROWS {
+            for panel in 0..PANELS {
+                totals[row][panel] = lanes.load_line(&sums[panel][row]);
+            }
+        }
+        for (x, lines) in blocks {
+            let pieces = lines.as_chunks::<PANELS>().0.as_chunks::<PIECE_LEN>().0;
+            for (x, piece) in x.chunks_exact(ROWS * PIECE_LEN).zip(pieces) {
+                unroll!(k < PIECE_LEN => {
+                    add_outer_product(lanes, &piece[k], &x[k..], &mut totals);
+                });
+            }
+        }
+        for row in 0..ROWS {
+            for panel in 0..PANELS {
+                lanes.store_line(totals[row][panel], &mut sums[panel][row]);
+            }
+        }
+    }
+}
+
+/// One place along K. `x` starts at that place in the first row's piece.
+#[inline(always)]
+fn add_outer_product<L: Lanes, const ROWS: usize, const PANELS: usize>(
+    lanes: L,
+    lines: &[Line; PANELS],
+    x: &[u32],
+    totals: &mut [[L::Floats; PANELS]; ROWS],
+) {
+    let mut weights = [lanes.splat_f32(0.0); PANELS];
+    for panel in 0..PANELS {
+        weights[panel] = lanes.load_line(&lines[panel]);
+    }
+    for row in 0..ROWS {
+        let x = lanes.splat_f32(f32::from_bits(x[row * PIECE_LEN]));
+        for panel in 0..PANELS {
+            totals[row][panel] = lanes.pin(lanes.mul_add(x, weights[panel], totals[row][panel]));
+        }
+    }
+}
+
+fn dequantize<L: Lanes, S: Source, const PANELS: usize>(
+    lanes: L,
+    layout: Layout,
+    table: &Table,
+    panels: &[&[Line]; PANELS],
+    first: usize,
+    out: &mut [Line],
+) {
+    lanes.enter(
+        #[inline(always)]
+        move || {
+            let (layout, table, per_line) =
+                (S::known(layout), lanes.table(table), S::CODES.per_line());
+            let places = out.as_chunks_mut::<PANELS>().0;
+            for (index, places) in (first..).zip(places.chunks_exact_mut(layout.block_len)) {
+                for (panel, lines) in panels.iter().enumerate() {
+                    let block = layout.block(lines, index);
+                    let factors = S::factors(lanes, layout, &block);
+                    let pieces = places.as_chunks_mut::<PIECE_LEN>().0;
+                    for (lines, out) in block.codes.chunks_exact(S::LINES).zip(pieces) {
+                        unroll!(k < PIECE_LEN => {
+                            let line = &lines[k / per_line];
+                            let weight = S::weight(lanes, &table, &factors, line, k % per_line);
+                            lanes.store_line(weight, &mut out[k][panel]);
+                        });
+                    }
+                }
+            }
+        },
+    );
+}

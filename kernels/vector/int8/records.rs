@@ -1,0 +1,143 @@
+//! The activation quantizer, and the order in which it stores one block of a tile:
+//!
+//! ```text
+//! block | unit 0: row 0, row 1, … | unit 1: row 0, row 1, … | … | tail: row 0, row 1, … |
+//! unit  | codes, one word a step |
+//! tail  | scale | start of each span | sum of codes, unless no shift can need it |
+//! ```
+
+use std::marker::PhantomData;
+
+use super::tile::{FLOAT_BIAS, spans};
+use super::{Blocks, Dot, Floats, Ints};
+use crate::activations::Calibration;
+use crate::kernels::vector::method::Slot;
+use crate::kernels::vector::{LANES, Lanes};
+use crate::quant::{Layout, Shift, UNIT_LEN};
+
+const fn has_code_sum<B: Blocks>() -> bool {
+    !matches!(B::SHORT, Some(Shift::None))
+}
+
+const fn tail_words<D: Dot, B: Blocks>() -> usize {
+    1 + spans::<D, B>() + has_code_sum::<B>() as usize
+}
+
+#[inline(always)]
+fn code_words<D: Dot>(layout: Layout) -> usize {
+    layout.block_len / UNIT_LEN * D::STEPS
+}
+
+#[inline(always)]
+pub(super) fn words<D: Dot, B: Blocks>(layout: Layout) -> usize {
+    code_words::<D>(layout) + tail_words::<D, B>()
+}
+
+/// One block of a tile.
+pub(super) struct Records<'a, D, B, const ROWS: usize> {
+    /// `ROWS · STEPS` words for each unit.
+    pub codes: &'a [u32],
+    tails: &'a [u32],
+    types: PhantomData<(D, B)>,
+}
+
+impl<'a, D: Dot, B: Blocks, const ROWS: usize> Records<'a, D, B, ROWS> {
+    #[inline(always)]
+    pub fn new(layout: Layout, words: &'a [u32]) -> Self {
+        let (codes, tails) = words.split_at(ROWS * code_words::<D>(layout));
+        Self { codes, tails: &tails[..ROWS * tail_words::<D, B>()], types: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn scale(&self, row: usize) -> f32 {
+        f32::from_bits(self.tails[row * tail_words::<D, B>()])
+    }
+
+    /// [`Dot::start`]. In a short block, the bits of [`FLOAT_BIAS`] have been added to it.
+    #[inline(always)]
+    pub fn start(&self, row: usize, span: usize) -> u32 {
+        self.tails[row * tail_words::<D, B>() + 1 + span]
+    }
+
+    #[inline(always)]
+    pub fn code_sum(&self, row: usize) -> f32 {
+        f32::from_bits(self.tails[(row + 1) * tail_words::<D, B>() - 1])
+    }
+}
+
+/// How a block's values become codes.
+#[derive(Clone, Copy)]
+enum Rounding {
+    Multiply(f32),
+    /// Divide, add the zero point and clamp.
+    Divide(Calibration),
+    Zeros,
+}
+
+impl Rounding {
+    /// The rounding and the scale of a block with this largest magnitude.
+    #[inline(always)]
+    fn choose(largest: f32, calibration: Option<Calibration>) -> (Self, f32) {
+        let scale = largest / 127.0;
+        match calibration {
+            None if scale.is_normal() => (Self::Multiply(1.0 / scale), scale),
+            _ if !largest.is_finite() => (Self::Zeros, f32::NAN),
+            Some(calibration) => (Self::Divide(calibration), calibration.scale),
+            None if largest == 0.0 => (Self::Zeros, 0.0),
+            None => {
+                (Self::Divide(Calibration { scale: scale.next_up(), zero: 0 }), scale.next_up())
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn apply<D: Dot>(self, lanes: D::Lanes, values: Floats<D>) -> Ints<D> {
+        match self {
+            Self::Multiply(inverse) => lanes.round(lanes.mul(values, lanes.splat_f32(inverse))),
+            Self::Divide(Calibration { scale, zero }) => {
+                let steps = lanes.div(values, lanes.splat_f32(scale));
+                let steps = lanes.clamp(steps, -128.0 - f32::from(zero), 127.0 - f32::from(zero));
+                lanes.add_ints(lanes.round(steps), lanes.splat(zero as u32))
+            }
+            Self::Zeros => lanes.splat(0),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn write<D: Dot, B: Blocks>(
+    lanes: D::Lanes,
+    layout: Layout,
+    units: &[[f32; LANES]],
+    calibration: Option<Calibration>,
+    mut slot: Slot<'_>,
+) {
+    let mut magnitudes = lanes.splat(0);
+    for unit in units {
+        magnitudes = lanes.max_magnitudes(magnitudes, lanes.load_f32(unit));
+    }
+    let (rounding, scale) = Rounding::choose(lanes.largest(magnitudes), calibration);
+
+    let (mut starts, mut code_sum) = ([0; 2], 0);
+    for (span, units) in units.chunks(D::SPAN).enumerate() {
+        let mut total = lanes.splat(0);
+        for (index, unit) in (span * D::SPAN..).zip(units) {
+            let codes = rounding.apply::<D>(lanes, lanes.load_f32(unit));
+            D::store_codes(lanes, codes, slot.part(index * D::STEPS, D::STEPS));
+            total = lanes.add_ints(total, codes);
+        }
+        let sums = lanes.sum_quads(total);
+        starts[span] = D::start(sums, layout.centre());
+        code_sum += sums.iter().sum::<i32>();
+    }
+    if B::ARE_SHORT {
+        starts[0] = starts[0].wrapping_add(FLOAT_BIAS.to_bits());
+    }
+
+    let tail = slot.part(code_words::<D>(layout), tail_words::<D, B>());
+    tail[0] = scale.to_bits();
+    tail[1..=spans::<D, B>()].copy_from_slice(&starts[..spans::<D, B>()]);
+    if has_code_sum::<B>() {
+        tail[tail_words::<D, B>() - 1] = (code_sum as f32).to_bits();
+    }
+}

@@ -1,0 +1,96 @@
+//! What the loop nests ask of the arithmetic inside them.
+//!
+//! X is prepared in the order that a tile reads it:
+//!
+//! ```text
+//! rows | tile 0 | tile 1 | …                     the last tile may have fewer rows
+//! tile | block 0 | block 1 | …                   all of the tile's rows, as the method likes
+//! ```
+
+use super::{LANES, Lanes};
+use crate::Precision;
+use crate::activations::Calibration;
+use crate::quant::{Layout, Line, PanelBlock, Table};
+
+/// A tile's f32 sums.
+pub(super) type Sums<const ROWS: usize, const PANELS: usize> = [[Line; ROWS]; PANELS];
+
+/// One row's share of one prepared block of a tile.
+pub(crate) struct Slot<'a> {
+    pub words: &'a mut [u32],
+    pub row: usize,
+    /// The rows of the tile.
+    pub height: usize,
+}
+
+impl Slot<'_> {
+    /// This row's `len` words, where the rows take turns from word `start · height` on.
+    #[inline(always)]
+    pub fn part(&mut self, start: usize, len: usize) -> &mut [u32] {
+        &mut self.words[start * self.height + self.row * len..][..len]
+    }
+}
+
+/// One way to multiply some layouts, on one instruction set.
+pub(crate) trait Method {
+    type Lanes: Lanes;
+
+    const PRECISION: Precision;
+
+    fn takes(layout: Layout) -> bool;
+
+    /// A layout that it takes, with constants for whatever all such layouts share. Calling this
+    /// inside [`Lanes::enter`] is what specializes a loop.
+    fn known(layout: Layout) -> Layout;
+
+    /// Words that one prepared block of one row takes.
+    fn block_words(layout: Layout) -> usize;
+
+    fn prepare_block(
+        lanes: Self::Lanes,
+        layout: Layout,
+        units: &[[f32; LANES]],
+        calibration: Option<Calibration>,
+        slot: Slot<'_>,
+    );
+}
+
+/// A method that reads packed weights.
+pub(crate) trait Decode: Method {
+    /// Adds the products of one block. `x` is that block of a tile of `ROWS` rows.
+    fn add_packed<const ROWS: usize, const PANELS: usize>(
+        lanes: Self::Lanes,
+        layout: Layout,
+        table: &<Self::Lanes as Lanes>::Table,
+        weights: &[PanelBlock<'_>; PANELS],
+        x: &[u32],
+        sums: &mut Sums<ROWS, PANELS>,
+    );
+}
+
+/// A method that unpacks weights, and then reads them for many tiles.
+pub(crate) trait Prefill: Method {
+    /// The size of the unpacked weights, which must stay in L1.
+    const STRETCH_LINES: usize;
+
+    /// Lines that one unpacked block of one panel takes.
+    fn unpacked_lines(layout: Layout) -> usize;
+
+    /// Unpacks consecutive blocks from `first` on, as many as `out` has room for.
+    fn unpack<const PANELS: usize>(
+        lanes: Self::Lanes,
+        layout: Layout,
+        table: &Table,
+        panels: &[&[Line]; PANELS],
+        first: usize,
+        out: &mut [Line],
+    );
+
+    /// Adds the products of a stretch: for each block, a tile's X and the unpacked weights.
+    fn add_unpacked<'a, const ROWS: usize, const PANELS: usize>(
+        lanes: Self::Lanes,
+        layout: Layout,
+        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        sums: &mut Sums<ROWS, PANELS>,
+    );
+}

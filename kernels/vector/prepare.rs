@@ -1,0 +1,127 @@
+//! Walks rows of X in the order of the weights' blocks, and hands each block to a [`Method`].
+
+use half::{bf16, f16};
+
+use super::method::Slot;
+use super::{LANES, Lanes, Method};
+use crate::activations::Values;
+use crate::element::Floats;
+use crate::kernels::{Cpu, Rows};
+use crate::quant::{MAX_BLOCK_LEN, Panels};
+
+/// Blocks of a row that are widened at a time, into 4 KiB of stack at most.
+const BATCH_BLOCKS: usize = 8;
+
+type Batch = [f32; BATCH_BLOCKS * MAX_BLOCK_LEN];
+
+pub(super) fn prepare<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u32]) {
+    let lanes = M::Lanes::new(cpu);
+    lanes.enter(
+        #[inline(always)]
+        move || {
+            let layout = M::known(rows.weights.layout);
+            let (words, blocks) = (M::block_words(layout), rows.weights.blocks);
+            let mut buffer = None;
+            for (index, tile) in out.chunks_mut(tile_rows * blocks * words).enumerate() {
+                let height = tile.len() / (blocks * words);
+                for row in 0..height {
+                    let values = rows.get(index * tile_rows + row);
+                    let mut slots = tile.chunks_exact_mut(height * words);
+                    let mut done = 0;
+                    while done < blocks * layout.block_len {
+                        let batch = batch(lanes, values, &rows.weights, done, &mut buffer);
+                        done += batch.len();
+                        for (block, words) in batch.chunks_exact(layout.block_len).zip(&mut slots) {
+                            let (units, slot) = (block.as_chunks().0, Slot { words, row, height });
+                            M::prepare_block(lanes, layout, units, rows.x.calibration, slot);
+                        }
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// One or more whole blocks of `row` from place `start` on: in place if they can be.
+#[inline(never)]
+fn batch<'a, L: Lanes>(
+    lanes: L,
+    row: Values<'a>,
+    weights: &Panels<'_>,
+    start: usize,
+    buffer: &'a mut Option<Batch>,
+) -> &'a [f32] {
+    let block_len = weights.layout.block_len;
+    if let (Values::Floats(Floats::F32(row)), None) = (row, weights.order)
+        && row.len() - start >= block_len
+    {
+        return &row[start..row.len() / block_len * block_len];
+    }
+    let len = (size_of::<Batch>() / size_of::<f32>() / block_len * block_len)
+        .min(weights.blocks * block_len - start);
+    let out = &mut buffer.get_or_insert_with(|| [0.0; _])[..len];
+    let order = weights.order.map(|order| &order[start..]);
+    lanes.enter(
+        #[inline(always)]
+        || match row {
+            Values::Floats(Floats::F32(row)) => arrange(row, start, order, out, 0.0),
+            Values::Floats(Floats::F16(row)) => widen(lanes, row, start, order, out),
+            Values::Floats(Floats::Bf16(row)) => widen(lanes, row, start, order, out),
+            Values::Codes(row, decoder) => {
+                let mut codes = [0; BATCH_BLOCKS * MAX_BLOCK_LEN];
+                arrange(row, start, order, &mut codes[..len], decoder.zero());
+                for (out, code) in out.iter_mut().zip(codes) {
+                    *out = decoder.value(code);
+                }
+            }
+        },
+    );
+    out
+}
+
+/// Fills `out` with the row's values in `order`, or else with those from `start` on.
+#[inline(always)]
+fn arrange<T: Copy>(row: &[T], start: usize, order: Option<&[u32]>, out: &mut [T], padding: T) {
+    if let Some(order) = order {
+        for (out, &column) in out.iter_mut().zip(order) {
+            *out = row.get(column as usize).copied().unwrap_or(padding);
+        }
+    } else {
+        let (real, rest) = out.split_at_mut(out.len().min(row.len() - start));
+        real.copy_from_slice(&row[start..][..real.len()]);
+        rest.fill(padding);
+    }
+}
+
+#[inline(always)]
+fn widen<L: Lanes, T: Half>(
+    lanes: L,
+    row: &[T],
+    start: usize,
+    order: Option<&[u32]>,
+    out: &mut [f32],
+) {
+    let mut halves = [T::default(); BATCH_BLOCKS * MAX_BLOCK_LEN];
+    arrange(row, start, order, &mut halves[..out.len()], T::default());
+    for (out, unit) in out.as_chunks_mut().0.iter_mut().zip(halves.as_chunks().0) {
+        lanes.store_f32(T::load(lanes, unit), out);
+    }
+}
+
+trait Half: Copy + Default {
+    fn load<L: Lanes>(lanes: L, values: &[Self; LANES]) -> L::Floats;
+}
+
+impl Half for f16 {
+    #[inline(always)]
+    fn load<L: Lanes>(lanes: L, values: &[Self; LANES]) -> L::Floats {
+        lanes.load_f16(values)
+    }
+}
+
+impl Half for bf16 {
+    #[inline(always)]
+    fn load<L: Lanes>(lanes: L, values: &[Self; LANES]) -> L::Floats {
+        lanes.load_bf16(values)
+    }
+}

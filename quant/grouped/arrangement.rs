@@ -1,0 +1,68 @@
+//! How groups of any size and order become blocks of one length.
+//!
+//! Columns are sorted by group. Each group is cut into blocks, which repeat its scale and zero
+//! point, and its last block is padded. Kernels see only blocks.
+
+use super::Grouped;
+use crate::Result;
+use crate::error::try_filled;
+use crate::quant::{MAX_BLOCK_LEN, UNIT_LEN};
+
+/// What a block costs besides its codes, in weights: in time and in memory it is about this.
+const BLOCK_COST: usize = 8;
+
+pub(crate) struct Arrangement {
+    pub block_len: usize,
+    /// The group of each block.
+    pub groups: Vec<usize>,
+    /// As [`Panels::order`](crate::quant::Panels::order).
+    pub order: Option<Vec<u32>>,
+}
+
+impl Arrangement {
+    /// K must be below `u32::MAX`.
+    pub fn new(source: &Grouped<'_>) -> Result<Self> {
+        let block_len = block_len(source.k, source.group_size);
+        let mut sizes = try_filled(source.groups(), 0_usize)?;
+        (0..source.k).for_each(|column| sizes[source.group_of(column)] += 1);
+
+        let mut groups = try_filled(sizes.iter().map(|size| size.div_ceil(block_len)).sum(), 0)?;
+        let (mut next_places, mut block) = (sizes, 0);
+        for (group, size) in next_places.iter_mut().enumerate() {
+            let blocks = std::mem::replace(size, block * block_len).div_ceil(block_len);
+            groups[block..block + blocks].fill(group);
+            block += blocks;
+        }
+
+        let mut order = try_filled(groups.len() * block_len, source.k as u32)?;
+        for column in 0..source.k {
+            let place = &mut next_places[source.group_of(column)];
+            order[*place] = column as u32;
+            *place += 1;
+        }
+        let in_order = order.iter().zip(0..source.k as u32).all(|(&column, place)| column == place);
+        Ok(Self { block_len, groups, order: (!in_order).then_some(order) })
+    }
+}
+
+/// The length that wastes least on headers and padding; of two such, the shorter.
+fn block_len(k: usize, group_size: usize) -> usize {
+    let cost = |&len: &usize| {
+        let blocks = k / group_size * group_size.div_ceil(len) + (k % group_size).div_ceil(len);
+        blocks as u64 * (len + BLOCK_COST) as u64
+    };
+    (UNIT_LEN..=MAX_BLOCK_LEN).step_by(UNIT_LEN).min_by_key(cost).unwrap_or(UNIT_LEN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_groups_need_no_padding() {
+        let cases = [(4096, 16), (4096, 32), (4096, 64), (4096, 128), (4096, 256), (4096, 4096)];
+        assert_eq!(cases.map(|(k, group)| block_len(k, group)), [16, 32, 64, 128, 128, 128]);
+        let cases = [(576, 128), (576, 576), (4080, 48), (4800, 160)];
+        assert_eq!(cases.map(|(k, group)| block_len(k, group)), [64, 96, 48, 80]);
+    }
+}

@@ -1,0 +1,68 @@
+//! Weights whose codes, scales and zero points lie in separate arrays: group-wise quantization.
+//!
+//! Every checkpoint layout is described by the same [`Grouped`] view, and one repacker reads it.
+
+mod arrangement;
+mod grid;
+mod numbers;
+mod pack;
+mod quantize;
+
+pub(crate) use arrangement::Arrangement;
+pub(crate) use grid::{Grid, Packing, Words};
+pub(crate) use numbers::{Nested, Numbers};
+pub(crate) use pack::Packer;
+pub(crate) use quantize::{GroupQuantizer, NF4};
+
+use super::{Codes, PANEL_COLUMNS, Table};
+
+/// An N × K matrix whose parts have been checked against each other.
+#[derive(Clone, Copy)]
+pub(crate) struct Grouped<'a> {
+    pub n: usize,
+    pub k: usize,
+    pub kind: Codes,
+    /// Only [`Codes::Indices`] use it.
+    pub table: Table,
+    /// The most columns in a group. It is not zero.
+    pub group_size: usize,
+    /// The group of each column, as little-endian i32, unless groups are runs of `group_size`.
+    pub group_index: Option<&'a [[u8; 4]]>,
+    /// By row and column.
+    pub codes: Grid<'a>,
+    /// By row and group, and finite.
+    pub scales: Numbers<'a>,
+    pub zeros: Option<Numbers<'a>>,
+}
+
+impl Grouped<'_> {
+    pub fn groups(&self) -> usize {
+        self.k.div_ceil(self.group_size)
+    }
+
+    pub fn group_of(&self, column: usize) -> usize {
+        let listed = self.group_index.map(|index| u32::from_le_bytes(index[column]) as usize);
+        listed.unwrap_or(column / self.group_size)
+    }
+
+    /// The zero point of symmetric codes.
+    pub fn centre(&self) -> f32 {
+        (1 << (self.kind.bits() - 1)) as f32
+    }
+
+    /// One group's scales and zero points for the panel that starts at row `first`.
+    fn header(&self, first: usize, group: usize) -> [[f32; PANEL_COLUMNS]; 2] {
+        let zeros = self.zeros.map(|zeros| zeros.of_panel(first, self.n, group, self.centre()));
+        let scales = self.scales.of_panel(first, self.n, group, 0.0);
+        [scales, zeros.unwrap_or([self.centre(); PANEL_COLUMNS])]
+    }
+
+    pub fn weight(&self, row: usize, column: usize) -> f32 {
+        let (code, group) = (self.codes.get(row, column), self.group_of(column));
+        let value = match self.kind {
+            Codes::Indices => self.table[usize::from(code)],
+            _ => f32::from(code) - self.zeros.map_or(self.centre(), |zeros| zeros.get(row, group)),
+        };
+        value * self.scales.get(row, group)
+    }
+}

@@ -1,0 +1,92 @@
+//! Scales and zero points, read in place at any alignment.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use super::Grid;
+use crate::quant::{PANEL_COLUMNS, ScaleType};
+
+/// Scales or zero points, by row and group.
+#[derive(Clone, Copy)]
+pub(crate) enum Numbers<'a> {
+    Integers(Grid<'a>),
+    /// Each word of the grid has had one taken from every field, with borrows.
+    LessOne(Grid<'a>),
+    /// Little-endian floats, so many apart for the next row and the next group.
+    Floats {
+        bytes: &'a [u8],
+        kind: ScaleType,
+        down: usize,
+        across: usize,
+    },
+    /// One f32 for every `shared` groups, counting on from row to row.
+    Flat {
+        values: &'a [u8],
+        nested: Option<Nested<'a>>,
+        groups: usize,
+        shared: usize,
+    },
+}
+
+/// How to decode scales that are themselves quantized: `table[byte] · scales[i / block] + offset`.
+#[derive(Clone, Copy)]
+pub(crate) struct Nested<'a> {
+    pub table: &'a [u8],
+    pub scales: &'a [u8],
+    pub block: usize,
+    pub offset: f32,
+}
+
+impl Numbers<'_> {
+    /// One group's numbers for the panel that starts at row `first` of `n`.
+    pub fn of_panel(
+        &self,
+        first: usize,
+        n: usize,
+        group: usize,
+        rest: f32,
+    ) -> [f32; PANEL_COLUMNS] {
+        let mut values = [rest; PANEL_COLUMNS];
+        if let Self::Floats { bytes, kind: ScaleType::F16, down, across } = *self {
+            // Widening sixteen at once takes two instructions where the CPU has F16C.
+            let mut halves = [f16::from_f32_const(rest); PANEL_COLUMNS];
+            for (half, row) in halves.iter_mut().zip(first..n) {
+                *half = f16::from_le_bytes(bytes.as_chunks().0[row * down + group * across]);
+            }
+            halves.convert_to_f32_slice(&mut values);
+            return values;
+        }
+        for (value, row) in values.iter_mut().zip(first..n) {
+            *value = self.get(row, group);
+        }
+        values
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize, group: usize) -> f32 {
+        match *self {
+            Self::Integers(grid) => grid.get(row, group).into(),
+            Self::LessOne(grid) => grid.get_plus_one(row, group).into(),
+            Self::Floats { bytes, kind, down, across } => {
+                float(bytes, kind, row * down + group * across)
+            }
+            Self::Flat { values, nested, groups, shared } => {
+                let index = (row * groups + group) / shared;
+                let Some(Nested { table, scales, block, offset }) = nested else {
+                    return float(values, ScaleType::F32, index);
+                };
+                let value = float(table, ScaleType::F32, values[index].into());
+                value * float(scales, ScaleType::F32, index / block) + offset
+            }
+        }
+    }
+}
+
+#[inline]
+fn float(bytes: &[u8], kind: ScaleType, index: usize) -> f32 {
+    match kind {
+        ScaleType::F16 => f16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        ScaleType::Bf16 => bf16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        ScaleType::F32 | ScaleType::None => f32::from_le_bytes(bytes.as_chunks().0[index]),
+    }
+}

@@ -1,0 +1,138 @@
+//! A packed block's scales, and its zero points or offsets: one of each for every column.
+
+use bytemuck::{Pod, Zeroable, must_cast_mut, must_cast_ref};
+use half::{bf16, f16};
+
+use super::{LINE_BYTES, Layout, PANEL_COLUMNS};
+
+/// One byte for each column. Headers are measured in these.
+pub(super) type Quarter = [u32; PANEL_COLUMNS / 4];
+
+/// Quarters in a line.
+pub(super) const QUARTERS: usize = LINE_BYTES / size_of::<Quarter>();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ScaleType {
+    /// Dense floats have no scale.
+    None,
+    F16,
+    Bf16,
+    F32,
+}
+
+/// What moves a block's weights, besides its scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shift {
+    /// `(code − centre) · scale`
+    None,
+    /// `code · scale + offset`, with an f16 offset.
+    Offset,
+    /// `(code − zero) · scale`, with a byte for `zero`.
+    Zero,
+    /// The same with an f32.
+    FloatZero,
+}
+
+impl ScaleType {
+    #[inline(always)]
+    pub(super) const fn quarters(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+        }
+    }
+}
+
+impl Shift {
+    #[inline(always)]
+    pub(super) const fn quarters(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Zero => 1,
+            Self::Offset => 2,
+            Self::FloatZero => 4,
+        }
+    }
+}
+
+/// One value for each column, as it is stored.
+#[derive(Clone, Copy)]
+pub(crate) enum Field<'a> {
+    Absent,
+    U8(&'a [u8; PANEL_COLUMNS]),
+    F16(&'a [f16; PANEL_COLUMNS]),
+    Bf16(&'a [bf16; PANEL_COLUMNS]),
+    F32(&'a [f32; PANEL_COLUMNS]),
+}
+
+impl Field<'_> {
+    pub(super) fn get(self, lane: usize) -> Option<f32> {
+        match self {
+            Self::Absent => None,
+            Self::U8(values) => Some(values[lane].into()),
+            Self::F16(values) => Some(values[lane].into()),
+            Self::Bf16(values) => Some(values[lane].into()),
+            Self::F32(values) => Some(values[lane]),
+        }
+    }
+}
+
+/// A header and what follows it, to the length of the longest header. At least two lines of codes
+/// follow, so they are always there, and a fixed length spares kernels a bounds check a field.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Header([Quarter; 2 * QUARTERS]);
+
+impl Header {
+    #[inline(always)]
+    pub(super) fn at(panel: &[Quarter], start: usize) -> &Self {
+        must_cast_ref(part::<{ 2 * QUARTERS }>(panel, start))
+    }
+
+    #[inline(always)]
+    pub(super) fn at_mut(panel: &mut [Quarter], start: usize) -> &mut Self {
+        must_cast_mut(part_mut::<{ 2 * QUARTERS }>(panel, start))
+    }
+
+    #[inline(always)]
+    pub fn scales(&self, layout: Layout) -> Field<'_> {
+        match layout.scale {
+            ScaleType::None => Field::Absent,
+            ScaleType::F16 => Field::F16(must_cast_ref(part::<2>(&self.0, 0))),
+            ScaleType::Bf16 => Field::Bf16(must_cast_ref(part::<2>(&self.0, 0))),
+            ScaleType::F32 => Field::F32(must_cast_ref(part::<4>(&self.0, 0))),
+        }
+    }
+
+    /// The zero points or the offsets.
+    #[inline(always)]
+    pub fn shifts(&self, layout: Layout) -> Field<'_> {
+        let start = layout.scale.quarters();
+        match layout.shift {
+            Shift::None => Field::Absent,
+            Shift::Zero => Field::U8(must_cast_ref(part::<1>(&self.0, start))),
+            Shift::Offset => Field::F16(must_cast_ref(part::<2>(&self.0, start))),
+            Shift::FloatZero => Field::F32(must_cast_ref(part::<4>(&self.0, start))),
+        }
+    }
+
+    /// One of the header's fields, to be filled: `QUARTERS` is the size of a `T`.
+    #[inline(always)]
+    pub(super) fn field_mut<T: Pod, const QUARTERS: usize>(
+        &mut self,
+        start: usize,
+    ) -> &mut [T; PANEL_COLUMNS] {
+        must_cast_mut(part_mut::<QUARTERS>(&mut self.0, start))
+    }
+}
+
+#[inline(always)]
+fn part<const LEN: usize>(quarters: &[Quarter], start: usize) -> &[Quarter; LEN] {
+    &quarters[start..start + LEN].as_chunks().0[0]
+}
+
+#[inline(always)]
+fn part_mut<const LEN: usize>(quarters: &mut [Quarter], start: usize) -> &mut [Quarter; LEN] {
+    &mut quarters[start..start + LEN].as_chunks_mut().0[0]
+}

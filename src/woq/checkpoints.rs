@@ -1,0 +1,158 @@
+//! Where each tool puts integer codes, scales and zero points.
+
+use super::layer::{INTEGERS, floats_by_group, floats_by_row, rows};
+use super::{Dtype, Layer, Scheme, Tensor};
+use crate::quant::Codes;
+use crate::quant::grouped::{Grid, Numbers, Packing, Words};
+use crate::{Error, Result};
+
+impl<'a> Layer<'a> {
+    /// GPTQ whose `checkpoint_format` is `gptq` or absent. The tensors cannot show the version.
+    ///
+    /// They are those of [`gptq_v2`](Self::gptq_v2), except that `qzeros` holds each zero point
+    /// less one. Tools disagree on a stored field of all ones. This reads it as GPTQModel writes
+    /// it: as a zero point of 0, which has borrowed one from the next field of its i32.
+    pub fn gptq_v1(
+        scheme: Scheme,
+        qweight: Tensor<'a>,
+        scales: Tensor<'a>,
+        qzeros: Tensor<'a>,
+        g_idx: Option<Tensor<'a>>,
+    ) -> Result<Self> {
+        Self::gptq(scheme, [qweight, scales, qzeros], g_idx, Numbers::LessOne)
+    }
+
+    /// GPTQ whose `checkpoint_format` is `gptq_v2`, in 4 or 8 bits.
+    ///
+    /// | Tensor | Type | Shape | Content |
+    /// |---|---|---|---|
+    /// | `qweight` | i32 | K/W × N | Lowest bits first |
+    /// | `scales` | float | G × N | |
+    /// | `qzeros` | i32 | G × ⌈N/W⌉ | Lowest bits first |
+    /// | `g_idx` | i32 | K | Pass it whenever the checkpoint has it |
+    pub fn gptq_v2(
+        scheme: Scheme,
+        qweight: Tensor<'a>,
+        scales: Tensor<'a>,
+        qzeros: Tensor<'a>,
+        g_idx: Option<Tensor<'a>>,
+    ) -> Result<Self> {
+        Self::gptq(scheme, [qweight, scales, qzeros], g_idx, Numbers::Integers)
+    }
+
+    fn gptq(
+        scheme: Scheme,
+        [qweight, scales, qzeros]: [Tensor<'a>; 3],
+        g_idx: Option<Tensor<'a>>,
+        read_zeros: fn(Grid<'a>) -> Numbers<'a>,
+    ) -> Result<Self> {
+        scheme.require(INTEGERS, "GPTQ")?;
+        let [words, n] = qweight.matrix_shape("qweight")?;
+        let k = words.checked_mul(scheme.per_word());
+        let k = k.ok_or(Error::TooLarge { rows: words, cols: n })?;
+        let (groups, across) = (scheme.groups(k), n.div_ceil(scheme.per_word()));
+
+        let codes = qweight.check("qweight", &[Dtype::I32], &[words, n])?;
+        let codes = Grid::new(codes, scheme.bits(), Packing::ColumnWords { stride: n });
+        let scales = floats_by_group("scales", scales, n, groups)?;
+        let zeros = qzeros.check("qzeros", &[Dtype::I32], &[groups, across])?;
+        let zeros = Grid::new(zeros, scheme.bits(), Packing::RowWords(Words { down: 1, across }));
+        let zeros = Some(("qzeros", read_zeros(zeros)));
+        let layer = Self::assemble(scheme, [n, k], codes, scales, zeros)?;
+        g_idx.map_or(Ok(layer), |g_idx| layer.with_g_idx(g_idx))
+    }
+
+    /// AWQ whose `version` is `gemm`, in 4 bits.
+    ///
+    /// | Tensor | Type | Shape | Content |
+    /// |---|---|---|---|
+    /// | `qweight` | i32 | K × N/8 | Rows 0, 2, 4, 6, 1, 3, 5, 7 of W from the lowest nibble |
+    /// | `scales` | float | G × N | |
+    /// | `qzeros` | i32 | G × N/8 | In the same order |
+    pub fn awq(
+        scheme: Scheme,
+        qweight: Tensor<'a>,
+        scales: Tensor<'a>,
+        qzeros: Tensor<'a>,
+    ) -> Result<Self> {
+        scheme.require(&[Codes::Nibbles], "AWQ")?;
+        let [k, across] = qweight.matrix_shape("qweight")?;
+        let n = across.checked_mul(8).ok_or(Error::TooLarge { rows: k, cols: across })?;
+        let grid = |bytes| Grid::new(bytes, 4, Packing::EvenRowsFirst(Words { down: 1, across }));
+
+        let codes = grid(qweight.check("qweight", &[Dtype::I32], &[k, across])?);
+        let scales = floats_by_group("scales", scales, n, scheme.groups(k))?;
+        let zeros = grid(qzeros.check("qzeros", &[Dtype::I32], &[scheme.groups(k), across])?);
+        Self::assemble(scheme, [n, k], codes, scales, Some(("qzeros", Numbers::Integers(zeros))))
+    }
+
+    /// compressed-tensors' `pack-quantized`, in 4 or 8 bits. `weight_shape` holds N and K.
+    ///
+    /// | Tensor | Type | Shape | Content |
+    /// |---|---|---|---|
+    /// | `weight_packed` | i32 | N × ⌈K/W⌉ | Lowest bits first |
+    /// | `weight_scale` | float | N × G | |
+    /// | `weight_zero_point` | i32 | ⌈N/W⌉ × G | Only if asymmetric |
+    ///
+    /// If there is a `weight_g_idx`, pass it to [`with_g_idx`](Self::with_g_idx). The unpacked
+    /// `int-quantized` format is the layout of [`new`](Self::new).
+    pub fn compressed_tensors(
+        scheme: Scheme,
+        n: usize,
+        k: usize,
+        weight_packed: Tensor<'a>,
+        weight_scale: Tensor<'a>,
+        weight_zero_point: Option<Tensor<'a>>,
+    ) -> Result<Self> {
+        const ZEROS: &str = "weight_zero_point";
+        scheme.require(INTEGERS, "compressed-tensors")?;
+        let (words, groups) = (k.div_ceil(scheme.per_word()), scheme.groups(k));
+
+        let codes = weight_packed.check("weight_packed", &[Dtype::I32], &[n, words])?;
+        let codes = rows(codes, scheme.bits(), words.saturating_mul(4));
+        let scales = floats_by_row("weight_scale", weight_scale, n, groups)?;
+        let zeros = weight_zero_point.map(|zeros| {
+            let bytes =
+                zeros.check(ZEROS, &[Dtype::I32], &[n.div_ceil(scheme.per_word()), groups])?;
+            let packing = Packing::RowWords(Words { down: groups, across: 1 });
+            Ok((ZEROS, Numbers::Integers(Grid::new(bytes, scheme.bits(), packing))))
+        });
+        Self::assemble(scheme, [n, k], codes, scales, zeros.transpose()?)
+    }
+
+    /// The inputs of ONNX Runtime's `MatMulNBits`, in 4 or 8 bits. `block_size` is the group size.
+    ///
+    /// | Tensor | Type | Shape | Content |
+    /// |---|---|---|---|
+    /// | `b` | u8 | N × G × ⌈`block_size`/B⌉ | The low nibble comes first |
+    /// | `scales` | float | N × G | |
+    /// | `zero_points` | u8, or float | N × ⌈G/B⌉, or N × G | Packed like `b`, or one to an element |
+    pub fn matmul_nbits(
+        scheme: Scheme,
+        n: usize,
+        k: usize,
+        b: Tensor<'a>,
+        scales: Tensor<'a>,
+        zero_points: Option<Tensor<'a>>,
+    ) -> Result<Self> {
+        scheme.require(INTEGERS, "MatMulNBits")?;
+        let (groups, group_len) = (scheme.groups(k), scheme.group_len(k));
+        if groups > 1 && !group_len.is_multiple_of(scheme.per_byte()) {
+            return Err(scheme.unsupported_by("MatMulNBits"));
+        }
+        let group_bytes = group_len.div_ceil(scheme.per_byte());
+
+        let codes = b.check("B", &[Dtype::U8], &[n, groups, group_bytes])?;
+        let codes = rows(codes, scheme.bits(), groups.saturating_mul(group_bytes));
+        let scales = floats_by_row("scales", scales, n, groups)?;
+        let zeros = zero_points.map(|zeros| {
+            if zeros.dtype.as_float().is_some() {
+                return floats_by_row("zero_points", zeros, n, groups);
+            }
+            let row_bytes = groups.div_ceil(scheme.per_byte());
+            let bytes = zeros.check("zero_points", &[Dtype::U8], &[n, row_bytes])?;
+            Ok(("zero_points", Numbers::Integers(rows(bytes, scheme.bits(), row_bytes))))
+        });
+        Self::assemble(scheme, [n, k], codes, scales, zeros.transpose()?)
+    }
+}

@@ -1,0 +1,220 @@
+//! The checked view of one matrix, and the checks that all layouts share.
+
+use std::fmt;
+
+use super::{Dtype, Scheme, Tensor};
+use crate::error::{check_dimension, invalid};
+use crate::matrix::Output;
+use crate::quant::grouped::{Grid, Grouped, Numbers, Packing};
+use crate::quant::{Codes, PANEL_COLUMNS, ScaleType};
+use crate::{Element, Error, MatMut, Result};
+
+/// With these two limits, a block's integer dot product times its scale cannot overflow.
+pub(super) const LARGEST_SCALE: f32 = (1_u128 << 96) as f32;
+const LARGEST_ZERO: f32 = 65536.0;
+
+pub(super) const INTEGERS: &[Codes] = &[Codes::Nibbles, Codes::Bytes];
+
+/// An N × K matrix of group-wise quantized weights, borrowed from its tensors.
+///
+/// There is a constructor for each checkpoint layout. In their shapes, G is the number of groups,
+/// B the codes in a byte and W the codes in an i32. Scales may be f32, f16 or bf16.
+///
+/// # Errors
+///
+/// Each constructor refuses, by name, a scheme that its layout does not have, a tensor of the
+/// wrong type, shape or length, a scale beyond ±2⁹⁶, a zero point that is not a code or a float
+/// within ±65536, and any NaN.
+#[derive(Clone, Copy)]
+pub struct Layer<'a> {
+    scheme: Scheme,
+    pub(crate) parts: Grouped<'a>,
+}
+
+/// Scales or zero points whose shape has been checked, and the tensor that they came from.
+pub(super) type Named<'a> = (&'static str, Numbers<'a>);
+
+impl<'a> Layer<'a> {
+    /// The plain layout, which [`Quantized`](super::Quantized) has too.
+    ///
+    /// | Tensor | Type | Shape | Content |
+    /// |---|---|---|---|
+    /// | `codes` | u8 | N × ⌈K/B⌉ | The low nibble comes first |
+    /// | `scales` | float | N × G | |
+    /// | `zero_points` | as `codes`, or float | N × G | One to an element; not for tables |
+    ///
+    /// Eight-bit `codes` may be i8 instead, and then count from zero.
+    pub fn new(
+        scheme: Scheme,
+        n: usize,
+        k: usize,
+        codes: Tensor<'a>,
+        scales: Tensor<'a>,
+        zero_points: Option<Tensor<'a>>,
+    ) -> Result<Self> {
+        let is_signed = codes.dtype == Dtype::I8 && scheme.codes == Codes::Bytes;
+        let (dtype, bias) = if is_signed { (Dtype::I8, 128) } else { (Dtype::U8, 0) };
+        let (row_bytes, groups) = (k.div_ceil(scheme.per_byte()), scheme.groups(k));
+        let bytes = codes.check("codes", &[dtype], &[n, row_bytes])?;
+        let codes = Grid { bias, ..rows(bytes, scheme.bits(), row_bytes) };
+        let scales = floats_by_row("scales", scales, n, groups)?;
+        let zeros = zero_points.map(|zeros| {
+            scheme.require(INTEGERS, "zero points")?;
+            if zeros.dtype.as_float().is_some() {
+                return floats_by_row("zero_points", zeros, n, groups);
+            }
+            let bytes = zeros.check("zero_points", &[dtype], &[n, groups])?;
+            Ok(("zero_points", Numbers::Integers(Grid { bias, ..rows(bytes, 8, groups) })))
+        });
+        Self::assemble(scheme, [n, k], codes, scales, zeros.transpose()?)
+    }
+
+    pub(super) fn assemble(
+        scheme: Scheme,
+        [n, k]: [usize; 2],
+        codes: Grid<'a>,
+        scales: Named<'a>,
+        zeros: Option<Named<'a>>,
+    ) -> Result<Self> {
+        // Packing lists the columns in 32 bits.
+        if k >= u32::MAX as usize {
+            return Err(Error::TooLarge { rows: n, cols: k });
+        }
+        check_range(scales, [n, scheme.groups(k)], LARGEST_SCALE)?;
+        if let Some(zeros) = zeros {
+            let is_float = matches!(zeros.1, Numbers::Floats { .. });
+            let largest = if is_float { LARGEST_ZERO } else { ((1 << scheme.bits()) - 1) as f32 };
+            check_range(zeros, [n, scheme.groups(k)], largest)?;
+        }
+        let parts = Grouped {
+            n,
+            k,
+            kind: scheme.codes,
+            table: scheme.table,
+            group_size: scheme.group_len(k),
+            group_index: None,
+            codes,
+            scales: scales.1,
+            zeros: zeros.map(|zeros| zeros.1),
+        };
+        Ok(Self { scheme, parts })
+    }
+
+    /// Gives each column of W its group, for checkpoints quantized in activation order.
+    ///
+    /// `g_idx` is K elements of i32. Products still take X in its own order.
+    ///
+    /// # Errors
+    ///
+    /// If `g_idx` has another type or length, or names a group that does not exist.
+    pub fn with_g_idx(mut self, g_idx: Tensor<'a>) -> Result<Self> {
+        let groups = self.parts.groups();
+        let index = g_idx.check("g_idx", &[Dtype::I32], &[self.k()])?.as_chunks().0;
+        for (column, group) in index.iter().copied().map(i32::from_le_bytes).enumerate() {
+            if !usize::try_from(group).is_ok_and(|group| group < groups) {
+                let reason = format_args!("has {group} at {column}, but there are {groups} groups");
+                return Err(invalid("g_idx", reason));
+            }
+        }
+        self.parts.group_index = Some(index);
+        Ok(self)
+    }
+
+    /// The kind of codes, and the size of a group.
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// The rows of W, which are the columns of Y.
+    pub fn n(&self) -> usize {
+        self.parts.n
+    }
+
+    /// The columns of W and of X.
+    pub fn k(&self) -> usize {
+        self.parts.k
+    }
+
+    /// Decodes the layer into the N × K matrix `weights`, one weight at a time.
+    ///
+    /// # Errors
+    ///
+    /// If `weights` has another shape.
+    pub fn dequantize<T: Element>(&self, weights: MatMut<'_, T>) -> Result<()> {
+        self.dequantize_erased(weights.erase())
+    }
+
+    fn dequantize_erased(&self, Output { mut data, shape }: Output<'_>) -> Result<()> {
+        check_dimension("weights", "rows", self.n(), shape.rows)?;
+        check_dimension("weights", "columns", self.k(), shape.cols)?;
+        for row in 0..if shape.cols == 0 { 0 } else { shape.rows } {
+            for column in 0..shape.cols {
+                data.narrow(row * shape.stride + column, &[self.parts.weight(row, column)]);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Fields that lie row after row, `row_bytes` apart.
+pub(super) fn rows(bytes: &[u8], bits: usize, row_bytes: usize) -> Grid<'_> {
+    // It saturates only where there are no rows.
+    Grid::new(bytes, bits, Packing::Rows { stride: row_bytes.saturating_mul(8 / bits) })
+}
+
+/// An N × G tensor of floats.
+pub(super) fn floats_by_row<'a>(
+    name: &'static str,
+    tensor: Tensor<'a>,
+    n: usize,
+    groups: usize,
+) -> Result<Named<'a>> {
+    floats(name, tensor, [n, groups], [groups, 1])
+}
+
+/// A G × N tensor of floats.
+pub(super) fn floats_by_group<'a>(
+    name: &'static str,
+    tensor: Tensor<'a>,
+    n: usize,
+    groups: usize,
+) -> Result<Named<'a>> {
+    floats(name, tensor, [groups, n], [1, n])
+}
+
+fn floats<'a>(
+    name: &'static str,
+    tensor: Tensor<'a>,
+    shape: [usize; 2],
+    [down, across]: [usize; 2],
+) -> Result<Named<'a>> {
+    let bytes = tensor.check(name, &Dtype::FLOATS, &shape)?;
+    let kind = tensor.dtype.as_float().unwrap_or(ScaleType::F32);
+    Ok((name, Numbers::Floats { bytes, kind, down, across }))
+}
+
+fn check_range((name, numbers): Named<'_>, [n, groups]: [usize; 2], largest: f32) -> Result<()> {
+    for first in (0..if groups == 0 { 0 } else { n }).step_by(PANEL_COLUMNS) {
+        for group in 0..groups {
+            let values = numbers.of_panel(first, n, group, 0.0);
+            if let Some(lane) = values.iter().position(|value| !(..=largest).contains(&value.abs()))
+            {
+                let (value, row) = (values[lane], first + lane);
+                let place = format_args!("for row {row}, group {group}");
+                let reason = format_args!("has {value:?} {place}, but the limit is {largest:?}");
+                return Err(invalid(name, reason));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Layer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Layer")
+            .field("scheme", &self.scheme)
+            .field("n", &self.n())
+            .field("k", &self.k())
+            .finish_non_exhaustive()
+    }
+}

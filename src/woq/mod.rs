@@ -1,0 +1,38 @@
+//! Weight-only quantization (WOQ): codes with a scale, and perhaps a zero point, for each *group*
+//! of K. GPTQ, AWQ, compressed-tensors, ONNX and bitsandbytes checkpoints hold these.
+//!
+//! A [`Layer`] is a checked view of a checkpoint's [`Tensor`]s, exactly as they are stored.
+//! [`PackedWeights::from_woq`](crate::PackedWeights::from_woq) packs it.
+//!
+//! ```
+//! use qgemm::PackedWeights;
+//! use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
+//!
+//! # let (qweight, qzeros, scales) = ([0; 32 * 64 * 4], [0; 2 * 8 * 4], [0; 2 * 64 * 2]);
+//! // Types, shapes and bytes come from a safetensors file, and the scheme from `config.json`.
+//! let layer = Layer::gptq_v1(
+//!     Scheme::int(4)?.with_group_size(128)?,
+//!     Tensor::new(Dtype::I32, &[32, 64], &qweight),
+//!     Tensor::new(Dtype::F16, &[2, 64], &scales),
+//!     Tensor::new(Dtype::I32, &[2, 8], &qzeros),
+//!     None, // `g_idx`
+//! )?;
+//! let weights = PackedWeights::from_woq(&layer)?;
+//! assert_eq!((weights.n(), weights.k()), (64, 256));
+//! # Ok::<(), qgemm::Error>(())
+//! ```
+//!
+//! A [`Quantizer`] makes such weights from floats.
+
+mod bitsandbytes;
+mod checkpoints;
+mod layer;
+mod quantizer;
+mod scheme;
+mod tensor;
+
+pub use bitsandbytes::NestedAbsmax;
+pub use layer::Layer;
+pub use quantizer::{Quantized, Quantizer};
+pub use scheme::Scheme;
+pub use tensor::{Dtype, Tensor};

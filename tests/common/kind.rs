@@ -1,0 +1,276 @@
+//! Kinds of weights, and seeded weights of each kind that know their own values.
+
+use std::fmt;
+
+use fastrand::Rng;
+use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
+use qgemm::{Format, MatMut, PackedWeights, bf16, f16};
+
+/// The length of a ggml block.
+pub const BLOCK: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Blocks(Format),
+    Groups(GroupKind),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GroupKind {
+    pub bits: usize,
+    pub table: Option<[f32; 16]>,
+    pub size: Option<usize>,
+    pub scale: Dtype,
+    /// `U8` for codes, `F32` for fractions.
+    pub zeros: Option<Dtype>,
+    pub is_shuffled: bool,
+}
+
+pub const TABLE: [f32; 16] =
+    [0.3, -7.9, 1e-3, 2.5, -1.1, 6.7, -0.0, 4.1, -3.3, 0.07, -5.2, 1.9, -0.6, 7.3, -2.4, 3.0];
+
+pub const INT4: GroupKind = GroupKind {
+    bits: 4,
+    table: None,
+    size: Some(32),
+    scale: Dtype::F16,
+    zeros: None,
+    is_shuffled: false,
+};
+
+impl Kind {
+    /// Every format, and group-wise weights with every kind of code, header and block.
+    pub fn all() -> Vec<Self> {
+        use Dtype::{Bf16, F32, U8};
+        let int8 = GroupKind { bits: 8, ..INT4 };
+        let table = GroupKind { table: Some(TABLE), ..INT4 };
+        let groups = [
+            GroupKind { size: Some(128), ..INT4 },
+            GroupKind { zeros: Some(U8), ..INT4 },
+            GroupKind { size: Some(16), scale: Bf16, zeros: Some(U8), ..INT4 },
+            GroupKind { size: Some(48), scale: F32, zeros: Some(F32), ..INT4 },
+            GroupKind { size: Some(75), scale: F32, zeros: Some(U8), is_shuffled: true, ..INT4 },
+            GroupKind { size: None, scale: Bf16, ..INT4 },
+            GroupKind { size: Some(128), zeros: Some(U8), is_shuffled: true, ..INT4 },
+            GroupKind { size: Some(128), scale: F32, zeros: Some(U8), ..int8 },
+            GroupKind { size: Some(20), zeros: Some(F32), ..int8 },
+            GroupKind { size: None, scale: Bf16, ..int8 },
+            GroupKind { size: Some(64), scale: F32, ..table },
+            GroupKind { size: Some(17), is_shuffled: true, ..table },
+        ];
+        Format::ALL.iter().copied().map(Self::from).chain(groups.map(Self::from)).collect()
+    }
+
+    /// K must be a multiple of this.
+    pub fn unit(self) -> usize {
+        match self {
+            Self::Blocks(format) if !is_dense(format) => BLOCK,
+            _ => 1,
+        }
+    }
+
+    pub fn is_integer(self) -> bool {
+        match self {
+            Self::Blocks(format) => !is_dense(format),
+            Self::Groups(kind) => kind.table.is_none(),
+        }
+    }
+
+    pub fn random(self, n: usize, k: usize, rng: &mut Rng) -> Source {
+        match self {
+            Self::Blocks(format) => Source::Blocks(format, random_blocks(format, n, k, rng)),
+            Self::Groups(kind) => Source::Groups(Groups::random(kind, n, k, rng)),
+        }
+    }
+}
+
+impl From<Format> for Kind {
+    fn from(format: Format) -> Self {
+        Self::Blocks(format)
+    }
+}
+
+impl From<GroupKind> for Kind {
+    fn from(kind: GroupKind) -> Self {
+        Self::Groups(kind)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Blocks(format) => format.fmt(f),
+            Self::Groups(kind) => {
+                let zeros = kind.zeros.map(|dtype| format!("-{dtype:?}zeros")).unwrap_or_default();
+                let order = if kind.is_shuffled { "-shuffled" } else { "" };
+                f.write_str(
+                    &format!("{}-{:?}{zeros}{order}", kind.scheme(), kind.scale).to_lowercase(),
+                )
+            }
+        }
+    }
+}
+
+impl GroupKind {
+    pub fn has_fractions(self) -> bool {
+        self.zeros == Some(Dtype::F32)
+    }
+
+    pub fn scheme(self) -> Scheme {
+        let scheme = self.table.map_or(Scheme::int(self.bits), Scheme::table).unwrap();
+        self.size.map_or(scheme, |size| scheme.with_group_size(size).unwrap())
+    }
+}
+
+pub fn is_dense(format: Format) -> bool {
+    matches!(format, Format::Bf16 | Format::F16)
+}
+
+/// The f16 fields that open each block of a format. A dense weight counts as one.
+pub fn header_fields(format: Format) -> usize {
+    if format == Format::Q4_1 { 2 } else { 1 }
+}
+
+/// Random codes, with a different finite scale of either sign in every block.
+pub fn random_blocks(format: Format, n: usize, k: usize, rng: &mut Rng) -> Vec<u8> {
+    let mut bytes = vec![0; format.byte_len(n, k).unwrap()];
+    rng.fill(&mut bytes);
+    let dtype = if format == Format::Bf16 { Dtype::Bf16 } else { Dtype::F16 };
+    for block in bytes.chunks_mut(format.byte_len(1, Kind::from(format).unit()).unwrap()) {
+        for field in block.chunks_mut(2).take(header_fields(format)) {
+            field.copy_from_slice(&to_bytes(dtype, &[(rng.f32() - 0.5) / 8.0]));
+        }
+    }
+    bytes
+}
+
+pub fn to_bytes(dtype: Dtype, values: &[f32]) -> Vec<u8> {
+    let each = values.iter().copied();
+    match dtype {
+        Dtype::U8 => each.map(|value| value as u8).collect(),
+        Dtype::F16 => each.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
+        Dtype::Bf16 => each.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect(),
+        _ => each.flat_map(f32::to_le_bytes).collect(),
+    }
+}
+
+/// Group-wise weights, with one element for each code.
+#[derive(Clone)]
+pub struct Groups {
+    pub kind: GroupKind,
+    pub codes: Vec<u8>,
+    pub scales: Vec<f32>,
+    pub zeros: Vec<f32>,
+    pub g_idx: Vec<usize>,
+}
+
+impl Groups {
+    pub fn random(kind: GroupKind, n: usize, k: usize, rng: &mut Rng) -> Self {
+        let (size, top) = (kind.size.unwrap_or(k.max(1)), u8::MAX >> (8 - kind.bits));
+        let count = n * k.div_ceil(size);
+        let scales = (0..count).map(|_| match (kind.scale, (rng.f32() - 0.5) / 8.0) {
+            (Dtype::F16, scale) => f16::from_f32(scale).into(),
+            (Dtype::Bf16, scale) => f32::from(bf16::from_f32(scale / 4096.0)),
+            (_, scale) => scale / 3.0,
+        });
+        let scales = scales.collect();
+        let zeros = (0..count).map(|_| match kind.zeros {
+            None => f32::from(top / 2 + 1),
+            Some(Dtype::U8) => rng.u8(..=top).into(),
+            Some(_) => (rng.f32() * 1.4 - 0.2) * f32::from(top),
+        });
+        let zeros = zeros.collect();
+        let mut g_idx: Vec<usize> = (0..k).map(|column| column / size).collect();
+        if kind.is_shuffled {
+            rng.shuffle(&mut g_idx);
+        }
+        Self { kind, codes: (0..n * k).map(|_| rng.u8(..=top)).collect(), scales, zeros, g_idx }
+    }
+
+    /// Runs `body` on these weights in the plain layout.
+    pub fn with_layer<R>(&self, n: usize, k: usize, body: impl FnOnce(Layer<'_>) -> R) -> R {
+        let (kind, groups) = (self.kind, self.scales.len() / n.max(1));
+        let groups = if n == 0 { k.div_ceil(kind.size.unwrap_or(k.max(1))) } else { groups };
+        let bytes = self.codes.chunks(k.max(1)).flat_map(|row| row.chunks(8 / kind.bits));
+        let codes: Vec<u8> =
+            bytes.map(|codes| codes[0] | codes.get(1).unwrap_or(&0) << 4).collect();
+        let scales = to_bytes(kind.scale, &self.scales);
+        let zeros = to_bytes(kind.zeros.unwrap_or(Dtype::U8), &self.zeros);
+        let g_idx: Vec<u8> = self.g_idx.iter().flat_map(|&g| (g as i32).to_le_bytes()).collect();
+        let layer = Layer::new(
+            kind.scheme(),
+            n,
+            k,
+            Tensor::new(Dtype::U8, &[n, k.div_ceil(8 / kind.bits)], &codes),
+            Tensor::new(kind.scale, &[n, groups], &scales),
+            kind.zeros.map(|dtype| Tensor::new(dtype, &[n, groups], &zeros)),
+        );
+        let (layer, g_idx) = (layer.unwrap(), Tensor::new(Dtype::I32, &[k], &g_idx));
+        body(if kind.is_shuffled { layer.with_g_idx(g_idx).unwrap() } else { layer })
+    }
+
+    /// Where the scale and the zero point of weight number `index` are.
+    fn header(&self, index: usize) -> usize {
+        let k = self.g_idx.len();
+        index / k * k.div_ceil(self.kind.size.unwrap_or(k)) + self.g_idx[index % k]
+    }
+}
+
+/// Weights before packing.
+#[derive(Clone)]
+pub enum Source {
+    Blocks(Format, Vec<u8>),
+    Groups(Groups),
+}
+
+impl Source {
+    pub fn pack(&self, n: usize, k: usize) -> PackedWeights {
+        match self {
+            Self::Blocks(format, bytes) => {
+                PackedWeights::from_blocks(*format, bytes, n, k).unwrap()
+            }
+            Self::Groups(groups) => {
+                groups.with_layer(n, k, |layer| PackedWeights::from_woq(&layer).unwrap())
+            }
+        }
+    }
+
+    pub fn dequantize(&self, n: usize, k: usize) -> Vec<f32> {
+        let mut values = vec![0.0; n * k];
+        match self {
+            Self::Blocks(format, bytes) => {
+                format.dequantize(bytes, MatMut::new(&mut values, n, k).unwrap()).unwrap();
+            }
+            Self::Groups(groups) => {
+                for (index, (value, &code)) in values.iter_mut().zip(&groups.codes).enumerate() {
+                    let integer = f32::from(code) - groups.zeros[groups.header(index)];
+                    let unscaled = groups.kind.table.map_or(integer, |t| t[usize::from(code)]);
+                    *value = unscaled * groups.scales[groups.header(index)];
+                }
+            }
+        }
+        values
+    }
+
+    /// Activations may share a scale only where this is equal.
+    pub fn group_of(&self, column: usize) -> usize {
+        match self {
+            Self::Blocks(..) => column / BLOCK,
+            Self::Groups(groups) => groups.g_idx[column],
+        }
+    }
+
+    /// The part of weight number `index` that `Int8` rounds apart from the rest.
+    pub fn offset(&self, index: usize) -> f32 {
+        match self {
+            Self::Blocks(Format::Q4_1, bytes) => {
+                f16::from_le_bytes(bytes[index / BLOCK * 20 + 2..].as_chunks().0[0]).into()
+            }
+            Self::Groups(groups) if groups.kind.has_fractions() => {
+                let (header, centre) = (groups.header(index), (1 << (groups.kind.bits - 1)) as f32);
+                (centre - groups.zeros[header]) * groups.scales[header]
+            }
+            _ => 0.0,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Static quantization: calibrated floats, and activations that are codes already.
+
+use fastrand::Rng;
+use qgemm::{Activations, Gemm, MatMut, MatRef, Precision};
+
+use crate::common::{Case, assert_same_bits, reference};
+use crate::values::extreme_weights;
+use crate::{Subject, checks};
+
+checks![CHECKS:
+    codes_of_either_type_lose_nothing,
+    extreme_activation_codes_saturate_nothing,
+    calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone,
+];
+
+const SCALE: f32 = 0.0371;
+
+fn multiply(gemm: &Gemm, x: Activations<'_>, case: &Case) -> Vec<f32> {
+    let mut y = vec![f32::NAN; case.m * case.weights.n()];
+    gemm.matmul(x, &case.weights, MatMut::new(&mut y, case.m, case.weights.n()).unwrap()).unwrap();
+    y
+}
+
+/// Runs u8 `codes`, and checks the result against the reference, i8 codes and an f64 product.
+fn run_codes(subject: Subject, case: &Case, codes: &[u8], zero: u8) -> Vec<f32> {
+    let (m, n, k) = (case.m, case.weights.n(), case.weights.k());
+    let x = Activations::quantized(MatRef::new(codes, m, k).unwrap(), SCALE, zero).unwrap();
+    let y = multiply(&subject.gemm(), x, case);
+    // Packed afresh, so that the reference finds its own sums of the weights.
+    let fresh = Case::new([m, n, k], Vec::new(), case.source.clone());
+    subject.assert_same(&y, &multiply(&reference(subject.precision()), x, &fresh), case);
+
+    let signed = |code: u8| (i16::from(code) - 128) as i8;
+    let shifted: Vec<i8> = codes.iter().copied().map(signed).collect();
+    let x = Activations::quantized(MatRef::new(&shifted, m, k).unwrap(), SCALE, signed(zero));
+    assert_same_bits(&multiply(&subject.gemm(), x.unwrap(), case), &y, case);
+
+    let (weights, zero) = (case.dequantized(), f64::from(zero));
+    for (index, &actual) in y.iter().enumerate() {
+        let (mut exact, mut size) = (0.0, 0.0);
+        for (x, w) in (index / n * k..).zip(index % n * k..).take(k) {
+            let (offset, code) = (f64::from(case.source.offset(w)), f64::from(codes[x]));
+            let weight = f64::from(weights[w]) * f64::from(SCALE);
+            exact += (code - zero) * weight;
+            size += 256.0 * (weight.abs() + 2.0 * f64::from(SCALE) * offset.abs());
+        }
+        let bound = (k + 4) as f64 * f64::from(f32::EPSILON) / 2.0 * size;
+        assert!((f64::from(actual) - exact).abs() <= bound, "{case}: {actual} is not {exact}");
+    }
+    y
+}
+
+fn codes_of_either_type_lose_nothing(subject: Subject) {
+    let mut rng = Rng::with_seed(0);
+    for (m, k, zero) in [(1, 256, 128), (5, 99, 0), (7, 256, 255), (18, 1201_usize, 77)] {
+        let k = k.next_multiple_of(subject.kind.unit());
+        let case = Case::random(subject.kind, [m, 37, k], m as u64);
+        let codes: Vec<u8> = (0..m * k).map(|_| rng.u8(..)).collect();
+        run_codes(subject, &case, &codes, zero);
+    }
+}
+
+/// −128, which dynamic quantization never gives, is the hardest code for 16-bit sums.
+fn extreme_activation_codes_saturate_nothing(subject: Subject) {
+    let [m, n, k] = [7, 17, 256];
+    for (is_highest, code) in [(true, 0), (true, 255), (false, 0), (false, 255)] {
+        let case =
+            Case::new([m, n, k], Vec::new(), extreme_weights(subject.kind, n, k, is_highest));
+        run_codes(subject, &case, &vec![code; m * k], 128);
+    }
+}
+
+fn calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone(subject: Subject) {
+    let ([m, n, k], zero) = ([6, 20, 256], 100_u8);
+    let mut case = Case::random(subject.kind, [m, n, k], 1);
+    case.x[..4].copy_from_slice(&[1e30, -1e30, 1e-40, SCALE / 2.0]);
+    let code = |value: &f32| ((value / SCALE).round_ties_even() + f32::from(zero)) as u8;
+    let mut expected = match subject.precision() {
+        Precision::F32 => subject.run(&case),
+        _ => run_codes(subject, &case, &case.x.iter().map(code).collect::<Vec<_>>(), zero),
+    };
+    case.x[m * k - 1] = f32::INFINITY;
+    expected[(m - 1) * n..].fill(f32::NAN);
+    let x = Activations::calibrated(MatRef::new(&case.x, m, k).unwrap(), SCALE, zero).unwrap();
+    subject.assert_same(&multiply(&subject.gemm(), x, &case), &expected, &case);
+}
