@@ -14,8 +14,11 @@ const SLAB_BYTES: usize = 8 << 20;
 /// weights again for each task then costs about 1%.
 const TASK_ROWS: usize = 128;
 
-/// Rows times panels of a task: 128 KiB of f32 sums, which share L2 with the activations.
-const TASK_SUM_LINES: usize = 2048;
+/// Dequantizing to floats costs twice that share, and the float kernels prefetch their activations.
+const FLOAT_TASK_ROWS: usize = 256;
+
+/// The width of a task of the most rows: 128 or 256 KiB of f32 sums. Shorter ones are wider.
+const TASK_PANELS: usize = 16;
 
 /// The most tasks for each worker. With more, a slow or late one leaves less for the others to
 /// wait for, but tasks smaller than [`LINES_PER_WORKER`] do not pay.
@@ -50,15 +53,14 @@ impl Plan {
         let tile = kernel.tile;
         let row_words = weights.blocks * (kernel.block_words)(weights.layout);
         let slab_rows = even_pieces(m, SLAB_BYTES / size_of::<u32>() / row_words.max(1), tile.rows);
-        let task_rows = even_pieces(slab_rows, TASK_ROWS, tile.rows);
+        let is_float = kernel.precision == Precision::F32;
+        let most_rows = if is_float { FLOAT_TASK_ROWS } else { TASK_ROWS };
+        let task_rows = even_pieces(slab_rows, most_rows, tile.rows);
         let tasks_down = slab_rows.div_ceil(task_rows);
 
         // Fetching the weights costs about as much as one more row. Two float multiply-adds cost
         // as much as a line of integer ones.
-        let row_cost = match kernel.precision {
-            Precision::F32 => weights.layout.codes.per_line() / 2,
-            _ => 1,
-        };
+        let row_cost = if is_float { weights.layout.codes.per_line() / 2 } else { 1 };
         let row_costs = slab_rows.saturating_add(1).saturating_mul(row_cost);
         let worth_waking = row_costs.saturating_mul(weights.lines.len()) / LINES_PER_WORKER;
         let most_tasks = tasks_down.saturating_mul(weights.count().div_ceil(tile.panels));
@@ -74,8 +76,11 @@ impl Plan {
             1
         };
         let widest = weights.count().div_ceil(wanted_tasks.div_ceil(tasks_down));
-        let task_panels =
-            even_pieces(weights.count(), widest.min(TASK_SUM_LINES / task_rows), tile.panels);
+        let task_panels = even_pieces(
+            weights.count(),
+            widest.min(TASK_PANELS * most_rows / task_rows),
+            tile.panels,
+        );
         Self { kernel, workers, preparers, slab_rows, task_rows, task_panels, row_words }
     }
 

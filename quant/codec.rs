@@ -60,7 +60,7 @@ fn pack_panel<F: BlockFormat>(rows: &[u8], k: usize, panel: &mut [Line]) {
     // Block by block, so that each line of the panel is finished while it is in L1.
     for index in 0..k / BLOCK_LEN {
         let (mut scales, mut offsets) = ([f16::ZERO; PANEL_COLUMNS], [f16::ZERO; PANEL_COLUMNS]);
-        let lines = F::LAYOUT.codes_mut(panel, index);
+        let lines = F::LAYOUT.place(index).codes_mut(panel);
         for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks_exact(row_bytes)) {
             let block = F::decode(&row[index * F::BYTES..][..F::BYTES]);
             let quads = block.codes.as_chunks::<4>().0;
@@ -73,7 +73,7 @@ fn pack_panel<F: BlockFormat>(rows: &[u8], k: usize, panel: &mut [Line]) {
             }
             (scales[column], offsets[column]) = (block.scale, block.offset);
         }
-        let header = F::LAYOUT.header_mut(panel, index);
+        let header = F::LAYOUT.place(index).header_mut(panel);
         *header.field_mut::<f16, 2>(0) = scales;
         if F::LAYOUT.shift == Shift::Offset {
             *header.field_mut::<f16, 2>(F::LAYOUT.scale.quarters()) = offsets;

@@ -108,7 +108,8 @@ impl Header {
     /// The zero points or the offsets.
     #[inline(always)]
     pub fn shifts(&self, layout: Layout) -> Field<'_> {
-        let start = layout.scale.quarters();
+        // Whatever has a shift has a scale.
+        let start = if layout.scale == ScaleType::F32 { 4 } else { 2 };
         match layout.shift {
             Shift::None => Field::Absent,
             Shift::Zero => Field::U8(must_cast_ref(part::<1>(&self.0, start))),

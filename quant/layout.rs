@@ -23,8 +23,6 @@
 //! f16 scales alone    | scales 0, scales 1  | codes 0 | codes 1 | scales 2, scales 3 | …
 //! ```
 
-use std::ops::Range;
-
 use bytemuck::{Pod, Zeroable, must_cast_slice, must_cast_slice_mut};
 
 use super::header::{Header, QUARTERS, ScaleType, Shift};
@@ -127,50 +125,71 @@ impl Layout {
     }
 
     #[inline(always)]
-    const fn header_quarters(self) -> usize {
-        self.scale.quarters() + self.shift.quarters()
-    }
-
-    /// The logarithm of how many blocks pool their headers.
-    #[inline(always)]
-    const fn pool_bits(self) -> u32 {
-        QUARTERS.ilog2().saturating_sub(self.header_quarters().trailing_zeros())
-    }
-
-    #[inline(always)]
-    const fn pool_header_lines(self) -> usize {
-        (self.header_quarters() << self.pool_bits()) / QUARTERS
+    pub const fn geometry(self) -> Geometry {
+        let header_quarters = self.scale.quarters() + self.shift.quarters();
+        let pool_bits = QUARTERS.ilog2().saturating_sub(header_quarters.trailing_zeros());
+        let pool_header_lines = (header_quarters << pool_bits) / QUARTERS;
+        Geometry { code_lines: self.code_lines(), header_quarters, pool_bits, pool_header_lines }
     }
 
     /// Lines that the first `blocks` blocks of a panel take.
     #[inline(always)]
     pub const fn lines(self, blocks: usize) -> usize {
-        let pools = (blocks + (1 << self.pool_bits()) - 1) >> self.pool_bits();
-        blocks * self.code_lines() + pools * self.pool_header_lines()
-    }
-
-    /// The quarter of a line where a block's header starts, and the lines of its codes.
-    #[inline(always)]
-    fn place(self, index: usize) -> (usize, Range<usize>) {
-        let (pool, within) = (index >> self.pool_bits(), index & ((1 << self.pool_bits()) - 1));
-        let first = index * self.code_lines() + (pool + 1) * self.pool_header_lines();
-        let header_line = first - within * self.code_lines() - self.pool_header_lines();
-        (header_line * QUARTERS + within * self.header_quarters(), first..first + self.code_lines())
+        let Geometry { code_lines, pool_bits, pool_header_lines, .. } = self.geometry();
+        blocks * code_lines + ((blocks + (1 << pool_bits) - 1) >> pool_bits) * pool_header_lines
     }
 
     #[inline(always)]
-    pub fn block(self, panel: &[Line], index: usize) -> PanelBlock<'_> {
-        let (header, codes) = self.place(index);
-        PanelBlock { codes: &panel[codes], header: Header::at(must_cast_slice(panel), header) }
+    pub fn place(self, index: usize) -> Place {
+        self.geometry().place(index)
+    }
+}
+
+/// The numbers that find a block. A loop works them out once, where they are not constants.
+#[derive(Clone, Copy)]
+pub(crate) struct Geometry {
+    code_lines: usize,
+    header_quarters: usize,
+    /// The logarithm of how many blocks pool their headers.
+    pool_bits: u32,
+    pool_header_lines: usize,
+}
+
+impl Geometry {
+    #[inline(always)]
+    pub fn place(self, index: usize) -> Place {
+        let Self { code_lines, header_quarters, pool_bits, pool_header_lines } = self;
+        let (pool, within) = (index >> pool_bits, index & ((1 << pool_bits) - 1));
+        let first = index * code_lines + (pool + 1) * pool_header_lines;
+        let header_line = first - within * code_lines - pool_header_lines;
+        Place { header: header_line * QUARTERS + within * header_quarters, first, code_lines }
+    }
+}
+
+/// Where a block is, in every panel.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    /// In quarters of a line.
+    header: usize,
+    /// The first line of codes.
+    first: usize,
+    code_lines: usize,
+}
+
+impl Place {
+    #[inline(always)]
+    pub fn of(self, panel: &[Line]) -> PanelBlock<'_> {
+        let codes = &panel[self.first..self.first + self.code_lines];
+        PanelBlock { codes, header: Header::at(must_cast_slice(panel), self.header) }
     }
 
     #[inline(always)]
-    pub(super) fn codes_mut(self, panel: &mut [Line], index: usize) -> &mut [Line] {
-        &mut panel[self.place(index).1]
+    pub(super) fn codes_mut(self, panel: &mut [Line]) -> &mut [Line] {
+        &mut panel[self.first..self.first + self.code_lines]
     }
 
     #[inline(always)]
-    pub(super) fn header_mut(self, panel: &mut [Line], index: usize) -> &mut Header {
-        Header::at_mut(must_cast_slice_mut(panel), self.place(index).0)
+    pub(super) fn header_mut(self, panel: &mut [Line]) -> &mut Header {
+        Header::at_mut(must_cast_slice_mut(panel), self.header)
     }
 }

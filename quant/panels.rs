@@ -64,7 +64,7 @@ impl<'a> Panels<'a> {
 
     pub fn read(&self, column: usize, index: usize) -> Stored {
         let (layout, lane) = (self.layout, column % PANEL_COLUMNS);
-        let block = layout.block(self.panel(column / PANEL_COLUMNS), index);
+        let block = layout.place(index).of(self.panel(column / PANEL_COLUMNS));
         let mut codes = [0; MAX_BLOCK_LEN];
         for (codes, line) in codes.chunks_mut(layout.codes.per_line()).zip(block.codes) {
             let halves: &[u16; 2 * PANEL_COLUMNS] = bytemuck::must_cast_ref(line);

@@ -7,7 +7,7 @@ use std::hint::black_box;
 
 use bytemuck::Zeroable;
 
-use super::macros::with_height;
+use super::macros::{unroll, with_height};
 use super::method::Sums;
 use super::store::store_sums;
 use super::{Decode, Lanes};
@@ -25,19 +25,21 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     let Task { weights, activations, mut ending, .. } = task;
     let (count, row_words) = (weights.count(), weights.blocks * M::block_words(weights.layout));
     let run = count.div_ceil(STREAMS);
+    let lead = lead(run);
     for first in 0..run {
         // A stream that has run off the end repeats the last panel.
-        let indices: [usize; STREAMS] =
-            std::array::from_fn(|stream| (first + stream * run).min(count - 1));
+        let indices: [usize; STREAMS] = std::array::from_fn(|stream| {
+            ((first + stream * lead) % run + stream * run).min(count - 1)
+        });
         let streams =
             Streams { weights: &weights, panels: indices.map(|index| weights.panel(index)) };
         for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
             with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
-                if const { HEIGHT * 4 <= M::Lanes::TILE_VECTORS } {
+                if const { HEIGHT * 4 <= M::TILE_VECTORS } {
                     streams.sweep::<M, HEIGHT, 4>(lanes, x, index == 0, &mut sums);
-                } else if const { HEIGHT * 2 <= M::Lanes::TILE_VECTORS } {
+                } else if const { HEIGHT * 2 <= M::TILE_VECTORS } {
                     streams.sweep::<M, HEIGHT, 2>(lanes, x, index == 0, &mut sums);
                 } else {
                     streams.sweep::<M, HEIGHT, 1>(lanes, x, index == 0, &mut sums);
@@ -48,6 +50,15 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
             });
         }
     }
+}
+
+/// How many panels further into its run each stream starts than the one before.
+///
+/// Zen's L1 confuses addresses that are 33 times a large power of two apart, which costs a fifth
+/// of the speed. Groups of 128 have that factor, so the distance must add no 2, 3 or 11.
+fn lead(run: usize) -> usize {
+    let is_safe = |lead: &usize| [2, 3, 11].iter().all(|&p| !(run + lead).is_multiple_of(p));
+    (0..).find(is_safe).unwrap_or(0)
 }
 
 /// The panel that each stream has reached.
@@ -72,6 +83,7 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
             move || {
                 let (layout, table) =
                     (M::known(self.weights.layout), lanes.table(self.weights.table));
+                let geometry = layout.geometry();
                 // Cut to one length, the panels share one bounds check.
                 let mut panels = self.panels;
                 let length = panels[0].len();
@@ -81,17 +93,18 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                 // Hidden, the sums of a block that is not being worked on stay in L1.
                 let sums = black_box(sums);
                 for (index, x) in x.chunks_exact(ROWS * M::block_words(layout)).enumerate() {
+                    let place = geometry.place(index);
                     let groups = panels.as_chunks::<PANELS>().0.iter();
                     for (panels, sums) in groups.zip(sums.as_chunks_mut().0) {
-                        let mut blocks = [layout.block(panels[0], index); PANELS];
-                        for (block, panel) in blocks.iter_mut().zip(panels) {
-                            *block = layout.block(panel, index);
-                            // Several panels' prefetches in a row only hold up the loads behind them.
-                            if is_first && PANELS == 1 {
-                                for line in 0..=layout.code_lines() {
-                                    let ahead = PREFETCH_LINES + line;
-                                    lanes.prefetch(block.codes.as_ptr().wrapping_add(ahead));
-                                }
+                        let mut blocks = [place.of(&panels[0][..length]); PANELS];
+                        unroll!(panel < PANELS => {
+                            blocks[panel] = place.of(&panels[panel][..length]);
+                        });
+                        // Several panels' prefetches in a row only hold up the loads behind them.
+                        if is_first && PANELS == 1 {
+                            for line in 0..layout.code_lines() + 1 {
+                                let ahead = PREFETCH_LINES + line;
+                                lanes.prefetch(blocks[0].codes.as_ptr().wrapping_add(ahead));
                             }
                         }
                         M::add_packed::<ROWS, PANELS>(lanes, layout, &table, &blocks, x, sums);

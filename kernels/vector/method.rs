@@ -57,6 +57,8 @@ pub(crate) trait Method {
 
 /// A method that reads packed weights.
 pub(crate) trait Decode: Method {
+    const TILE_VECTORS: usize = Self::Lanes::TILE_VECTORS;
+
     /// Adds the products of one block. `x` is that block of a tile of `ROWS` rows.
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: Self::Lanes,
@@ -87,10 +89,12 @@ pub(crate) trait Prefill: Method {
     );
 
     /// Adds the products of a stretch: for each block, a tile's X and the unpacked weights.
+    /// The next tile's X is `next_tile` words further on.
     fn add_unpacked<'a, const ROWS: usize, const PANELS: usize>(
         lanes: Self::Lanes,
         layout: Layout,
         blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        next_tile: usize,
         sums: &mut Sums<ROWS, PANELS>,
     );
 }

@@ -110,7 +110,13 @@ impl Pass<'_> {
                         #[inline(always)]
                         |_| prefetcher.step::<_, PANELS>(lanes),
                     );
-                    M::add_unpacked::<ROWS, PANELS>(lanes, layout, blocks, sums);
+                    M::add_unpacked::<ROWS, PANELS>(
+                        lanes,
+                        layout,
+                        blocks,
+                        self.blocks * words,
+                        sums,
+                    );
                     if is_last {
                         for (sums, panel) in sums.iter().zip(self.panels.clone()) {
                             store_sums(lanes, sums, row, panel, ending);

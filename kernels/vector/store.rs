@@ -26,12 +26,12 @@ pub(super) fn store_sums<L: Lanes>(
                 // The one value whose addition changes nothing, not even the sign of a zero.
                 None => lanes.splat_f32(-0.0),
             };
-            let correction = match ending.correction {
-                Some(Correction { weight_sums, factor }) => {
-                    Some((load_partial(lanes, &weight_sums[panel * LANES..]), factor))
-                }
-                None => None,
-            };
+            let correction = ending.correction.map(
+                #[inline(always)]
+                |Correction { weight_sums, factor }| {
+                    (load_partial(lanes, &weight_sums[panel * LANES..]), factor)
+                },
+            );
             for (row, sum) in (first_row..).zip(sums) {
                 let mut values = lanes.load_line(sum);
                 if let Some((weight_sums, factor)) = correction {

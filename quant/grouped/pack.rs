@@ -35,9 +35,9 @@ impl<'a> Packer<'a> {
         source.codes.read_panel(first, lanes, &mut self.codes[..source.k]);
         for (index, &group) in arrangement.groups.iter().enumerate() {
             let [scales, zeros] = source.header(first, group);
-            write_header(layout.header_mut(panel, index), layout, scales, zeros);
+            write_header(layout.place(index).header_mut(panel), layout, scales, zeros);
 
-            let (lines, start) = (layout.codes_mut(panel, index), index * layout.block_len);
+            let (lines, start) = (layout.place(index).codes_mut(panel), index * layout.block_len);
             let column = |place: usize| match &arrangement.order {
                 Some(order) => order[start + place] as usize,
                 None => source.k.min(start + place),

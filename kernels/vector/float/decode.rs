@@ -8,6 +8,10 @@ use crate::kernels::vector::{Decode, Lanes};
 use crate::quant::{Layout, Line, PanelBlock};
 
 impl<L: Lanes, S: Source> Decode for Float<L, S> {
+    /// Dequantizing takes as many registers as the sums do.
+    const TILE_VECTORS: usize =
+        if S::CODES.bits() < 16 { L::TILE_VECTORS / 2 } else { L::TILE_VECTORS };
+
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: L,
@@ -27,9 +31,12 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
             }
         }
         for (index, x) in x.chunks_exact(ROWS * PIECE_LEN).enumerate() {
+            let mut lines = [&[][..]; PANELS];
             unroll!(panel < PANELS => {
-                let lines = &weights[panel].codes[index * S::LINES..][..S::LINES];
-                add_piece::<L, S, ROWS>(lanes, table, &factors[panel], lines, x, &mut totals[panel]);
+                lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
+            });
+            unroll!(k < PIECE_LEN => {
+                add_place::<L, S, ROWS, PANELS>(lanes, table, &factors, lines, k, x, &mut totals);
             });
         }
         for panel in 0..PANELS {
@@ -40,21 +47,23 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
     }
 }
 
+/// Place `k` of a piece. Panels take turns, so that no sum waits for its last multiply-add.
 #[inline(always)]
-fn add_piece<L: Lanes, S: Source, const ROWS: usize>(
+fn add_place<L: Lanes, S: Source, const ROWS: usize, const PANELS: usize>(
     lanes: L,
     table: &L::Table,
-    factors: &Factors<L>,
-    lines: &[Line],
+    factors: &[Factors<L>; PANELS],
+    lines: [&[Line]; PANELS],
+    k: usize,
     x: &[u32],
-    totals: &mut [L::Floats; ROWS],
+    totals: &mut [[L::Floats; ROWS]; PANELS],
 ) {
-    let per_line = S::CODES.per_line();
-    unroll!(k < PIECE_LEN => {
-        let weight = S::weight(lanes, table, factors, &lines[k / per_line], k % per_line);
+    let (line, position) = (k / S::CODES.per_line(), k % S::CODES.per_line());
+    unroll!(panel < PANELS => {
+        let weight = S::weight(lanes, table, &factors[panel], &lines[panel][line], position);
         for row in 0..ROWS {
             let x = lanes.splat_f32(f32::from_bits(x[row * PIECE_LEN + k]));
-            totals[row] = lanes.pin(lanes.mul_add(x, weight, totals[row]));
+            totals[panel][row] = lanes.pin(lanes.mul_add(x, weight, totals[panel][row]));
         }
     });
 }

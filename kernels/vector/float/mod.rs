@@ -11,8 +11,6 @@
 //! weights | k0: panel 0, panel 1, … | k1: panel 0, panel 1, … | …           one line each
 //! ```
 
-#![expect(clippy::needless_range_loop, reason = "the indices name registers")]
-
 mod decode;
 mod prefill;
 mod source;
@@ -73,11 +71,12 @@ impl<L: Lanes, F: Family> Method for Float<L, F> {
         _: Layout,
         units: &[[f32; LANES]],
         _: Option<Calibration>,
-        mut slot: Slot<'_>,
+        slot: Slot<'_>,
     ) {
         let pieces: &[[u32; PIECE_LEN]] = bytemuck::must_cast_slice(units);
-        for (index, piece) in pieces.iter().enumerate() {
-            slot.part(index * PIECE_LEN, PIECE_LEN).copy_from_slice(piece);
+        let places = slot.words.as_chunks_mut().0.chunks_exact_mut(slot.height);
+        for (rows, piece) in places.zip(pieces) {
+            rows[slot.row] = *piece;
         }
     }
 }

@@ -4,7 +4,7 @@ use super::source::{Bf16, Bytes, F16, Indices, Nibbles, Source};
 use super::{Any, Float, PIECE_LEN};
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
-use crate::kernels::vector::{Lanes, Prefill};
+use crate::kernels::vector::{LANES, Lanes, Prefill};
 use crate::quant::{Codes, Layout, Line, Table};
 
 impl<L: Lanes> Prefill for Float<L, Any> {
@@ -39,6 +39,7 @@ impl<L: Lanes> Prefill for Float<L, Any> {
         lanes: L,
         _: Layout,
         blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        next_tile: usize,
         sums: &mut Sums<ROWS, PANELS>,
     ) {
         let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
@@ -50,6 +51,9 @@ impl<L: Lanes> Prefill for Float<L, Any> {
         for (x, lines) in blocks {
             let pieces = lines.as_chunks::<PANELS>().0.as_chunks::<PIECE_LEN>().0;
             for (x, piece) in x.chunks_exact(ROWS * PIECE_LEN).zip(pieces) {
+                for line in 0..(ROWS * PIECE_LEN).div_ceil(LANES) {
+                    lanes.prefetch(x.as_ptr().wrapping_add(next_tile + line * LANES).cast());
+                }
                 unroll!(k < PIECE_LEN => {
                     add_outer_product(lanes, &piece[k], &x[k..], &mut totals);
                 });
@@ -96,10 +100,11 @@ fn dequantize<L: Lanes, S: Source, const PANELS: usize>(
         move || {
             let (layout, table, per_line) =
                 (S::known(layout), lanes.table(table), S::CODES.per_line());
+            let geometry = layout.geometry();
             let places = out.as_chunks_mut::<PANELS>().0;
             for (index, places) in (first..).zip(places.chunks_exact_mut(layout.block_len)) {
                 for (panel, lines) in panels.iter().enumerate() {
-                    let block = layout.block(lines, index);
+                    let block = geometry.place(index).of(lines);
                     let factors = S::factors(lanes, layout, &block);
                     let pieces = places.as_chunks_mut::<PIECE_LEN>().0;
                     for (lines, out) in block.codes.chunks_exact(S::LINES).zip(pieces) {

@@ -124,10 +124,11 @@ impl<D: Dot, B: Blocks> Prefill for Int8<D, B> {
             #[inline(always)]
             move || {
                 let layout = Self::known(layout);
+                let geometry = layout.geometry();
                 let blocks = out.chunks_exact_mut(PANELS * Self::unpacked_lines(layout));
                 for (index, out) in (first..).zip(blocks) {
                     for (panel, lines) in panels.iter().enumerate() {
-                        let block = layout.block(lines, index);
+                        let block = geometry.place(index).of(lines);
                         weights::unpack::<D, B, PANELS>(lanes, layout, block, panel, out);
                     }
                 }
@@ -140,6 +141,7 @@ impl<D: Dot, B: Blocks> Prefill for Int8<D, B> {
         lanes: D::Lanes,
         layout: Layout,
         blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        _: usize,
         sums: &mut Sums<ROWS, PANELS>,
     ) {
         // Hidden, the f32 sums stay in L1 and leave the registers to the integer ones.

@@ -1,9 +1,9 @@
 //! The activation quantizer, and the order in which it stores one block of a tile:
 //!
 //! ```text
-//! block | unit 0: row 0, row 1, … | unit 1: row 0, row 1, … | … | tail: row 0, row 1, … |
+//! block | head: row 0, row 1, … | unit 0: row 0, row 1, … | unit 1: row 0, row 1, … | … |
+//! head  | scale | start of each span | sum of codes, unless no shift can need it |
 //! unit  | codes, one word a step |
-//! tail  | scale | start of each span | sum of codes, unless no shift can need it |
 //! ```
 
 use std::marker::PhantomData;
@@ -19,7 +19,7 @@ const fn has_code_sum<B: Blocks>() -> bool {
     !matches!(B::SHORT, Some(Shift::None))
 }
 
-const fn tail_words<D: Dot, B: Blocks>() -> usize {
+const fn head_words<D: Dot, B: Blocks>() -> usize {
     1 + spans::<D, B>() + has_code_sum::<B>() as usize
 }
 
@@ -30,38 +30,38 @@ fn code_words<D: Dot>(layout: Layout) -> usize {
 
 #[inline(always)]
 pub(super) fn words<D: Dot, B: Blocks>(layout: Layout) -> usize {
-    code_words::<D>(layout) + tail_words::<D, B>()
+    code_words::<D>(layout) + head_words::<D, B>()
 }
 
 /// One block of a tile.
 pub(super) struct Records<'a, D, B, const ROWS: usize> {
     /// `ROWS · STEPS` words for each unit.
     pub codes: &'a [u32],
-    tails: &'a [u32],
+    heads: &'a [u32],
     types: PhantomData<(D, B)>,
 }
 
 impl<'a, D: Dot, B: Blocks, const ROWS: usize> Records<'a, D, B, ROWS> {
     #[inline(always)]
     pub fn new(layout: Layout, words: &'a [u32]) -> Self {
-        let (codes, tails) = words.split_at(ROWS * code_words::<D>(layout));
-        Self { codes, tails: &tails[..ROWS * tail_words::<D, B>()], types: PhantomData }
+        let (heads, codes) = words.split_at(ROWS * head_words::<D, B>());
+        Self { codes: &codes[..ROWS * code_words::<D>(layout)], heads, types: PhantomData }
     }
 
     #[inline(always)]
     pub fn scale(&self, row: usize) -> f32 {
-        f32::from_bits(self.tails[row * tail_words::<D, B>()])
+        f32::from_bits(self.heads[row * head_words::<D, B>()])
     }
 
     /// [`Dot::start`]. In a short block, the bits of [`FLOAT_BIAS`] have been added to it.
     #[inline(always)]
     pub fn start(&self, row: usize, span: usize) -> u32 {
-        self.tails[row * tail_words::<D, B>() + 1 + span]
+        self.heads[row * head_words::<D, B>() + 1 + span]
     }
 
     #[inline(always)]
     pub fn code_sum(&self, row: usize) -> f32 {
-        f32::from_bits(self.tails[(row + 1) * tail_words::<D, B>() - 1])
+        f32::from_bits(self.heads[(row + 1) * head_words::<D, B>() - 1])
     }
 }
 
@@ -123,7 +123,11 @@ pub(super) fn write<D: Dot, B: Blocks>(
         let mut total = lanes.splat(0);
         for (index, unit) in (span * D::SPAN..).zip(units) {
             let codes = rounding.apply::<D>(lanes, lanes.load_f32(unit));
-            D::store_codes(lanes, codes, slot.part(index * D::STEPS, D::STEPS));
+            D::store_codes(
+                lanes,
+                codes,
+                slot.part(head_words::<D, B>() + index * D::STEPS, D::STEPS),
+            );
             total = lanes.add_ints(total, codes);
         }
         let sums = lanes.sum_quads(total);
@@ -134,10 +138,10 @@ pub(super) fn write<D: Dot, B: Blocks>(
         starts[0] = starts[0].wrapping_add(FLOAT_BIAS.to_bits());
     }
 
-    let tail = slot.part(code_words::<D>(layout), tail_words::<D, B>());
-    tail[0] = scale.to_bits();
-    tail[1..=spans::<D, B>()].copy_from_slice(&starts[..spans::<D, B>()]);
+    let head = slot.part(0, head_words::<D, B>());
+    head[0] = scale.to_bits();
+    head[1..=spans::<D, B>()].copy_from_slice(&starts[..spans::<D, B>()]);
     if has_code_sum::<B>() {
-        tail[tail_words::<D, B>() - 1] = (code_sum as f32).to_bits();
+        head[head_words::<D, B>() - 1] = (code_sum as f32).to_bits();
     }
 }

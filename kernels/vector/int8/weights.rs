@@ -67,9 +67,9 @@ impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Packed<'_, PANELS
             #[inline(always)]
             |unit| {
                 let mut lines = [&[][..]; PANELS];
-                for (lines, block) in lines.iter_mut().zip(self.0) {
-                    *lines = &block.codes[unit * D::LINES..][..D::LINES];
-                }
+                unroll!(panel < PANELS => {
+                    lines[panel] = &self.0[panel].codes[unit * D::LINES..(unit + 1) * D::LINES];
+                });
                 lines
             },
         )
