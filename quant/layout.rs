@@ -86,7 +86,7 @@ pub(crate) struct Layout {
     pub block_len: usize,
     pub scale: ScaleType,
     pub shift: Shift,
-    /// Whether `zero · scale` is exact in every block, so that one multiply-add gives a weight.
+    /// Whether `zero · scale` is sure to be exact, so that one multiply-add gives a weight.
     pub folds_zero: bool,
 }
 

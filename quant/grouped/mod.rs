@@ -4,6 +4,7 @@
 
 mod arrangement;
 mod grid;
+mod lines;
 mod numbers;
 mod pack;
 mod quantize;
@@ -50,11 +51,14 @@ impl Grouped<'_> {
         (1 << (self.kind.bits() - 1)) as f32
     }
 
-    /// One group's scales and zero points for the panel that starts at row `first`.
-    fn header(&self, first: usize, group: usize) -> [[f32; PANEL_COLUMNS]; 2] {
+    /// One group's scales for the panel that starts at row `first`.
+    fn panel_scales(&self, first: usize, group: usize) -> [f32; PANEL_COLUMNS] {
+        self.scales.of_panel(first, self.n, group, 0.0)
+    }
+
+    fn panel_zeros(&self, first: usize, group: usize) -> [f32; PANEL_COLUMNS] {
         let zeros = self.zeros.map(|zeros| zeros.of_panel(first, self.n, group, self.centre()));
-        let scales = self.scales.of_panel(first, self.n, group, 0.0);
-        [scales, zeros.unwrap_or([self.centre(); PANEL_COLUMNS])]
+        zeros.unwrap_or([self.centre(); PANEL_COLUMNS])
     }
 
     pub fn weight(&self, row: usize, column: usize) -> f32 {

@@ -56,8 +56,18 @@ impl Numbers<'_> {
             halves.convert_to_f32_slice(&mut values);
             return values;
         }
-        for (value, row) in values.iter_mut().zip(first..n) {
-            *value = self.get(row, group);
+        let places = values.iter_mut().zip(first..n);
+        // The usual kinds get loops of their own.
+        match *self {
+            Self::Integers(grid) => {
+                places.for_each(|(value, row)| *value = grid.get(row, group).into())
+            }
+            Self::Floats { bytes, kind, down, across } => {
+                places.for_each(|(value, row)| {
+                    *value = float(bytes, kind, row * down + group * across)
+                });
+            }
+            _ => places.for_each(|(value, row)| *value = self.get(row, group)),
         }
         values
     }
@@ -82,7 +92,7 @@ impl Numbers<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn float(bytes: &[u8], kind: ScaleType, index: usize) -> f32 {
     match kind {
         ScaleType::F16 => f16::from_le_bytes(bytes.as_chunks().0[index]).into(),

@@ -1,30 +1,28 @@
 //! Repacks group-wise weights, a panel at a time.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, must_cast};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::{Arrangement, Grouped};
+use super::lines::{self, Words, bit_of};
+use super::{Arrangement, Grouped, Numbers};
 use crate::Result;
 use crate::error::try_filled;
 use crate::quant::header::Header;
 use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS, ScaleType, Shift};
 
-/// One code for each column of a panel.
-type Lanes = [u8; PANEL_COLUMNS];
-
 pub(crate) struct Packer<'a> {
     source: &'a Grouped<'a>,
     arrangement: &'a Arrangement,
     pub layout: Layout,
-    /// The current panel's codes at each column of W. One more entry holds the padding.
-    codes: Vec<Lanes>,
+    /// The current panel's codes, in the order of K.
+    codes: Vec<Words>,
 }
 
 impl<'a> Packer<'a> {
     pub fn new(source: &'a Grouped<'a>, arrangement: &'a Arrangement) -> Result<Self> {
         let layout = narrowest_layout(source, arrangement.block_len);
-        let codes = try_filled(source.k + 1, [0; PANEL_COLUMNS])?;
+        let codes = try_filled(source.k.div_ceil(source.kind.per_line()), [0; PANEL_COLUMNS])?;
         Ok(Self { source, arrangement, layout, codes })
     }
 
@@ -32,82 +30,106 @@ impl<'a> Packer<'a> {
     pub fn pack_panel(&mut self, first: usize, panel: &mut [Line]) {
         let Self { source, arrangement, layout, .. } = *self;
         let lanes = PANEL_COLUMNS.min(source.n - first);
-        source.codes.read_panel(first, lanes, &mut self.codes[..source.k]);
+        lines::read_panel(&source.codes, first, lanes, source.k, &mut self.codes);
         for (index, &group) in arrangement.groups.iter().enumerate() {
-            let [scales, zeros] = source.header(first, group);
+            let scales = source.panel_scales(first, group);
+            let zeros = match layout.shift {
+                Shift::None => [source.centre(); PANEL_COLUMNS],
+                _ => source.panel_zeros(first, group),
+            };
             write_header(layout.place(index).header_mut(panel), layout, scales, zeros);
 
-            let (lines, start) = (layout.place(index).codes_mut(panel), index * layout.block_len);
-            let column = |place: usize| match &arrangement.order {
-                Some(order) => order[start + place] as usize,
-                None => source.k.min(start + place),
-            };
-            if column(layout.block_len - 1) == source.k {
-                self.codes[source.k] = zeros.map(|zero| code_nearest_zero(source, zero));
-            }
-            let codes = |place: usize| self.codes[column(place)];
-            for (index, line) in lines.iter_mut().enumerate() {
-                *line = interleave(std::array::from_fn(|byte| match layout.codes {
-                    Codes::Bytes => codes(4 * index + byte),
-                    _ => join_nibbles(codes(8 * index + byte), codes(8 * index + byte + 4)),
-                }));
+            let lines = layout.place(index).codes_mut(panel);
+            for (number, line) in (index * layout.code_lines()..).zip(lines) {
+                let words = match layout.codes {
+                    Codes::Bytes => self.line::<8>(number, &zeros),
+                    _ => self.line::<4>(number, &zeros),
+                };
+                *line = must_cast(words.map(u32::to_le));
             }
         }
     }
-}
 
-#[inline(always)]
-fn join_nibbles(low: Lanes, high: Lanes) -> Lanes {
-    std::array::from_fn(|lane| low[lane] | high[lane] << 4)
-}
-
-#[inline(always)]
-fn interleave([a, b, c, d]: [Lanes; 4]) -> Line {
-    Line(std::array::from_fn(|lane| [a[lane], b[lane], c[lane], d[lane]]))
+    /// Line `number` of the panel's codes, in the order of its blocks.
+    #[inline(always)]
+    fn line<const BITS: usize>(&self, number: usize, zeros: &[f32; PANEL_COLUMNS]) -> Words {
+        let (per_line, order) = (32 / BITS, &self.arrangement.order);
+        if order.is_none() && (number + 1) * per_line <= self.source.k {
+            return self.codes[number];
+        }
+        let mut words = [0; PANEL_COLUMNS];
+        for (position, place) in (number * per_line..).take(per_line).enumerate() {
+            let column = order.as_ref().map_or(place, |order| order[place] as usize);
+            let (codes, bit) = if column < self.source.k {
+                (self.codes[column / per_line], bit_of(BITS, column % per_line))
+            } else {
+                (padding(self.source, zeros), 0)
+            };
+            for (word, codes) in words.iter_mut().zip(codes) {
+                *word |= ((codes >> bit) & ((1 << BITS) - 1)) << bit_of(BITS, position);
+            }
+        }
+        words
+    }
 }
 
 /// Padding is the smallest weight there is, so that it is finite wherever any weight can be.
-fn code_nearest_zero(source: &Grouped<'_>, zero: f32) -> u8 {
-    let magnitude = |code: &u8| source.table[usize::from(*code)].abs().to_bits();
+#[cold]
+#[inline(never)]
+fn padding(source: &Grouped<'_>, zeros: &[f32; PANEL_COLUMNS]) -> Words {
+    let magnitude = |&code: &u32| source.table[code as usize].abs().to_bits();
     match source.kind {
-        Codes::Indices => (0..16).min_by_key(magnitude).unwrap_or(0),
-        Codes::Nibbles => (zero.round() as u8).min(15),
-        _ => zero.round() as u8,
+        Codes::Indices => [(0..16).min_by_key(magnitude).unwrap_or(0); PANEL_COLUMNS],
+        kind => zeros.map(|zero| ((zero + 0.5) as u32).min((1 << kind.bits()) - 1)),
     }
 }
 
 /// The smallest header that holds every scale and zero point exactly.
 fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
-    let (mut is_f16, mut is_bf16, mut folds_zero) = (true, true, true);
-    let (mut is_centred, mut is_code) = (true, true);
-    let (centre, groups) = (source.centre(), source.groups());
-    // Panel by panel, which suits the cache whichever way the scales are stored.
-    for first in (0..source.n).step_by(PANEL_COLUMNS) {
-        for group in 0..groups {
-            let [scales, zeros] = source.header(first, group);
-            let mut narrowed = [0.0; PANEL_COLUMNS];
-            to_f16(scales).convert_to_f32_slice(&mut narrowed);
-            is_f16 &= narrowed == scales;
-            for (scale, zero) in scales.into_iter().zip(zeros) {
-                is_bf16 &= scale.to_bits() as u16 == 0;
-                is_centred &= zero == centre;
-                is_code &= f32::from(zero as u8) == zero && zero < 2.0 * centre;
-                folds_zero &= f64::from(zero * scale) == f64::from(zero) * f64::from(scale);
-            }
+    type Sixteen = [f32; PANEL_COLUMNS];
+    // Panel by panel, which suits the cache whichever way the numbers are stored.
+    let all = |numbers: &dyn Fn(usize, usize) -> bool| {
+        let mut firsts = (0..source.n).step_by(PANEL_COLUMNS);
+        firsts.all(|first| (0..source.groups()).all(|group| numbers(first, group)))
+    };
+    let all_scales = |test: &dyn Fn(Sixteen) -> bool| {
+        all(&|first, group| test(source.panel_scales(first, group)))
+    };
+    let all_zeros = |test: &dyn Fn(Sixteen) -> bool| {
+        all(&|first, group| test(source.panel_zeros(first, group)))
+    };
+
+    let stored =
+        if let Numbers::Floats { kind, .. } = source.scales { kind } else { ScaleType::F32 };
+    let scale = if stored == ScaleType::F16 || all_scales(&fit_f16) {
+        ScaleType::F16
+    } else if stored == ScaleType::Bf16
+        || all_scales(&|all| all.iter().all(|s| s.to_bits() as u16 == 0))
+    {
+        ScaleType::Bf16
+    } else {
+        ScaleType::F32
+    };
+
+    let centre = source.centre();
+    let is_code = |&zero: &f32| f32::from(zero as u8) == zero && zero < 2.0 * centre;
+    let shift = match source.zeros {
+        None => Shift::None,
+        _ if all_zeros(&|zeros| zeros == [centre; PANEL_COLUMNS]) => Shift::None,
+        Some(Numbers::Floats { .. }) if !all_zeros(&|zeros| zeros.iter().all(is_code)) => {
+            Shift::FloatZero
         }
-    }
-    let scale = match (is_f16, is_bf16) {
-        (true, _) => ScaleType::F16,
-        (_, true) => ScaleType::Bf16,
-        _ => ScaleType::F32,
+        _ => Shift::Zero,
     };
-    let shift = match (is_centred, is_code) {
-        (true, _) => Shift::None,
-        (_, true) => Shift::Zero,
-        _ => Shift::FloatZero,
-    };
-    // A weight is defined to round `code − zero` first, which only a fraction can show.
-    Layout { codes: source.kind, block_len, scale, shift, folds_zero: folds_zero && is_code }
+    // A code times a 16-bit scale is exact. With a fraction, `code − zero` must be rounded first.
+    let folds_zero = shift == Shift::None || (shift == Shift::Zero && scale != ScaleType::F32);
+    Layout { codes: source.kind, block_len, scale, shift, folds_zero }
+}
+
+fn fit_f16(values: [f32; PANEL_COLUMNS]) -> bool {
+    let mut narrowed = [0.0; PANEL_COLUMNS];
+    to_f16(values).convert_to_f32_slice(&mut narrowed);
+    narrowed == values
 }
 
 fn to_f16(values: [f32; PANEL_COLUMNS]) -> [f16; PANEL_COLUMNS] {

@@ -53,10 +53,10 @@ impl<'a> Layer<'a> {
         zero_points: Option<Tensor<'a>>,
     ) -> Result<Self> {
         let is_signed = codes.dtype == Dtype::I8 && scheme.codes == Codes::Bytes;
-        let (dtype, bias) = if is_signed { (Dtype::I8, 128) } else { (Dtype::U8, 0) };
+        let dtype = if is_signed { Dtype::I8 } else { Dtype::U8 };
         let (row_bytes, groups) = (k.div_ceil(scheme.per_byte()), scheme.groups(k));
         let bytes = codes.check("codes", &[dtype], &[n, row_bytes])?;
-        let codes = Grid { bias, ..rows(bytes, scheme.bits(), row_bytes) };
+        let codes = Grid { is_signed, ..rows(bytes, scheme.bits(), row_bytes) };
         let scales = floats_by_row("scales", scales, n, groups)?;
         let zeros = zero_points.map(|zeros| {
             scheme.require(INTEGERS, "zero points")?;
@@ -64,7 +64,7 @@ impl<'a> Layer<'a> {
                 return floats_by_row("zero_points", zeros, n, groups);
             }
             let bytes = zeros.check("zero_points", &[dtype], &[n, groups])?;
-            Ok(("zero_points", Numbers::Integers(Grid { bias, ..rows(bytes, 8, groups) })))
+            Ok(("zero_points", Numbers::Integers(Grid { is_signed, ..rows(bytes, 8, groups) })))
         });
         Self::assemble(scheme, [n, k], codes, scales, zeros.transpose()?)
     }
@@ -80,11 +80,14 @@ impl<'a> Layer<'a> {
         if k >= u32::MAX as usize {
             return Err(Error::TooLarge { rows: n, cols: k });
         }
-        check_range(scales, [n, scheme.groups(k)], LARGEST_SCALE)?;
-        if let Some(zeros) = zeros {
-            let is_float = matches!(zeros.1, Numbers::Floats { .. });
-            let largest = if is_float { LARGEST_ZERO } else { ((1 << scheme.bits()) - 1) as f32 };
-            check_range(zeros, [n, scheme.groups(k)], largest)?;
+        let shape = [n, scheme.groups(k)];
+        check_range(scales, shape, LARGEST_SCALE)?;
+        match zeros {
+            Some(zeros @ (_, Numbers::Floats { .. })) => check_range(zeros, shape, LARGEST_ZERO)?,
+            Some(zeros @ (_, Numbers::Integers(grid))) if grid.bits > scheme.bits() => {
+                check_range(zeros, shape, ((1 << scheme.bits()) - 1) as f32)?;
+            }
+            _ => {}
         }
         let parts = Grouped {
             n,
