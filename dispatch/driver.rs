@@ -106,9 +106,10 @@ impl Driver<'_> {
     /// `activations` start at the part's first row.
     fn compute(&self, part: Part<'_>, activations: &[u32], scratch: &mut [Line]) {
         let Part { rows, columns, y } = part;
-        let correction = self
-            .correction
-            .map(|whole| Correction { weight_sums: &whole.weight_sums[columns.clone()], ..whole });
+        let correction = self.correction.map(|whole| Correction {
+            weight_sums: whole.weight_sums.map(|sums| &sums[columns.clone()]),
+            ..whole
+        });
         let task = Task {
             activations: &activations[..rows.len() * self.plan.row_words],
             weights: self.weights.slice(columns.clone()),

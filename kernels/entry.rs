@@ -1,7 +1,7 @@
 //! The description of a kernel, and the arguments of its two steps.
 
 use super::{Cpu, Destination, Features};
-use crate::activations::Values;
+use crate::activations::{Calibration, Values};
 use crate::quant::{Layout, Line, Panels};
 use crate::{Activations, Backend, Precision};
 
@@ -67,13 +67,12 @@ pub(crate) struct Ending<'a> {
     pub y: Destination<'a>,
 }
 
-/// Takes out the zero point of statically quantized activations, which the sums leave in.
+/// Applies the calibration of static quantization. The sums are of bare codes.
 #[derive(Clone, Copy)]
 pub(crate) struct Correction<'a> {
-    /// The sum along K of each column's weights.
-    pub weight_sums: &'a [f32],
-    /// `−zero · scale`
-    pub factor: f32,
+    /// The sum along K of each column's weights, unless the zero point is zero.
+    pub weight_sums: Option<&'a [f32]>,
+    pub calibration: Calibration,
 }
 
 impl std::fmt::Debug for Kernel {

@@ -33,6 +33,10 @@ impl Sealed for u8 {
 /// for each block of each row. The constructors are for *static* quantization, where calibration
 /// has fixed one scale and zero point for all of X: a value is `(code − zero_point) · scale`.
 ///
+/// A zero point other than 0 in i8 or 128 in u8 is taken out of the finished sum, in f32. That
+/// rounds as if X were `scale` times the zero point's distance from those values. It needs the
+/// sums of W's rows: the first such product allocates them, and the weights keep them.
+///
 /// ```
 /// # use qgemm::{Activations, Format, Gemm, MatMut, MatRef, PackedWeights};
 /// # let blocks = Format::Q4_0.quantize(MatRef::new(&[1.0; 32], 1, 32)?)?;
@@ -88,7 +92,7 @@ impl<'a> Activations<'a> {
         Ok(Self { calibration: Some(Calibration::new(scale, zero_point)?), ..x.into() })
     }
 
-    /// Codes that are already quantized. Every kernel uses them without loss.
+    /// Codes that are already quantized. No kernel rounds them again.
     ///
     /// # Errors
     ///

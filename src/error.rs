@@ -49,7 +49,17 @@ pub enum Error {
         actual: Vec<usize>,
     },
 
-    /// A setting is unsupported, or a tensor has the wrong type or content.
+    /// A bit width, group size or scheme that may be sound, but that this version cannot run.
+    #[error("`{argument}` {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The setting's name.
+        argument: &'static str,
+        /// What it is and what is supported, for people to read.
+        reason: String,
+    },
+
+    /// A setting is out of range, or a tensor has the wrong type or content.
     #[error("`{argument}` {reason}")]
     #[non_exhaustive]
     Invalid {
@@ -101,7 +111,7 @@ pub enum Error {
         col: usize,
     },
 
-    /// The size of a matrix does not fit in `usize`.
+    /// The size of a matrix does not fit in `usize`, or a group-wise K in 32 bits.
     #[error("a matrix of {rows} × {cols} is too large to address")]
     #[non_exhaustive]
     TooLarge {
@@ -172,6 +182,10 @@ pub(crate) fn check_dimension(
 
 pub(crate) fn invalid(argument: &'static str, reason: fmt::Arguments<'_>) -> Error {
     Error::Invalid { argument, reason: reason.to_string() }
+}
+
+pub(crate) fn unsupported(argument: &'static str, reason: fmt::Arguments<'_>) -> Error {
+    Error::Unsupported { argument, reason: reason.to_string() }
 }
 
 /// `vec![value; len]`, with an error if memory runs out.

@@ -152,13 +152,12 @@ impl Gemm {
         }
         let kernel = self.selector()?.select(panels.layout, m);
         let is_rounded = kernel.precision == Precision::Int8 && m > 0 && !panels.lines.is_empty();
-        let correction = match x.calibration.filter(|fixed| is_rounded && fixed.zero != 0) {
-            Some(fixed) => Some(Correction {
-                weight_sums: self.weight_sums(weights)?,
-                factor: -f32::from(fixed.zero) * fixed.scale,
-            }),
-            None => None,
-        };
+        let mut correction = None;
+        if let Some(calibration) = x.calibration.filter(|_| is_rounded) {
+            let weight_sums =
+                (calibration.zero != 0).then(|| self.weight_sums(weights)).transpose()?;
+            correction = Some(Correction { weight_sums, calibration });
+        }
         let plan = Plan::new(kernel, m, panels, &*self.executor);
         let product = Product { x, weights: panels, correction, bias, y };
         dispatch::run(product, &plan, &*self.executor, &self.scratch)?;

@@ -30,7 +30,8 @@ fn quantize(values: &[f32], calibration: Option<Calibration>, codes: &mut [i8]) 
     }
     if let Some(Calibration { scale, zero }) = calibration {
         fill(&|value| (value / scale).round_ties_even() + f32::from(zero));
-        return scale;
+        // The whole sum is scaled, once its zero point is out.
+        return 1.0;
     }
     let largest = values.iter().fold(0.0, |a: f32, b| a.max(b.abs()));
     if largest == 0.0 {

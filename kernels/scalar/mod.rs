@@ -4,7 +4,7 @@
 mod float;
 mod int8;
 
-use super::{Features, Kernel, Rows, Task, Tile};
+use super::{Correction, Features, Kernel, Rows, Task, Tile};
 use crate::quant::{Layout, MAX_BLOCK_LEN, PANEL_COLUMNS, Panels, Stored};
 use crate::{Backend, Precision};
 
@@ -71,8 +71,9 @@ fn multiply<Add: Fn(f32, &[u32]) -> f32>(
         }
         for (row, &sum) in sums.iter().enumerate() {
             let mut value = sum;
-            if let Some(correction) = ending.correction {
-                value = correction.weight_sums[column].mul_add(correction.factor, value);
+            if let Some(Correction { weight_sums, calibration }) = ending.correction {
+                let weight_sum = weight_sums.map_or(0.0, |sums| sums[column]);
+                value = weight_sum.mul_add(-f32::from(calibration.zero), value) * calibration.scale;
             }
             if let Some(bias) = ending.bias {
                 value += bias[column];

@@ -26,16 +26,17 @@ pub(super) fn store_sums<L: Lanes>(
                 // The one value whose addition changes nothing, not even the sign of a zero.
                 None => lanes.splat_f32(-0.0),
             };
-            let correction = ending.correction.map(
-                #[inline(always)]
-                |Correction { weight_sums, factor }| {
-                    (load_partial(lanes, &weight_sums[panel * LANES..]), factor)
-                },
-            );
+            let weight_sums = match ending.correction.and_then(|correction| correction.weight_sums)
+            {
+                Some(sums) => load_partial(lanes, &sums[panel * LANES..]),
+                None => lanes.splat_f32(0.0),
+            };
             for (row, sum) in (first_row..).zip(sums) {
                 let mut values = lanes.load_line(sum);
-                if let Some((weight_sums, factor)) = correction {
-                    values = lanes.mul_add(weight_sums, lanes.splat_f32(factor), values);
+                if let Some(Correction { calibration, .. }) = ending.correction {
+                    let zero = lanes.splat_f32(-f32::from(calibration.zero));
+                    values = lanes.mul_add(weight_sums, zero, values);
+                    values = lanes.mul(values, lanes.splat_f32(calibration.scale));
                 }
                 let values = lanes.add(values, bias);
                 match ending.y.row(row) {

@@ -1,9 +1,9 @@
 //! bitsandbytes' 4-bit tables. It cuts the flattened matrix into blocks, so one may span two rows.
 
 use super::{Dtype, Layer, Scheme, Tensor};
-use crate::error::invalid;
+use crate::error::{check_length, invalid, unsupported};
+use crate::quant::UNIT_LEN;
 use crate::quant::grouped::{Grid, Nested, Numbers, Packing};
-use crate::quant::{Codes, UNIT_LEN};
 use crate::{Error, Result};
 
 /// What decodes `absmax` in a bitsandbytes checkpoint with double quantization.
@@ -35,39 +35,38 @@ impl<'a> NestedAbsmax<'a> {
 }
 
 impl<'a> Layer<'a> {
-    /// bitsandbytes in 4 bits. The layer's `quant_state` holds N, K and the `blocksize`.
+    /// bitsandbytes' NF4 or FP4. The layer's `quant_state` holds N, K and the `blocksize`.
     ///
-    /// `scheme` is [`Scheme::NF4`] or the [table](Scheme::table) in `quant_map`, with `blocksize`
-    /// for its group size. If blocks span rows, the layer's own groups are the greatest common
-    /// divisor of K and `blocksize`, which must be 16 or more.
+    /// If blocks span rows, the layer's own groups are the greatest common divisor of K and
+    /// `block_size`, which must be 16 or more.
     ///
     /// | Tensor | Type | Shape | Content |
     /// |---|---|---|---|
-    /// | `weight` | u8 | ⌈N·K/2⌉ | The high nibble comes first |
-    /// | `absmax` | f32, or u8 if `nested` | ⌈N·K/`blocksize`⌉ | |
+    /// | `weight` | any | ⌈N·K/2⌉ bytes | The high nibble comes first |
+    /// | `absmax` | f32, or u8 if `nested` | ⌈N·K/`block_size`⌉ | |
+    /// | `quant_map` | f32 | 16 | The table |
     pub fn bitsandbytes(
-        scheme: Scheme,
         n: usize,
         k: usize,
+        block_size: usize,
         weight: Tensor<'a>,
         absmax: Tensor<'a>,
+        quant_map: Tensor<'a>,
         nested: Option<NestedAbsmax<'a>>,
     ) -> Result<Self> {
-        scheme.require(&[Codes::Indices], "bitsandbytes")?;
+        let table = quant_map.check("quant_map", &[Dtype::F32], &[16])?.as_chunks().0;
+        let table = std::array::from_fn(|code| f32::from_le_bytes(table[code]));
+        let scheme = Scheme::named_table("quant_map", table)?.with_group_size(block_size)?;
         let count = n.checked_mul(k).ok_or(Error::TooLarge { rows: n, cols: k })?;
-        let block_size = scheme.group_len(k);
         let group_size = greatest_common_divisor(k, block_size);
-        let scheme = if group_size == block_size {
-            scheme
-        } else {
-            scheme.with_group_size(group_size).map_err(|_| {
-                let shared = format_args!("shares only a factor of {group_size} with K, {k}");
-                invalid("blocksize", format_args!("is {block_size}, and {shared}, not {UNIT_LEN}"))
-            })?
-        };
+        let scheme = scheme.with_group_size(group_size).map_err(|_| {
+            let shared = format_args!("shares only a factor of {group_size} with K, {k}");
+            unsupported("block_size", format_args!("is {block_size}, and {shared}, not {UNIT_LEN}"))
+        })?;
 
-        let codes = weight.check("weight", &[Dtype::U8], &[count.div_ceil(2)])?;
-        let codes = Grid::new(codes, 4, Packing::RowsHighFirst { stride: k });
+        // Training frameworks store the bytes under a float type, so that they can shard them.
+        check_length("weight", count.div_ceil(2), weight.bytes.len())?;
+        let codes = Grid::new(weight.bytes, 4, Packing::RowsHighFirst { stride: k });
         let blocks = count.div_ceil(block_size);
         let dtype = if nested.is_some() { Dtype::U8 } else { Dtype::F32 };
         let scales = Numbers::Flat {

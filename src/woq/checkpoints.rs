@@ -90,12 +90,12 @@ impl<'a> Layer<'a> {
     ///
     /// | Tensor | Type | Shape | Content |
     /// |---|---|---|---|
-    /// | `weight_packed` | i32 | N × ⌈K/W⌉ | Lowest bits first |
+    /// | `weight_packed` | i32 | N × ⌈K/W⌉ | Signed codes plus 8 or 128, lowest bits first |
     /// | `weight_scale` | float | N × G | |
-    /// | `weight_zero_point` | i32 | ⌈N/W⌉ × G | Only if asymmetric |
+    /// | `weight_zero_point` | i32 | ⌈N/W⌉ × G | The same, if asymmetric |
+    /// | `weight_g_idx` | i32 | K | Pass it whenever the checkpoint has it. All −1 means none |
     ///
-    /// If there is a `weight_g_idx`, pass it to [`with_g_idx`](Self::with_g_idx). The unpacked
-    /// `int-quantized` format is the layout of [`new`](Self::new).
+    /// In 8 bits, the unpacked `int-quantized` format is the layout of [`new`](Self::new).
     pub fn compressed_tensors(
         scheme: Scheme,
         n: usize,
@@ -103,6 +103,7 @@ impl<'a> Layer<'a> {
         weight_packed: Tensor<'a>,
         weight_scale: Tensor<'a>,
         weight_zero_point: Option<Tensor<'a>>,
+        weight_g_idx: Option<Tensor<'a>>,
     ) -> Result<Self> {
         const ZEROS: &str = "weight_zero_point";
         scheme.require(INTEGERS, "compressed-tensors")?;
@@ -117,7 +118,10 @@ impl<'a> Layer<'a> {
             let packing = Packing::RowWords(Words { down: groups, across: 1 });
             Ok((ZEROS, Numbers::Integers(Grid::new(bytes, scheme.bits(), packing))))
         });
-        Self::assemble(scheme, [n, k], codes, scales, zeros.transpose()?)
+        let layer = Self::assemble(scheme, [n, k], codes, scales, zeros.transpose()?)?;
+        let Some(g_idx) = weight_g_idx else { return Ok(layer) };
+        let is_unset = g_idx.check("weight_g_idx", &[Dtype::I32], &[k])?.iter().all(|&b| b == 0xff);
+        if is_unset { Ok(layer) } else { layer.with_g_idx(g_idx) }
     }
 
     /// The inputs of ONNX Runtime's `MatMulNBits`, in 4 or 8 bits. `block_size` is the group size.
@@ -127,6 +131,9 @@ impl<'a> Layer<'a> {
     /// | `b` | u8 | N × G × ⌈`block_size`/B⌉ | The low nibble comes first |
     /// | `scales` | float | N × G | |
     /// | `zero_points` | u8, or float | N × ⌈G/B⌉, or N × G | Packed like `b`, or one to an element |
+    ///
+    /// If the node has a `g_idx`, pass it to [`with_g_idx`](Self::with_g_idx). Its `bias` goes to
+    /// [`MatmulOptions`](crate::MatmulOptions).
     pub fn matmul_nbits(
         scheme: Scheme,
         n: usize,

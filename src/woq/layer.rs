@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Dtype, Scheme, Tensor};
-use crate::error::{check_dimension, invalid};
+use crate::error::{check_dimension, invalid, try_filled};
 use crate::matrix::Output;
 use crate::quant::grouped::{Grid, Grouped, Numbers, Packing};
 use crate::quant::{Codes, PANEL_COLUMNS, ScaleType};
@@ -43,7 +43,8 @@ impl<'a> Layer<'a> {
     /// | `scales` | float | N × G | |
     /// | `zero_points` | as `codes`, or float | N × G | One to an element; not for tables |
     ///
-    /// Eight-bit `codes` may be i8 instead, and then count from zero.
+    /// Eight-bit `codes` may be i8 instead. They then count from zero, and so do their zero
+    /// points, which must be i8 too.
     pub fn new(
         scheme: Scheme,
         n: usize,
@@ -60,7 +61,7 @@ impl<'a> Layer<'a> {
         let scales = floats_by_row("scales", scales, n, groups)?;
         let zeros = zero_points.map(|zeros| {
             scheme.require(INTEGERS, "zero points")?;
-            if zeros.dtype.as_float().is_some() {
+            if zeros.dtype.as_float().is_some() && !is_signed {
                 return floats_by_row("zero_points", zeros, n, groups);
             }
             let bytes = zeros.check("zero_points", &[dtype], &[n, groups])?;
@@ -76,10 +77,7 @@ impl<'a> Layer<'a> {
         scales: Named<'a>,
         zeros: Option<Named<'a>>,
     ) -> Result<Self> {
-        // Packing lists the columns in 32 bits.
-        if k >= u32::MAX as usize {
-            return Err(Error::TooLarge { rows: n, cols: k });
-        }
+        check_k(n, k)?;
         let shape = [n, scheme.groups(k)];
         check_range(scales, shape, LARGEST_SCALE)?;
         match zeros {
@@ -109,15 +107,22 @@ impl<'a> Layer<'a> {
     ///
     /// # Errors
     ///
-    /// If `g_idx` has another type or length, or names a group that does not exist.
+    /// If `g_idx` has another type or length, names a group that does not exist, or leaves a
+    /// group with no column, as a placeholder of zeros does.
     pub fn with_g_idx(mut self, g_idx: Tensor<'a>) -> Result<Self> {
         let groups = self.parts.groups();
         let index = g_idx.check("g_idx", &[Dtype::I32], &[self.k()])?.as_chunks().0;
+        let mut is_used = try_filled(groups, false)?;
         for (column, group) in index.iter().copied().map(i32::from_le_bytes).enumerate() {
             if !usize::try_from(group).is_ok_and(|group| group < groups) {
                 let reason = format_args!("has {group} at {column}, but there are {groups} groups");
                 return Err(invalid("g_idx", reason));
             }
+            is_used[group as usize] = true;
+        }
+        let used = is_used.into_iter().filter(|&is_used| is_used).count();
+        if used < groups {
+            return Err(invalid("g_idx", format_args!("uses only {used} of the {groups} groups")));
         }
         self.parts.group_index = Some(index);
         Ok(self)
@@ -157,6 +162,11 @@ impl<'a> Layer<'a> {
         }
         Ok(())
     }
+}
+
+/// Packing lists the columns in 32 bits.
+pub(super) fn check_k(n: usize, k: usize) -> Result<()> {
+    if k < u32::MAX as usize { Ok(()) } else { Err(Error::TooLarge { rows: n, cols: k }) }
 }
 
 /// Fields that lie row after row, `row_bytes` apart.

@@ -4,14 +4,17 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-use super::layer::{INTEGERS, LARGEST_SCALE};
+use super::layer::{INTEGERS, LARGEST_SCALE, check_k};
 use super::{Dtype, Layer, Scheme, Tensor};
 use crate::error::{invalid, try_filled};
 use crate::matrix::{Input, Shape};
 use crate::quant::grouped::GroupQuantizer;
 use crate::{Element, Error, MatRef, Result};
 
-/// Rounds each weight to its nearest code, with a scale that reaches the ends of its group.
+/// Rounds each weight to its nearest code, with a scale that reaches its group's largest magnitude.
+///
+/// Symmetric integers give that value code 0, so a scale may be negative, and the other side of
+/// the range is one step shorter.
 ///
 /// It uses no calibration data, so a model loses more accuracy than with GPTQ or AWQ.
 ///
@@ -21,7 +24,7 @@ use crate::{Element, Error, MatRef, Result};
 ///
 /// let quantizer = Quantizer::new(Scheme::INT4.with_group_size(64)?).asymmetric(true);
 /// let quantized = quantizer.quantize(MatRef::new(&[0.25_f32; 300], 3, 100)?)?;
-/// let weights = PackedWeights::from_woq(&quantized.layer()?)?;
+/// let weights = PackedWeights::from_woq(&quantized.layer())?;
 /// # Ok::<(), qgemm::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
@@ -64,13 +67,14 @@ impl Quantizer {
     /// # Errors
     ///
     /// If a value is not finite or is too large for the scales' type, that type is not a float, a
-    /// table is to be asymmetric, or memory runs out.
+    /// table is to be asymmetric, K does not fit in 32 bits, or memory runs out.
     pub fn quantize<T: Element>(&self, weights: MatRef<'_, T>) -> Result<Quantized> {
         self.quantize_erased(weights.erase())
     }
 
     fn quantize_erased(&self, weights: Input<'_>) -> Result<Quantized> {
         let (scheme, Shape { rows: n, cols: k, .. }) = (self.scheme, weights.shape);
+        check_k(n, k)?;
         let quantizer = self.for_groups()?;
         let (groups, group_len) = (scheme.groups(k), scheme.group_len(k));
         // None of these is longer than the source, so their sizes do not overflow.
@@ -116,16 +120,13 @@ impl Quantizer {
 
 impl Quantized {
     /// The view that packs and dequantizes.
-    ///
-    /// # Errors
-    ///
-    /// Only if K does not fit in 32 bits.
-    pub fn layer(&self) -> Result<Layer<'_>> {
+    pub fn layer(&self) -> Layer<'_> {
         let Self { quantizer: Quantizer { scheme, scale_type, .. }, n, k, .. } = *self;
         let by_group = |dtype, bytes| Tensor::new(dtype, &[n, scheme.groups(k)], bytes);
         let codes = Tensor::new(Dtype::U8, &[n, k.div_ceil(scheme.per_byte())], &self.codes);
         let zero_points = self.zero_points().map(|bytes| by_group(Dtype::U8, bytes));
         Layer::new(scheme, n, k, codes, by_group(scale_type, &self.scales), zero_points)
+            .expect("the quantizer keeps within every limit of a layer")
     }
 
     /// The bytes of `codes`.

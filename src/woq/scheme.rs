@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::error::invalid;
+use crate::error::{invalid, unsupported};
 use crate::quant::grouped::NF4;
 use crate::quant::{Codes, Table, UNIT_LEN};
 use crate::{Error, Result};
@@ -40,7 +40,9 @@ impl Scheme {
         match bits {
             4 => Ok(Self::INT4),
             8 => Ok(Self::INT8),
-            _ => Err(invalid("bits", format_args!("is {bits}, but only 4 and 8 are supported"))),
+            _ => {
+                Err(unsupported("bits", format_args!("is {bits}, but only 4 and 8 are supported")))
+            }
         }
     }
 
@@ -50,8 +52,12 @@ impl Scheme {
     ///
     /// If a value is not finite.
     pub fn table(values: [f32; 16]) -> Result<Self> {
+        Self::named_table("values", values)
+    }
+
+    pub(super) fn named_table(name: &'static str, values: Table) -> Result<Self> {
         match values.iter().position(|value| !value.is_finite()) {
-            Some(code) => Err(invalid("values", format_args!("has {} at {code}", values[code]))),
+            Some(code) => Err(invalid(name, format_args!("has {} at {code}", values[code]))),
             None => Ok(Self { table: values, ..Self::NF4 }),
         }
     }
@@ -66,7 +72,7 @@ impl Scheme {
     pub fn with_group_size(self, size: usize) -> Result<Self> {
         if size < UNIT_LEN {
             let reason = format_args!("is {size}, but the smallest supported is {UNIT_LEN}");
-            return Err(invalid("group_size", reason));
+            return Err(unsupported("group_size", reason));
         }
         Ok(Self { group_size: Some(size), ..self })
     }
@@ -107,7 +113,7 @@ impl Scheme {
     }
 
     pub(super) fn unsupported_by(self, user: &str) -> Error {
-        invalid("scheme", format_args!("is {self}, which is not supported for {user}"))
+        unsupported("scheme", format_args!("is {self}, which is not supported for {user}"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::error::invalid;
+use crate::error::{check_length, invalid};
 use crate::quant::ScaleType;
 use crate::{Error, Result};
 
@@ -49,7 +49,7 @@ pub struct Tensor<'a> {
     pub(super) dtype: Dtype,
     rank: usize,
     dimensions: [usize; MAX_RANK],
-    bytes: &'a [u8],
+    pub(super) bytes: &'a [u8],
 }
 
 impl<'a> Tensor<'a> {
@@ -98,12 +98,7 @@ impl<'a> Tensor<'a> {
             let (expected, actual) = (shape.to_vec(), self.shape().to_vec());
             return Err(Error::TensorShape { argument: name, expected, actual });
         }
-        let (expected, actual) =
-            (count(shape).saturating_mul(self.dtype.bytes()), self.bytes.len());
-        if actual != expected {
-            let reason = format_args!("has {actual} bytes, but its shape needs {expected}");
-            return Err(invalid(name, reason));
-        }
+        check_length(name, count(shape).saturating_mul(self.dtype.bytes()), self.bytes.len())?;
         Ok(self.bytes)
     }
 }

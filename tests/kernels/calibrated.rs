@@ -10,6 +10,7 @@ use crate::{Subject, checks};
 checks![CHECKS:
     codes_of_either_type_lose_nothing,
     extreme_activation_codes_saturate_nothing,
+    a_zero_point_overflows_nothing_at_the_largest_scale,
     calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone,
 ];
 
@@ -44,7 +45,8 @@ fn run_codes(subject: Subject, case: &Case, codes: &[u8], zero: u8) -> Vec<f32> 
             exact += (code - zero) * weight;
             size += 256.0 * (weight.abs() + 2.0 * f64::from(SCALE) * offset.abs());
         }
-        let bound = (k + 4) as f64 * f64::from(f32::EPSILON) / 2.0 * size;
+        let roundings = if subject.precision() == Precision::F32 { k } else { k.div_ceil(16) };
+        let bound = (roundings + 6) as f64 * f64::from(f32::EPSILON) / 2.0 * size;
         assert!((f64::from(actual) - exact).abs() <= bound, "{case}: {actual} is not {exact}");
     }
     y
@@ -68,6 +70,13 @@ fn extreme_activation_codes_saturate_nothing(subject: Subject) {
             Case::new([m, n, k], Vec::new(), extreme_weights(subject.kind, n, k, is_highest));
         run_codes(subject, &case, &vec![code; m * k], 128);
     }
+}
+
+fn a_zero_point_overflows_nothing_at_the_largest_scale(subject: Subject) {
+    let (n, k) = (17, 256);
+    let case = Case::new([1, n, k], Vec::new(), extreme_weights(subject.kind, n, k, true));
+    let x = Activations::quantized(MatRef::new(&[0_u8; 256], 1, k).unwrap(), 2_f32.powi(120), 0);
+    assert_eq!(multiply(&subject.gemm(), x.unwrap(), &case), vec![0.0; n]);
 }
 
 fn calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone(subject: Subject) {

@@ -97,9 +97,8 @@ fn compressed_tensors_reads_as_its_own_decompressor_does() {
     for (case, scheme) in cases {
         check(case, |f| {
             let (codes, scales) = (f.get("weight_packed"), f.get("weight_scale"));
-            let zeros = f.find("weight_zero_point");
-            let layer = Layer::compressed_tensors(scheme, f.n, f.k, codes, scales, zeros)?;
-            f.find("weight_g_idx").map_or(Ok(layer), |g_idx| layer.with_g_idx(g_idx))
+            let (zeros, g_idx) = (f.find("weight_zero_point"), f.find("weight_g_idx"));
+            Layer::compressed_tensors(scheme, f.n, f.k, codes, scales, zeros, g_idx)
         });
     }
     check("ct-int8-unpacked", |f| {
@@ -135,8 +134,6 @@ fn matmul_nbits_reads_as_onnx_runtime_does() {
 fn bitsandbytes_reads_as_its_own_dequantizer_does() {
     for case in ["bnb-nf4", "bnb-nf4-straddling", "bnb-nf4-nested", "bnb-fp4"] {
         check(case, |f| {
-            let scheme = Scheme::table(f.floats("layer.weight.quant_map").try_into().unwrap())?;
-            assert_eq!(scheme == Scheme::NF4, case.contains("nf4"));
             let nested = f.find("weight.nested_absmax").map(|absmax| {
                 let state = f.file.tensor("layer.weight.quant_state.bitsandbytes__nf4").unwrap();
                 let state: serde_json::Value = serde_json::from_slice(state.data()).unwrap();
@@ -144,7 +141,17 @@ fn bitsandbytes_reads_as_its_own_dequantizer_does() {
                 NestedAbsmax::new(absmax, f.get("weight.nested_quant_map"), 256, offset)
             });
             let (codes, absmax) = (f.get("weight"), f.get("weight.absmax"));
-            Layer::bitsandbytes(grouped(scheme, 64), f.n, f.k, codes, absmax, nested)
+            let layer = Layer::bitsandbytes(
+                f.n,
+                f.k,
+                64,
+                codes,
+                absmax,
+                f.get("weight.quant_map"),
+                nested,
+            )?;
+            assert_eq!(layer.scheme().to_string().starts_with("nf4"), case.contains("nf4"));
+            Ok(layer)
         });
     }
 }

@@ -6,7 +6,7 @@ use qgemm::{PackedWeights, Precision};
 
 use crate::common::{Case, GroupKind, Groups, INT4, Source, TABLE, assert_same_bits, to_bytes};
 use crate::common::{reference, serial};
-use crate::{grouped, weights_of};
+use crate::weights_of;
 
 /// `count` fields of `bits` each, from the lowest bits of the first byte on.
 fn fields(count: usize, bits: usize, field: impl Fn(usize) -> u8) -> Vec<u8> {
@@ -127,6 +127,7 @@ fn compressed_tensors_at_any_shape() {
                 Tensor::new(Dtype::I32, &[s.n, padded / w], &codes),
                 Tensor::new(Dtype::F16, &[s.n, s.g], &to_bytes(Dtype::F16, &s.groups.scales)),
                 Some(Tensor::new(Dtype::I32, &[words, s.g], &zeros)),
+                Some(Tensor::new(Dtype::I32, &[s.k], &vec![0xff; 4 * s.k])),
             ));
         }
     }
@@ -159,13 +160,14 @@ fn bitsandbytes_blocks_may_span_rows() {
         let codes: Vec<u8> = (0..=n * k).map(|_| rng.u8(..16)).collect();
         let absmax: Vec<f32> = (0..(n * k).div_ceil(block)).map(|_| rng.f32()).collect();
         let weight = fields((n * k).next_multiple_of(2), 4, |i| codes[i ^ 1]);
-        let stored = to_bytes(Dtype::F32, &absmax);
+        let (stored, table) = (to_bytes(Dtype::F32, &absmax), to_bytes(Dtype::F32, &TABLE));
         let layer = Layer::bitsandbytes(
-            grouped(Scheme::table(TABLE).unwrap(), block),
             n,
             k,
+            block,
             Tensor::new(Dtype::U8, &[weight.len(), 1], &weight),
             Tensor::new(Dtype::F32, &[absmax.len()], &stored),
+            Tensor::new(Dtype::F32, &[16], &table),
             None,
         );
         let value = |i: usize| TABLE[usize::from(codes[i])] * absmax[i / block];
@@ -185,6 +187,8 @@ fn signed_codes_and_zero_points_count_from_zero() {
     let read = |zero| weights_of(Layer::new(Scheme::INT8, 1, 4, codes, scale, zero).unwrap());
     assert_eq!(read(None), [-64.0, -0.5, 0.0, 63.5]);
     assert_eq!(read(Some(Tensor::new(Dtype::I8, &[1], &[-2_i8 as u8]))), [-63.0, 0.5, 1.0, 64.5]);
+    let error = Layer::new(Scheme::INT8, 1, 4, codes, scale, Some(scale)).unwrap_err();
+    assert_eq!(error.to_string(), "`zero_points` is F32, not one of [I8]");
 }
 
 #[track_caller]
@@ -208,7 +212,7 @@ fn every_group_size_is_computed_rightly() {
 }
 
 #[test]
-fn g_idx_may_leave_groups_empty_or_overfull() {
+fn g_idx_may_make_groups_of_any_sizes() {
     let ([m, n, k], mut rng) = ([2, 17, 320], Rng::with_seed(0));
     for used in [1, 3, 10] {
         let kind = GroupKind { is_shuffled: true, ..asymmetric(4) };
@@ -217,6 +221,7 @@ fn g_idx_may_leave_groups_empty_or_overfull() {
             unreachable!()
         };
         groups.g_idx.fill_with(|| 9 - rng.usize(..used));
+        groups.g_idx.splice(100..110, 0..10);
         assert_products_are_right(&Case::new([m, n, k], x, Source::Groups(groups)));
     }
 }

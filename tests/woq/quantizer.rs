@@ -9,7 +9,7 @@ use crate::{grouped, weights_of};
 
 fn round_trip(quantizer: Quantizer, values: &[f32], n: usize) -> Vec<f32> {
     let quantized = quantizer.quantize(MatRef::new(values, n, values.len() / n).unwrap());
-    weights_of(quantized.unwrap().layer().unwrap())
+    weights_of(quantized.unwrap().layer())
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn empty_matrices_may_have_absurd_dimensions() {
     for [n, k] in [[usize::MAX, 0], [0, 1 << 30], [0, 0]] {
         let quantizer = Quantizer::new(grouped(Scheme::INT4, 16)).asymmetric(true);
         let quantized = quantizer.quantize(MatRef::<f32>::new(&[], n, k).unwrap()).unwrap();
-        let weights = qgemm::PackedWeights::from_woq(&quantized.layer().unwrap()).unwrap();
+        let weights = qgemm::PackedWeights::from_woq(&quantized.layer()).unwrap();
         assert_eq!((weights.n(), weights.k(), weights.packed_bytes()), (n, k, 0));
     }
 }

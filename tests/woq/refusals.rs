@@ -2,12 +2,18 @@
 
 use qgemm::woq::Dtype::{F16, F32, I32, U8};
 use qgemm::woq::{Dtype, Layer, NestedAbsmax, Scheme, Tensor};
-use qgemm::{MatMut, Result};
+use qgemm::{Error, MatMut, Result};
 
 use crate::common::to_bytes;
 use crate::grouped;
 
 static ZEROS: [u8; 4096] = [0; 4096];
+
+static G_IDX: [[u8; 4]; 96] = {
+    let mut index = [[0; 4]; 96];
+    (index[1][0], index[2][0]) = (1, 2);
+    index
+};
 
 type Spec = (&'static str, Dtype, &'static [usize]);
 type Constructor = fn(&[Tensor<'static>]) -> Result<Layer<'static>>;
@@ -24,6 +30,9 @@ fn byte_len(dtype: Dtype, shape: &[usize]) -> usize {
 }
 
 fn zeros(dtype: Dtype, shape: &[usize]) -> Tensor<'static> {
+    if (dtype, shape) == (I32, &[96]) {
+        return Tensor::new(dtype, shape, G_IDX.as_flattened());
+    }
     Tensor::new(dtype, shape, &ZEROS[..byte_len(dtype, shape)])
 }
 
@@ -36,7 +45,7 @@ fn int4() -> Scheme {
     grouped(Scheme::INT4, 32)
 }
 
-/// Each layout of a 16 × 96 matrix. The codes come first.
+/// Each layout of a 16 × 96 matrix.
 const LAYOUTS: [(&[Spec], Constructor); 6] = [
     (&[("codes", U8, &[16, 48]), ("scales", F16, &[16, 3]), ("zero_points", U8, &[16, 3])], |t| {
         Layer::new(int4(), 16, 96, t[0], t[1], Some(t[2]))
@@ -59,21 +68,21 @@ const LAYOUTS: [(&[Spec], Constructor); 6] = [
             ("weight_scale", F32, &[16, 3]),
             ("weight_zero_point", I32, &[2, 3]),
         ],
-        |t| Layer::compressed_tensors(int4(), 16, 96, t[0], t[1], Some(t[2])),
+        |t| Layer::compressed_tensors(int4(), 16, 96, t[0], t[1], Some(t[2]), None),
     ),
     (&[("B", U8, &[16, 3, 16]), ("scales", F32, &[16, 3]), ("zero_points", U8, &[16, 2])], |t| {
         Layer::matmul_nbits(int4(), 16, 96, t[0], t[1], Some(t[2]))
     }),
     (
         &[
-            ("weight", U8, &[768]),
+            ("quant_map", F32, &[16]),
             ("absmax", U8, &[24]),
             ("nested_absmax", F32, &[3]),
             ("nested_quant_map", F32, &[256]),
         ],
         |t| {
             let nested = NestedAbsmax::new(t[2], t[3], 8, 0.5);
-            Layer::bitsandbytes(grouped(Scheme::NF4, 64), 16, 96, t[0], t[1], Some(nested))
+            Layer::bitsandbytes(16, 96, 64, zeros(F16, &[384, 1]), t[1], t[0], Some(nested))
         },
     ),
 ];
@@ -93,7 +102,7 @@ fn each_tensor_is_named_if_it_is_empty_short_misshapen_or_mistyped() {
             for actual in [0, len - 1, len + 1] {
                 assert_eq!(
                     refusal(Tensor::new(dtype, shape, &ZEROS[..actual])),
-                    format!("`{name}` has {actual} bytes, but its shape needs {len}")
+                    format!("`{name}` has length {actual}, but its shape needs {len}")
                 );
             }
             let other = if dtype == I32 { U8 } else { I32 };
@@ -121,7 +130,7 @@ fn each_tensor_is_named_if_it_is_empty_short_misshapen_or_mistyped() {
 fn numbers_out_of_range_are_named_with_their_place() {
     let attempt = |scale: f32, zero_type: Dtype, zero: f32, group: i32| {
         let (mut scales, mut zero_points, mut g_idx) = ([1.0; 51], [0.0; 51], [0; 96]);
-        (scales[50], zero_points[4], g_idx[7]) = (scale, zero, group);
+        (scales[50], zero_points[4], g_idx[7], g_idx[8]) = (scale, zero, group, 1);
         let (scales, zero_points) = (to_bytes(F32, &scales), to_bytes(zero_type, &zero_points));
         let (scales, g_idx) = (Tensor::new(F32, &[17, 3], &scales), g_idx.map(i32::to_le_bytes));
         let zero_points = Some(Tensor::new(zero_type, &[17, 3], &zero_points));
@@ -140,6 +149,7 @@ fn numbers_out_of_range_are_named_with_their_place() {
         "`zero_points` has 16.0 for row 1, group 1, but the limit is 15.0"
     );
     assert!(message(attempt(1.0, F16, f32::NAN, 0)).starts_with("`zero_points` has NaN for row 1"));
+    assert_eq!(message(attempt(1.0, U8, 0.0, 1)), "`g_idx` uses only 2 of the 3 groups");
     for group in [3, -1] {
         let expected = format!("`g_idx` has {group} at 7, but there are 3 groups");
         assert_eq!(message(attempt(1.0, U8, 0.0, group)), expected);
@@ -158,23 +168,27 @@ fn unsupported_schemes_are_named() {
     let refusals = [
         (Layer::awq(Scheme::INT8, t, t, t), "int8", "AWQ"),
         (Layer::gptq_v2(Scheme::NF4, t, t, t, None), "nf4", "GPTQ"),
-        (Layer::compressed_tensors(Scheme::NF4, 1, 1, t, t, None), "nf4", "compressed-tensors"),
+        (
+            Layer::compressed_tensors(Scheme::NF4, 1, 1, t, t, None, None),
+            "nf4",
+            "compressed-tensors",
+        ),
         (
             Layer::matmul_nbits(grouped(Scheme::INT4, 17), 1, 34, t, t, None),
             "int4-g17",
             "MatMulNBits",
         ),
-        (Layer::bitsandbytes(int4(), 1, 1, t, t, None), "int4-g32", "bitsandbytes"),
     ];
     for (result, scheme, user) in refusals {
+        assert!(matches!(result, Err(Error::Unsupported { .. })));
         assert_eq!(
             message(result),
             format!("`scheme` is {scheme}, which is not supported for {user}")
         );
     }
     assert_eq!(
-        message(Layer::bitsandbytes(grouped(Scheme::NF4, 64), 1, 72, t, t, None)),
-        "`blocksize` is 64, and shares only a factor of 8 with K, 72, not 16"
+        message(Layer::bitsandbytes(1, 72, 64, t, t, zeros(F32, &[16]), None)),
+        "`block_size` is 64, and shares only a factor of 8 with K, 72, not 16"
     );
 }
 
@@ -189,9 +203,17 @@ fn absurd_shapes_are_errors() {
                 Layer::new(scheme, a, b, bytes, floats, None),
                 Layer::gptq_v1(scheme, words, floats, words, None),
                 Layer::awq(scheme, words, floats, words),
-                Layer::compressed_tensors(scheme, a, b, words, floats, Some(words)),
+                Layer::compressed_tensors(scheme, a, b, words, floats, Some(words), None),
                 Layer::matmul_nbits(scheme, a, b, bytes, floats, Some(bytes)),
-                Layer::bitsandbytes(scheme, a, b, bytes, floats, None),
+                Layer::bitsandbytes(
+                    a,
+                    b,
+                    scheme.group_size().unwrap_or(b),
+                    bytes,
+                    floats,
+                    zeros(F32, &[16]),
+                    None,
+                ),
             ];
             for layer in results.into_iter().flatten() {
                 assert!(a == 0 || b == 0, "{layer:?} has no bytes");
@@ -199,6 +221,13 @@ fn absurd_shapes_are_errors() {
             }
         }
     }
+}
+
+#[test]
+fn bitsandbytes_codes_are_checked_by_their_length() {
+    let (codes, absmax, map) = (zeros(U8, &[31, 1]), zeros(F32, &[1]), zeros(F32, &[16]));
+    let result = Layer::bitsandbytes(1, 64, 64, codes, absmax, map, None);
+    assert_eq!(message(result), "`weight` has length 31, but its shape needs 32");
 }
 
 #[test]

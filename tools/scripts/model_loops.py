@@ -8,12 +8,25 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-CPUS = ("icelake-server", "sapphirerapids", "znver4")
-# One block of a 4 x 64 tile: 4 rows, 4 panels, 8 steps.
-TILE_DOTS = 128
+CPUS = ("cascadelake", "icelake-server", "sapphirerapids", "znver4")
 ITERATIONS = 200
-# The ceiling: as many dot products with nothing else, through the same model.
-CEILING = [f"vpdpbusd %zmm31,%zmm30,%zmm{dot % 16}" for dot in range(TILE_DOTS)]
+
+# Each loop is known by how many instructions of some kinds it has.
+# The kernel, those counts, and the bytes of weights that a turn of a one-row loop reads.
+LOOPS: tuple[tuple[str, dict[str, int], int], ...] = (
+    ("q4-prefill, q8-prefill", {"vpdpbusd": 128, "vfmadd": 32, "vcvt": 0}, 0),
+    ("q4-offset-prefill, q4-zero-prefill", {"vpdpbusd": 128, "vfmadd": 48, "vcvt": 0}, 0),
+    ("q4-decode", {"vpdpbusd": 128, "vfmadd": 32, "vpsrl": 16}, 0),
+    ("q4-offset-decode", {"vpdpbusd": 128, "vcvtph2ps": 8, "vpsrl": 16}, 0),
+    ("q8-decode", {"vpdpbusd": 128, "vcvtph2ps": 4, "vpsrl": 0}, 0),
+    ("q4-group-prefill, without rescaling", {"vpdpbusd": 64, "vfmadd": 0, "vpsrl": 0}, 0),
+    ("f32-prefill", {"vfmadd": 192}, 0),
+    ("q4-decode, M = 1", {"vpdpbusd": 32, "vfmadd": 8, "vpsrl": 16}, 1152),
+    ("q4-group-decode, M = 1, without rescaling", {"vpdpbusd": 16, "vpsrl": 8}, 512),
+    ("f32-q4-decode, M = 1", {"vfmadd": 64, "vperm": 32, "vmul": 0}, 256),
+    ("f32-table-decode, M = 1", {"vfmadd": 32, "vperm": 32, "vsub": 0}, 256),
+    ("f32-bf16-decode, M = 1", {"vfmadd": 32, "vpsll": 16}, 1024),
+)
 
 
 def functions(binary: str) -> Iterator[list[tuple[int, str]]]:
@@ -25,30 +38,21 @@ def functions(binary: str) -> Iterator[list[tuple[int, str]]]:
         yield [(int(address, 16), text.strip()) for address, text in lines]
 
 
-def tile_loop(function: list[tuple[int, str]]) -> list[str]:
-    """The shortest loop that computes a whole tile, or nothing."""
-    loops = []
+def loops(function: list[tuple[int, str]]) -> Iterator[list[str]]:
     for end, text in function:
         if jump := re.match(r"j\w+\s+([0-9a-f]+) ", text):
             start = int(jump[1], 16)
-            loops.append([text for address, text in function if start <= address <= end])
-    return min(
-        (loop for loop in loops if count(loop, "vpdpbusd") == TILE_DOTS), key=len, default=[]
-    )
+            yield [text for address, text in function if start <= address <= end]
 
 
 def count(loop: list[str], mnemonic: str) -> int:
     return sum(text.startswith(mnemonic) for text in loop)
 
 
-def name(loop: list[str]) -> str:
-    """Tell the kernels apart by the work that only each one does."""
-    has_offset = count(loop, "vfmadd") == 48
-    if count(loop, "vcvtph2ps"):
-        layout, kind = ("q4" if count(loop, "vpsrl") else "q8"), "decode"
-    else:
-        layout, kind = ("q4" if count(loop, "prefetch") < 12 else "q8"), "prefill"
-    return f"avx512-{layout}{'-offset' if has_offset else ''}-{kind}"
+def ceiling(loop: list[str]) -> list[str]:
+    """As many multiply-adds, with nothing else."""
+    kind, ending = ("vpdpbusd", "") if count(loop, "vpdpbusd") else ("vfmadd", "231ps")
+    return [f"{kind}{ending} %zmm31,%zmm30,%zmm{i % 16}" for i in range(count(loop, kind))]
 
 
 def cycles(loop: list[str], mca: str, cpu: str) -> float:
@@ -62,14 +66,19 @@ def main() -> None:
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     binary, mca = [*sys.argv[1:], "llvm-mca"][:2]
-    candidates = (f for f in functions(binary) if any("vpdpbusd" in text for _, text in f))
-    print("Modelled cycles for one block of a 4 x 64 tile, and the share of the int8 ceiling\n")
-    print(f"{'kernel':26}{'instructions':>12}" + "".join(f"{cpu:>18}" for cpu in CPUS))
-    for loop in sorted(filter(None, map(tile_loop, candidates)), key=name):
-        row = f"{name(loop):26}{len(loop):12}"
+    wide = (f for f in functions(binary) if any("zmm" in text for _, text in f))
+    candidates = sorted((loop for function in wide for loop in loops(function)), key=len)
+    print("Modelled share of the ceiling; at M = 1, bytes of weights a cycle\n")
+    print(f"{'avx512-':42}" + "".join(f"{cpu:>16}" for cpu in CPUS))
+    for name, counts, size in LOOPS:
+        matches = (c for c in candidates if all(count(c, m) == n for m, n in counts.items()))
+        if not (loop := next(matches, None)):
+            sys.exit(f"{binary} has no loop that looks like {name}")
+        row = f"{name:42}"
         for cpu in CPUS:
             taken = cycles(loop, mca, cpu)
-            row += f"{taken:12.1f} {cycles(CEILING, mca, cpu) / taken:5.0%}"
+            share = cycles(ceiling(loop), mca, cpu) / taken
+            row += f"{size / taken:16.1f}" if size else f"{share:16.0%}"
         print(row)
 
 

@@ -82,7 +82,7 @@ impl Rounding {
         match calibration {
             None if scale.is_normal() => (Self::Multiply(1.0 / scale), scale),
             _ if !largest.is_finite() => (Self::Zeros, f32::NAN),
-            Some(calibration) => (Self::Divide(calibration), calibration.scale),
+            Some(calibration) => (Self::Divide(calibration), 1.0),
             None if largest == 0.0 => (Self::Zeros, 0.0),
             None => {
                 (Self::Divide(Calibration { scale: scale.next_up(), zero: 0 }), scale.next_up())

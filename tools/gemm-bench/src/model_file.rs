@@ -68,6 +68,11 @@ impl<'a> Contents<'a> {
         }
     }
 
+    /// Whether the matrix is a checkpoint's quantized layer.
+    pub fn is_layer(&self, name: &str) -> bool {
+        matches!(self, Self::Checkpoint(checkpoint) if checkpoint.is_layer(name))
+    }
+
     pub fn vectors(&self) -> usize {
         match self {
             Self::Gguf(tensors, _) => tensors.len() - self.matrices().len(),
@@ -95,6 +100,11 @@ impl<'a> Contents<'a> {
 }
 
 impl Unsupported {
+    /// Whether `error` is one of these, or the library's equivalent.
+    pub fn is_cause_of(error: &anyhow::Error) -> bool {
+        error.is::<Self>() || matches!(error.downcast_ref(), Some(qgemm::Error::Unsupported { .. }))
+    }
+
     pub fn format(name: &str) -> Self {
         Self(format!("the format {name} is not supported"))
     }

@@ -1,12 +1,13 @@
-//! From a layer's tensors and the `quantization_config` to a [`Layer`]. Nothing is guessed.
+//! From a layer's tensors and the `quantization_config` to a [`Layer`].
 
 use anyhow::{Context, Result, bail, ensure};
 use bench_kit::kind::Extras;
 use bench_kit::source::Source;
-use qgemm::woq::{Dtype, Layer, NestedAbsmax, Scheme, Tensor};
+use qgemm::woq::{Layer, NestedAbsmax, Scheme};
 use serde_json::Value;
 
 use super::parts::Parts;
+use crate::model_file::Unsupported;
 
 /// A layer, whether it is asymmetric, and the name of its group index if it has one.
 type Found<'a> = (Layer<'a>, bool, Option<&'static str>);
@@ -18,10 +19,17 @@ pub fn read<'a>(parts: &Parts<'_, 'a>, config: &Value) -> Result<Source<'a>> {
     let method = text(config, "quant_method").or(unnamed.map(|(_, method)| method.into()));
     let (layer, asymmetric, g_idx) = match method.as_deref() {
         _ if parts.has("weight.absmax") => bitsandbytes(parts)?,
-        Some("gptq") => gptq(parts, config)?,
+        Some("gptq") => {
+            gptq(parts, config).map_err(|error| match config["dynamic"].as_object() {
+                Some(rules) if !rules.is_empty() => {
+                    unsupported(format!("{error}, and overriding settings through `dynamic`"))
+                }
+                _ => error,
+            })?
+        }
         Some("awq") => awq(parts, config)?,
         Some("compressed-tensors") => compressed_tensors(parts, config)?,
-        Some(other) => bail!("the quant_method {other:?} is not supported"),
+        Some(other) => bail!(unsupported(format!("the quant_method {other:?}"))),
         None => bail!("it is quantized, but no config.json beside it has a quantization_config"),
     };
     let act_order =
@@ -36,7 +44,7 @@ fn gptq<'a>(parts: &Parts<'_, 'a>, config: &Value) -> Result<Found<'a>> {
     let construct = match format.as_deref() {
         None | Some("gptq") => Layer::gptq_v1,
         Some("gptq_v2") => Layer::gptq_v2,
-        Some(other) => bail!("the checkpoint_format {other:?} is not supported"),
+        Some(other) => bail!(unsupported(format!("the checkpoint_format {other:?}"))),
     };
     let scheme = integer_scheme(config, "bits", "group_size")?;
     let needs_order = config["desc_act"] == true && scheme.group_size().is_some();
@@ -53,7 +61,7 @@ fn gptq<'a>(parts: &Parts<'_, 'a>, config: &Value) -> Result<Found<'a>> {
 
 fn awq<'a>(parts: &Parts<'_, 'a>, config: &Value) -> Result<Found<'a>> {
     let version = text(config, "version").or(text(config, "format")).unwrap_or("gemm".into());
-    ensure!(version == "gemm", "the AWQ version {version:?} is not supported");
+    ensure!(version == "gemm", unsupported(format!("the AWQ version {version:?}")));
     let scheme = match config.get("w_bit") {
         Some(_) => integer_scheme(config, "w_bit", "q_group_size")?,
         None => integer_scheme(config, "bits", "group_size")?,
@@ -74,9 +82,15 @@ fn compressed_tensors<'a>(parts: &Parts<'_, 'a>, config: &Value) -> Result<Found
         fits.retain(|fit| fit.1);
     }
     let Some(&first) = fits.first() else {
-        return misfits.into_iter().next().context("the configuration has no config_groups")?;
+        // If some group cannot be run, the layer may well be one of its own.
+        let errors = misfits.into_iter().filter_map(Result::err);
+        let error = errors.min_by_key(|error| !Unsupported::is_cause_of(error));
+        return Err(error.context("the configuration has no config_groups")?);
     };
-    match fits.iter().find(|other| other.0.scheme() != first.0.scheme()) {
+    let meaning = |layer: Layer<'_>| {
+        (layer.scheme().bits(), layer.scheme().group_size().filter(|&size| size < layer.k()))
+    };
+    match fits.iter().find(|other| meaning(other.0) != meaning(first.0)) {
         Some(other) => bail!("it fits both {} and {}", first.0.scheme(), other.0.scheme()),
         None => Ok(first),
     }
@@ -85,32 +99,37 @@ fn compressed_tensors<'a>(parts: &Parts<'_, 'a>, config: &Value) -> Result<Found
 fn compressed_group<'a>(parts: &Parts<'_, 'a>, config: &Value, group: &Value) -> Result<Found<'a>> {
     let weights = &group["weights"];
     let kind = text(weights, "type").unwrap_or("int".into());
-    ensure!(kind == "int", "weights of type {kind:?} are not supported");
+    ensure!(kind == "int", unsupported(format!("the weight type {kind:?}")));
     let scheme = match text(weights, "strategy").as_deref() {
         Some("channel") => Scheme::int(number(weights, "num_bits")?)?,
         Some("group") | None => integer_scheme(weights, "num_bits", "group_size")?,
-        Some(other) => bail!("the strategy {other:?} is not supported"),
+        Some(other) => bail!(unsupported(format!("the strategy {other:?}"))),
     };
     let asymmetric = weights["symmetric"] == false;
     let zeros = asymmetric.then(|| parts.get("weight_zero_point")).transpose()?;
-    let scales = parts.get("weight_scale")?;
+    let (scales, g_idx) = (parts.get("weight_scale")?, parts.optional("weight_g_idx")?);
     let format = text(group, "format").or(text(config, "format")).unwrap_or_default();
     let layer = match format.as_str() {
         "pack-quantized" => {
             let [n, k] = pair("weight_shape", &parts.integers("weight_shape")?)?;
-            Layer::compressed_tensors(scheme, n, k, parts.get("weight_packed")?, scales, zeros)?
+            Layer::compressed_tensors(
+                scheme,
+                n,
+                k,
+                parts.get("weight_packed")?,
+                scales,
+                zeros,
+                g_idx,
+            )?
         }
         "int-quantized" | "naive-quantized" if scheme.bits() == 8 => {
             let [n, k] = pair("weight", parts.view("weight")?.shape())?;
-            Layer::new(scheme, n, k, parts.get("weight")?, scales, zeros)?
+            let layer = Layer::new(scheme, n, k, parts.get("weight")?, scales, zeros)?;
+            g_idx.map_or(Ok(layer), |g_idx| layer.with_g_idx(g_idx))?
         }
-        _ => bail!("the format {format:?} is not supported for {scheme}"),
+        _ => bail!(unsupported(format!("{scheme} in the format {format:?}"))),
     };
-    // An index that was never filled in is all −1.
-    if !parts.has("weight_g_idx") || parts.integers("weight_g_idx")? == vec![-1; layer.k()] {
-        return Ok((layer, asymmetric, None));
-    }
-    Ok((layer.with_g_idx(parts.get("weight_g_idx")?)?, asymmetric, Some("weight_g_idx")))
+    Ok((layer, asymmetric, g_idx.map(|_| "weight_g_idx")))
 }
 
 fn bitsandbytes<'a>(parts: &Parts<'_, 'a>) -> Result<Found<'a>> {
@@ -120,27 +139,20 @@ fn bitsandbytes<'a>(parts: &Parts<'_, 'a>) -> Result<Found<'a>> {
     let shape: Vec<i64> = serde_json::from_value(state["shape"].clone()).context("`shape`")?;
     let [n, k] = pair("shape", &shape)?;
 
-    let map = parts.view("weight.quant_map")?;
-    let (dtype, bytes) = (map.dtype(), map.data());
-    ensure!(
-        dtype == safetensors::Dtype::F32 && bytes.len() == 64,
-        "`quant_map` is {:?} of {dtype}, not [16] of F32",
-        map.shape()
-    );
-    let table = std::array::from_fn(|code| f32::from_le_bytes(bytes.as_chunks().0[code]));
-    let scheme = Scheme::table(table)?.with_group_size(number(&state, "blocksize")?)?;
-
     let nested = parts.optional("weight.nested_absmax")?.map(|absmax| -> Result<_> {
         let offset = state["nested_offset"].as_f64().context("`nested_offset` is missing")?;
         let (map, size) =
             (parts.get("weight.nested_quant_map")?, number(&state, "nested_blocksize")?);
         Ok(NestedAbsmax::new(absmax, map, size, offset as f32))
     });
-    // The codes may be stored under any type, so that training frameworks can shard them.
-    let codes = parts.view("weight")?.data();
-    let (codes, absmax) =
-        (Tensor::new(Dtype::U8, &[codes.len()], codes), parts.get("weight.absmax")?);
-    Ok((Layer::bitsandbytes(scheme, n, k, codes, absmax, nested.transpose()?)?, false, None))
+    let [codes, absmax, map] =
+        ["weight", "weight.absmax", "weight.quant_map"].map(|name| parts.get(name));
+    let size = number(&state, "blocksize")?;
+    Ok((Layer::bitsandbytes(n, k, size, codes?, absmax?, map?, nested.transpose()?)?, false, None))
+}
+
+fn unsupported(what: impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!(Unsupported(format!("{what} is not supported")))
 }
 
 fn integer_scheme(config: &Value, bits: &str, group_size: &str) -> Result<Scheme> {

@@ -80,7 +80,7 @@ impl<'a> Checkpoint<'a> {
         Ok(Source::from_blocks(format, view.data(), n, k))
     }
 
-    fn is_layer(&self, name: &str) -> bool {
+    pub fn is_layer(&self, name: &str) -> bool {
         MARKS.iter().any(|mark| self.tensors.contains_key(&format!("{name}{mark}")))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bench_kit::kind::Kind;
 use bench_kit::source::Source;
 use bench_kit::table::{Table, duration};
@@ -110,7 +110,8 @@ fn within_limit(source: Source<'_>) -> Result<Source<'_>> {
 /// The names of the matrices that are not run, under each reason.
 type Skipped = BTreeMap<String, Vec<String>>;
 
-/// Groups the matrices that can be run, and lists the others. A damaged one is an error.
+/// Groups the matrices that can be run, and lists the others. A damaged one is an error, and so
+/// is a quantized checkpoint that has nothing to run but its dense matrices.
 fn sort<'a>(contents: &Contents<'a>) -> Result<(Vec<Group<'a>>, Skipped)> {
     let (mut groups, mut places, mut skipped) = (Vec::new(), HashMap::new(), Skipped::new());
     for name in contents.matrices() {
@@ -123,10 +124,17 @@ fn sort<'a>(contents: &Contents<'a>) -> Result<(Vec<Group<'a>>, Skipped)> {
                 });
                 groups[place].count += 1;
             }
-            Err(reason) if reason.is::<Unsupported>() => {
+            Err(reason) if Unsupported::is_cause_of(&reason) => {
                 skipped.entry(reason.to_string()).or_default().push(name);
             }
             Err(error) => return Err(error.context(format!("cannot run tensor {name}"))),
+        }
+    }
+    if !groups.iter().any(|group| contents.is_layer(&group.name)) {
+        for (reason, names) in &skipped {
+            if let Some(name) = names.iter().find(|name| contents.is_layer(name)) {
+                bail!("cannot run tensor {name}: {reason}");
+            }
         }
     }
     Ok((groups, skipped))

@@ -135,7 +135,7 @@ fn unsupported_settings_are_named() {
         ("gptq-v1-int4", "/checkpoint_format", json!("marlin"), "\"marlin\" is not supported"),
         ("gptq-v1-int4", "/quant_method", json!("hqq"), "\"hqq\" is not supported"),
         ("awq-int4", "/version", json!("GEMV"), "\"gemv\" is not supported"),
-        ("ct-int4", &format!("{weights}/type"), json!("float"), "\"float\" are not supported"),
+        ("ct-int4", &format!("{weights}/type"), json!("float"), "\"float\" is not supported"),
         ("ct-int4", &format!("{weights}/strategy"), json!("block"), "\"block\" is not supported"),
         (
             "ct-int4",
@@ -150,6 +150,16 @@ fn unsupported_settings_are_named() {
         folder.refuses("model m", expected);
         folder.refuses(&format!("{MATMUL} m"), expected);
     }
+}
+
+#[test]
+fn a_mixed_checkpoint_runs_the_layers_that_it_can() {
+    let mut checkpoint = Checkpoint::new("ct-int4");
+    checkpoint.config["config_groups"]["fp8"] = json!({ "weights": { "type": "float" } });
+    checkpoint.tensors.push(("other.weight".into(), Dtype::F8_E4M3, vec![2, 2], vec![0; 4]));
+    checkpoint.tensors.push(("other.weight_scale".into(), Dtype::F32, vec![1], vec![0; 4]));
+    let text = checkpoint.write(1).text("model m -m 1");
+    assert!(text.contains("int4-g32") && text.contains("is not supported:\n  other"), "{text}");
 }
 
 #[test]
