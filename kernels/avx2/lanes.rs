@@ -124,7 +124,8 @@ impl Lanes for Avx2 {
     #[inline(always)]
     fn nibble_as_float(self, line: Self::Ints, position: usize) -> Self::Floats {
         let bytes = if position < 4 { self.low_nibbles(line) } else { self.high_nibbles(line) };
-        self.byte_as_float(bytes, position % 4)
+        // Left visible, the mask is applied again after each of the four shuffles.
+        self.byte_as_float(both!(self, |i| opaque(bytes[i])), position % 4)
     }
 
     #[inline(always)]
@@ -303,4 +304,15 @@ pub(super) fn pin(mut sum: __m256i) -> __m256i {
     // SAFETY: the template is only a comment, so the register and all else are left as they are.
     unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
     sum
+}
+
+/// Hides how a value was made. Unlike [`pin`], calls may be merged and moved.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut value: __m256i) -> __m256i {
+    // SAFETY: the template is only a comment, so the register and all else are left as they are.
+    unsafe {
+        asm!("/* {} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags))
+    };
+    value
 }

@@ -57,6 +57,7 @@ pub(crate) trait Method {
 
 /// A method that reads packed weights.
 pub(crate) trait Decode: Method {
+    /// Vectors of sums that fit in registers beside its other needs.
     const TILE_VECTORS: usize = Self::Lanes::TILE_VECTORS;
 
     /// Adds the products of one block. `x` is that block of a tile of `ROWS` rows.

@@ -1,5 +1,7 @@
 //! The microkernel for few rows: weights go from packed lines to the sums without being stored.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use super::source::{Factors, Source};
 use super::{Float, PIECE_LEN};
 use crate::kernels::vector::macros::unroll;
@@ -35,8 +37,13 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
             unroll!(panel < PANELS => {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
             });
-            unroll!(k < PIECE_LEN => {
-                add_place::<L, S, ROWS, PANELS>(lanes, table, &factors, lines, k, x, &mut totals);
+            unroll!(half < 2 => {
+                unroll!(panel < PANELS => {
+                    // Or the compiler keeps each line for its second half, and spills it.
+                    compiler_fence(Ordering::SeqCst);
+                    let (factors, totals) = (&factors[panel], &mut totals[panel]);
+                    add_quad::<L, S, ROWS>(lanes, table, factors, lines[panel], half, x, totals);
+                });
             });
         }
         for panel in 0..PANELS {
@@ -47,23 +54,24 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
     }
 }
 
-/// Place `k` of a piece. Panels take turns, so that no sum waits for its last multiply-add.
+/// Half of a piece. Panels take turns at these, which hides the latency of a sum's multiply-adds.
 #[inline(always)]
-fn add_place<L: Lanes, S: Source, const ROWS: usize, const PANELS: usize>(
+fn add_quad<L: Lanes, S: Source, const ROWS: usize>(
     lanes: L,
     table: &L::Table,
-    factors: &[Factors<L>; PANELS],
-    lines: [&[Line]; PANELS],
-    k: usize,
+    factors: &Factors<L>,
+    lines: &[Line],
+    half: usize,
     x: &[u32],
-    totals: &mut [[L::Floats; ROWS]; PANELS],
+    totals: &mut [L::Floats; ROWS],
 ) {
-    let (line, position) = (k / S::CODES.per_line(), k % S::CODES.per_line());
-    unroll!(panel < PANELS => {
-        let weight = S::weight(lanes, table, &factors[panel], &lines[panel][line], position);
+    let per_line = S::CODES.per_line();
+    unroll!(step < 4 => {
+        let k = 4 * half + step;
+        let weight = S::weight(lanes, table, factors, &lines[k / per_line], k % per_line);
         for row in 0..ROWS {
             let x = lanes.splat_f32(f32::from_bits(x[row * PIECE_LEN + k]));
-            totals[panel][row] = lanes.pin(lanes.mul_add(x, weight, totals[panel][row]));
+            totals[row] = lanes.pin(lanes.mul_add(x, weight, totals[row]));
         }
     });
 }
