@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the AVX-512 kernels' real instructions on an emulated Ice Lake, for machines that lack them.
-# It boots Debian's kernel in Bochs, and takes about ten minutes. On Debian 12 it needs:
+# It boots Debian's kernel in Bochs, and takes about 20 minutes. On Debian 12 it needs:
 #   apt-get install bochs bochs-term bochsbios vgabios busybox-static cpio isolinux \
 #     syslinux-common xorriso
 set -euo pipefail
@@ -24,8 +24,10 @@ cd "$work"
 cp /bin/busybox root/bin/
 cat >root/init <<'EOF'
 #!/bin/busybox sh
+# These would take hours here. The lane model runs them.
+SLOW="--skip=many_tasks --skip=any_buffer --skip=long_k --skip=one_hot --skip=random_products --skip=non_finite_activation"
 /bin/busybox mount -t proc proc /proc
-/bin/busybox grep -q avx512_vnni /proc/cpuinfo && /unit && /kernels avx512 --skip=-model && echo PASSED
+/bin/busybox grep -q avx512_vnni /proc/cpuinfo && /unit && /kernels avx512 --skip=-model $SLOW && echo PASSED
 /bin/busybox poweroff -f
 EOF
 chmod +x root/init
