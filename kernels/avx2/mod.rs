@@ -26,8 +26,8 @@ const DECODE_MAX_ROWS: usize = 4 * DECODE_ROWS;
 /// Twelve sums, two registers of weights and one activation.
 const FLOAT_PREFILL_ROWS: usize = 6;
 
-/// Dequantizing costs as much as three rows, so from the third tile on it is done once, into L1.
-const FLOAT_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
+/// Dequantizing to floats costs more, and long blocks unpack into L1 more cheaply.
+const BRIEF_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
 
 const fn decode<M: Decode>(name: &'static str) -> Kernel {
     decode_kernel::<M, DECODE_ROWS, STREAMS>(name, DECODE_MAX_ROWS)
@@ -37,8 +37,8 @@ const fn prefill<M: Prefill>(name: &'static str) -> Kernel {
     prefill_kernel::<M, PREFILL_ROWS, 1>(name)
 }
 
-const fn float_decode<M: Decode>(name: &'static str) -> Kernel {
-    Kernel { max_rows: FLOAT_DECODE_MAX_ROWS, ..decode::<M>(name) }
+const fn brief_decode<M: Decode>(name: &'static str) -> Kernel {
+    Kernel { max_rows: BRIEF_DECODE_MAX_ROWS, ..decode::<M>(name) }
 }
 
 pub(crate) static KERNELS: [Kernel; 19] = [
@@ -48,17 +48,17 @@ pub(crate) static KERNELS: [Kernel; 19] = [
     prefill::<Int8<Nibbles, WithOffset>>("avx2-q4-offset-prefill"),
     decode::<Int8<Nibbles, WithZero>>("avx2-q4-zero-decode"),
     prefill::<Int8<Nibbles, WithZero>>("avx2-q4-zero-prefill"),
-    decode::<Int8<LongNibbles, Grouped>>("avx2-q4-group-decode"),
+    brief_decode::<Int8<LongNibbles, Grouped>>("avx2-q4-group-decode"),
     prefill::<Int8<LongNibbles, Grouped>>("avx2-q4-group-prefill"),
     decode::<Int8<Words, Centred>>("avx2-q8-decode"),
     prefill::<Int8<Words, Centred>>("avx2-q8-prefill"),
-    decode::<Int8<Words, Grouped>>("avx2-q8-group-decode"),
+    brief_decode::<Int8<Words, Grouped>>("avx2-q8-group-decode"),
     prefill::<Int8<Words, Grouped>>("avx2-q8-group-prefill"),
-    float_decode::<Float<Avx2, float::Nibbles<true>>>("avx2-f32-q4-decode"),
-    float_decode::<Float<Avx2, float::Nibbles<false>>>("avx2-f32-q4-zero-decode"),
-    float_decode::<Float<Avx2, float::Bytes>>("avx2-f32-q8-decode"),
-    float_decode::<Float<Avx2, float::Indices>>("avx2-f32-table-decode"),
-    float_decode::<Float<Avx2, float::Bf16>>("avx2-f32-bf16-decode"),
-    float_decode::<Float<Avx2, float::F16>>("avx2-f32-f16-decode"),
+    brief_decode::<Float<Avx2, float::Nibbles<true>>>("avx2-f32-q4-decode"),
+    brief_decode::<Float<Avx2, float::Nibbles<false>>>("avx2-f32-q4-zero-decode"),
+    brief_decode::<Float<Avx2, float::Bytes>>("avx2-f32-q8-decode"),
+    brief_decode::<Float<Avx2, float::Indices>>("avx2-f32-table-decode"),
+    brief_decode::<Float<Avx2, float::Bf16>>("avx2-f32-bf16-decode"),
+    brief_decode::<Float<Avx2, float::F16>>("avx2-f32-f16-decode"),
     prefill_kernel::<Float<Avx2, float::Any>, FLOAT_PREFILL_ROWS, 1>("avx2-f32-prefill"),
 ];

@@ -12,10 +12,7 @@ use super::method::Sums;
 use super::store::store_sums;
 use super::{Decode, Lanes};
 use crate::kernels::{Cpu, Task};
-use crate::quant::{Line, Panels};
-
-/// How far ahead each stream is prefetched: about one trip to memory.
-const PREFETCH_LINES: usize = 8;
+use crate::quant::{Layout, Line, Panels};
 
 pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     cpu: Cpu,
@@ -61,6 +58,18 @@ fn lead(run: usize) -> usize {
     (0..).find(is_safe).unwrap_or(0)
 }
 
+/// Many prefetches with little arithmetic between them only hold up the loads behind them.
+#[inline(always)]
+fn prefetch_pays(layout: Layout, panels: usize) -> bool {
+    (panels == 1 && layout.codes.bits() < 16) || (panels == 2 && layout.code_lines() <= 4)
+}
+
+/// In lines: about one trip to memory, and past the end of the block.
+#[inline(always)]
+fn prefetch_distance(layout: Layout) -> usize {
+    4 + layout.block_len / 8
+}
+
 /// The panel that each stream has reached.
 struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
@@ -100,11 +109,12 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                         unroll!(panel < PANELS => {
                             blocks[panel] = place.of(&panels[panel][..length]);
                         });
-                        // Several panels' prefetches in a row only hold up the loads behind them.
-                        if is_first && PANELS == 1 {
+                        if is_first && !M::PREFETCHES && prefetch_pays(layout, PANELS) {
                             for line in 0..layout.code_lines() + 1 {
-                                let ahead = PREFETCH_LINES + line;
-                                lanes.prefetch(blocks[0].codes.as_ptr().wrapping_add(ahead));
+                                let ahead = prefetch_distance(layout) + line;
+                                for block in blocks {
+                                    lanes.prefetch(block.codes.as_ptr().wrapping_add(ahead));
+                                }
                             }
                         }
                         M::add_packed::<ROWS, PANELS>(lanes, layout, &table, &blocks, x, sums);

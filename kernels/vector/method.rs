@@ -60,6 +60,9 @@ pub(crate) trait Decode: Method {
     /// Vectors of sums that fit in registers beside its other needs.
     const TILE_VECTORS: usize = Self::Lanes::TILE_VECTORS;
 
+    /// Whether [`add_packed`](Self::add_packed) prefetches the weights itself.
+    const PREFETCHES: bool = false;
+
     /// Adds the products of one block. `x` is that block of a tile of `ROWS` rows.
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: Self::Lanes,

@@ -90,6 +90,8 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
 }
 
 impl<D: Dot, B: Blocks> Decode for Int8<D, B> {
+    const PREFETCHES: bool = !B::ARE_SHORT;
+
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: D::Lanes,

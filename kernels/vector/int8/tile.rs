@@ -108,7 +108,7 @@ fn span<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
     }
     let words = ROWS * D::STEPS;
     let codes = x.codes[units.start * words..units.end * words].chunks_exact(words);
-    let mut pairs = weights.units(units).zip(codes);
+    let mut pairs = weights.units(lanes, units).zip(codes);
     if const { B::ARE_SHORT } {
         unroll!(_unit < 2 => {
             if let Some((unit, codes)) = pairs.next() {

@@ -15,6 +15,9 @@ use crate::kernels::vector::header::load_field;
 use crate::kernels::vector::macros::unroll;
 use crate::quant::{Layout, Line, PanelBlock, Shift, UNIT_LEN};
 
+/// About one trip to memory.
+const PREFETCH_LINES: usize = 12;
+
 /// The float side of one block of one panel.
 pub(super) trait Factors<D: Dot, B: Blocks> {
     /// The scale, and what is added to its product with a sum. In a short block that is
@@ -27,7 +30,7 @@ pub(super) trait Factors<D: Dot, B: Blocks> {
 }
 
 pub(super) trait Weights<D: Dot, B: Blocks>: Factors<D, B> {
-    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>>;
+    fn units(&self, lanes: D::Lanes, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>>;
 }
 
 /// One unit of all of a tile's panels.
@@ -62,13 +65,19 @@ impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Packed<'_, PANELS
 
 impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Packed<'_, PANELS> {
     #[inline(always)]
-    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
+    fn units(&self, lanes: D::Lanes, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
+        // A long block's prefetches, all at once, would hold up its loads. With four panels of
+        // nibbles in step, the hardware does as well alone.
+        let prefetches = !B::ARE_SHORT && (PANELS < 4 || D::CODES.bits() == 8);
         range.map(
             #[inline(always)]
-            |unit| {
+            move |unit| {
                 let mut lines = [&[][..]; PANELS];
                 unroll!(panel < PANELS => {
                     lines[panel] = &self.0[panel].codes[unit * D::LINES..(unit + 1) * D::LINES];
+                    for line in 0..if prefetches { D::LINES } else { 0 } {
+                        lanes.prefetch(lines[panel].as_ptr().wrapping_add(PREFETCH_LINES + line));
+                    }
                 });
                 lines
             },
@@ -126,7 +135,7 @@ impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Unpacked<'_, PANE
 
 impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Unpacked<'_, PANELS> {
     #[inline(always)]
-    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
+    fn units(&self, _: D::Lanes, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
         let lines = PANELS * D::STEPS;
         self.operands[range.start * lines..range.end * lines].chunks_exact(lines)
     }
