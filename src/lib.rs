@@ -1,7 +1,7 @@
 //! Quantized matrix products for LLM inference on x86 CPUs.
 //!
 //! The job is `Y[M,N] = X[M,K] · W[N,K]ᵀ`. The weights W are quantized, and packed once into
-//! [`PackedWeights`]. The activations X are floats, and change on every call to [`Gemm::matmul`].
+//! [`PackedWeights`]. The activations X change on every call to [`Gemm::matmul`].
 //!
 //! ```
 //! use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights};

@@ -36,7 +36,9 @@ def quantize(
     return linear, torch.cat(scales, dim=1), torch.cat(zeros, dim=1)
 
 
-def write_gptq(case: str, bits: int, layout: FORMAT, order: bool = False, skew: float = 0.75) -> None:
+def write_gptq(
+    case: str, bits: int, layout: FORMAT, order: bool = False, skew: float = 0.75
+) -> None:
     v1 = layout == FORMAT.GPTQ
     config = GPTQConfig(bits=bits, desc_act=order, format=layout, **SETTINGS)
     g_idx = fixture.shuffled_groups(case, K, GROUP)

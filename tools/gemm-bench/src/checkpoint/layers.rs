@@ -19,6 +19,7 @@ pub fn read<'a>(parts: &Parts<'_, 'a>, config: &Value) -> Result<Source<'a>> {
     let method = text(config, "quant_method").or(unnamed.map(|(_, method)| method.into()));
     let (layer, asymmetric, g_idx) = match method.as_deref() {
         _ if parts.has("weight.absmax") => bitsandbytes(parts)?,
+        _ if parts.has("SCB") => bail!(unsupported("8-bit bitsandbytes")),
         Some("gptq") => {
             gptq(parts, config).map_err(|error| match config["dynamic"].as_object() {
                 Some(rules) if !rules.is_empty() => {

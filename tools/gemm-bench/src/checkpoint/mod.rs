@@ -19,7 +19,7 @@ use parts::Parts;
 use crate::model_file::Unsupported;
 
 /// A layer is quantized if it has one of these tensors.
-const MARKS: [&str; 4] = [".qweight", ".weight_packed", ".weight_scale", ".weight.absmax"];
+const MARKS: [&str; 5] = [".qweight", ".weight_packed", ".weight_scale", ".weight.absmax", ".SCB"];
 
 pub struct Checkpoint<'a> {
     tensors: BTreeMap<String, TensorView<'a>>,

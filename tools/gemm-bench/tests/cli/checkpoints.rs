@@ -153,6 +153,13 @@ fn unsupported_settings_are_named() {
 }
 
 #[test]
+fn eight_bit_bitsandbytes_is_named() {
+    let mut checkpoint = Checkpoint::new("ct-int8-unpacked");
+    checkpoint.tensor("layer.weight_scale").0 = "layer.SCB".into();
+    checkpoint.write(1).refuses("model m", "8-bit bitsandbytes is not supported");
+}
+
+#[test]
 fn a_mixed_checkpoint_runs_the_layers_that_it_can() {
     let mut checkpoint = Checkpoint::new("ct-int4");
     checkpoint.config["config_groups"]["fp8"] = json!({ "weights": { "type": "float" } });
