@@ -28,6 +28,7 @@ cat >root/init <<'EOF'
 SLOW="--skip=many_tasks --skip=any_buffer --skip=long_k --skip=one_hot --skip=random_products --skip=non_finite_activation"
 /bin/busybox mount -t proc proc /proc
 /bin/busybox grep -q avx512_vnni /proc/cpuinfo && /unit && /kernels avx512 --skip=-model $SLOW && echo PASSED
+/bin/busybox sleep 1 # The serial port is still sending.
 /bin/busybox poweroff -f
 EOF
 chmod +x root/init
@@ -61,6 +62,12 @@ sound: driver=dummy
 EOF
 # Debian's Bochs starts in its debugger, needs a terminal, and calls a power-off a failure.
 echo continue >commands
-TERM=xterm timeout 1h script -qc 'bochs -q -f bochsrc -rc commands' /dev/null </dev/null >/dev/null || true
+# It also stops once its screen, a second terminal, is full of unread output.
+drain_screen() {
+  sleep 10
+  (stty raw -echo && cat) <"$(grep -aom1 '/dev/pts/[0-9]*"' console.txt | tr -d '"')"
+}
+drain_screen >/dev/null 2>&1 &
+TERM=xterm timeout 1h script -qfc 'bochs -q -f bochsrc -rc commands' console.txt </dev/null >/dev/null || true
 cat serial.txt
 grep -q '^PASSED' serial.txt
