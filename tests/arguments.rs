@@ -6,7 +6,7 @@ use qgemm::{
     Activations, Error, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Result, bf16,
 };
 
-use common::{Case, Kind, assert_same_bits, serial};
+use common::{Case, Kind, assert_same_bits, is_dense, serial};
 
 #[track_caller]
 fn message<T: std::fmt::Debug>(result: Result<T>) -> String {
@@ -93,11 +93,12 @@ fn k_must_be_whole_blocks() {
 
 #[test]
 fn values_that_a_format_cannot_hold_are_refused() {
-    for (format, value) in
-        Format::ALL.iter().flat_map(|f| [f32::NAN, f32::INFINITY, f32::MAX].map(|v| (f, v)))
-    {
+    for (format, value) in Format::ALL.iter().flat_map(|f| {
+        [f32::NAN, f32::INFINITY, if *f == Format::Bf16 { f32::MAX } else { 1e9 }].map(|v| (f, v))
+    }) {
         let mut values = [0.5; 128];
-        values[96] = value;
+        // The error gives the start of the block, and a dense weight is a block of its own.
+        values[if is_dense(*format) { 96 } else { 100 }] = value;
         let result = format.quantize(MatRef::new(&values, 2, 64).unwrap());
         assert!(
             matches!(result, Err(Error::Unrepresentable { row: 1, col: 32, .. })),

@@ -64,6 +64,7 @@ impl Case {
         let (weights, smallest) = (self.dequantized(), f64::from(f32::from_bits(1)));
         let roundings = match precision {
             Precision::F32 => k + 4,
+            _ if matches!(self.source, Source::Blocks(..)) => k / BLOCK + 4,
             _ => k.div_ceil(16) + 4,
         } as f64;
         let steps: Vec<f64> = self.x.chunks(k).flat_map(|row| self.steps(row, precision)).collect();

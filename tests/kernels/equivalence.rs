@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use qgemm::{Element, MatMut, MatRef, MatmulOptions, RayonExecutor, bf16, f16};
 
-use crate::common::{Case, assert_same_bits, random_floats, reference};
+use crate::common::{Case, Kind, assert_same_bits, random_floats, reference};
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -52,7 +52,7 @@ fn random_products_equal_the_reference(subject: Subject) {
         has_bias,
         seed,
     });
-    let config = Config { cases: 64, failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 96, failure_persistence: None, ..Config::default() };
     let mut runner =
         TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let outcome = runner.run(&trials, |trial| {
@@ -106,7 +106,12 @@ fn heights_around_each_tile_edge_equal_the_reference(subject: Subject) {
 }
 
 fn products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads(subject: Subject) {
-    for shape in [[139, 277, 1280], [3, 1100, 1536]] {
+    let shapes = match subject.kind {
+        Kind::Blocks(_) => [[139, 277, 1312], [3, 1100, 1568]],
+        // Whole groups, so that the weights keep this kernel's layout.
+        Kind::Groups(_) => [[139, 277, 1280], [3, 1100, 1536]],
+    };
+    for shape in shapes {
         let case = Case::random(subject.kind, shape, 7);
         let serial = subject.run(&case);
         let gemm = subject.kernel.force(RayonExecutor::with_threads(3).unwrap()).unwrap();

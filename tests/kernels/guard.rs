@@ -99,7 +99,7 @@ fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subjec
             }
             Source::Groups(_) => case.weights,
         };
-        for m in (1..=13).chain([17, 33]) {
+        for m in 1..=33 {
             // A new `Gemm` has scratch of exactly this product's size.
             let gemm = subject.gemm();
             let run = |x: &mut [f32], bias: &[f32], y: &mut [f32]| {

@@ -34,12 +34,13 @@ impl Subject {
 
     /// Runs `case`, and checks that it gave the reference's bits.
     ///
-    /// Packing picks the narrowest layout, so a few small or plain cases belong to another kernel.
+    /// Packing picks the narrowest layout, so a few small or plain group-wise cases belong to another kernel.
     #[track_caller]
     fn run(self, case: &Case) -> Vec<f32> {
         let mut y = vec![f32::NAN; case.m * case.weights.n()];
         let ran = case.run_into(&self.gemm(), &mut y).unwrap().kernel();
-        assert_eq!(ran == self.kernel.name(), self.kernel.takes(&case.weights));
+        let is_ours = matches!(self.kind, Kind::Blocks(_)) || self.kernel.takes(&case.weights);
+        assert_eq!(ran == self.kernel.name(), is_ours);
         self.assert_same(&y, &case.run(&reference(self.precision())), case);
         y
     }

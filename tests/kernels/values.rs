@@ -4,7 +4,7 @@ use approx::{assert_abs_diff_eq, assert_relative_eq};
 use fastrand::Rng;
 use qgemm::{Format, MatRef, Precision, f16};
 
-use crate::common::{Case, Kind, Source, header_fields, is_dense};
+use crate::common::{Case, Kind, Source, assert_same_bits, header_fields, is_dense};
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -63,17 +63,28 @@ pub fn extreme_weights(kind: Kind, n: usize, k: usize, is_highest: bool) -> Sour
 fn extreme_codes_saturate_nothing(subject: Subject) {
     let (n, k) = (17, 256);
     for (is_highest, x) in [(true, 1.0), (true, -1.0), (false, 1.0), (false, -1.0)] {
-        for m in (1..=7).chain([17, 33]) {
+        for m in 1..=33 {
             let source = extreme_weights(subject.kind, n, k, is_highest);
             let case = Case::new([m, n, k], vec![x; m * k], source);
-            // These activations lose nothing to int8.
-            case.assert_within_bound(&subject.run(&case), Precision::F32);
+            let y = subject.run(&case);
+            let [lowest, highest] = match subject.kind {
+                Kind::Blocks(Format::Q4_0) => [-8.0, 7.0],
+                Kind::Blocks(Format::Q4_1) => [1.0, 16.0],
+                Kind::Blocks(Format::Q8_0) => [-128.0, 127.0],
+                _ => {
+                    // These activations lose nothing to int8.
+                    case.assert_within_bound(&y, Precision::F32);
+                    continue;
+                }
+            };
+            let weight = if is_highest { highest } else { lowest };
+            assert_same_bits(&y, &vec![x * weight * k as f32; m * n], &case);
         }
     }
 }
 
 fn activations_of_every_magnitude_stay_within_the_bound(subject: Subject) {
-    let (m, k) = (270, 128);
+    let (m, k) = (272, 128);
     let mut case = Case::random(subject.kind, [m, 5, k], 2);
     let mut rng = Rng::with_seed(2);
     for (row, exponent) in case.x.chunks_mut(k).zip(-154..) {
@@ -117,7 +128,7 @@ fn a_non_finite_activation_spoils_only_its_row(subject: Subject) {
     let mut case = Case::random(subject.kind, [m, n, k], 4);
     let clean = subject.run(&case);
     for poison in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-        for place in (0..m * k).step_by(23) {
+        for place in (0..m * k).step_by(7) {
             let original = std::mem::replace(&mut case.x[place], poison);
             for (index, value) in subject.run(&case).into_iter().enumerate() {
                 let spoiled = index / n == place / k;
@@ -144,7 +155,10 @@ fn any_bytes_are_blocks_and_a_non_finite_scale_spoils_only_its_column(subject: S
             row[..2].copy_from_slice(&half.to_le_bytes());
         }
     }
-    case.x.iter_mut().for_each(|value| *value /= 1024.0);
+    if matches!(subject.kind, Kind::Blocks(Format::Bf16)) {
+        // 0x7bff is near the largest bf16.
+        case.x.iter_mut().for_each(|value| *value /= 1024.0);
+    }
     let case = Case::new([m, n, k], case.x, case.source);
     let weights = case.dequantized();
     for (index, value) in subject.run(&case).into_iter().enumerate() {

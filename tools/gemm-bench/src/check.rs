@@ -21,6 +21,8 @@ pub fn check(gemm: &Gemm, workload: &Workload<'_>, x: &[f32], rows: &[usize]) ->
         Precision::F32 => a == b || !(a.is_finite() || b.is_finite()),
         _ => a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()),
     };
+    // A group's columns may lie anywhere in the row.
+    let block_len = if workload.source.blocks().is_some() { 32 } else { k };
     let (mut pairs, mut unpacked) = (Vec::new(), vec![0.0; k]);
     workload.source.for_each_row(|column, dequantized| {
         weights.read_row(column, &mut unpacked)?;
@@ -35,7 +37,7 @@ pub fn check(gemm: &Gemm, workload: &Workload<'_>, x: &[f32], rows: &[usize]) ->
                 "{} is {actual:e}, but the reference gives {expected:e}",
                 place()
             );
-            let (exact, bound) = exact_and_bound(x, dequantized, report.precision());
+            let (exact, bound) = exact_and_bound(x, dequantized, block_len, report.precision());
             // A model may hold scales that are not finite. Then neither result is.
             if exact.is_finite() {
                 let error = (f64::from(actual) - exact).abs();
@@ -55,18 +57,29 @@ pub fn sample_rows(m: usize) -> Vec<usize> {
     rows
 }
 
-/// A dot product in f64, and the most that a kernel may differ from it.
-fn exact_and_bound(x: &[f32], weights: &[f32], precision: Precision) -> (f64, f64) {
+/// A dot product in f64, and the most that a kernel may differ from it. No scale of `x` is
+/// shared beyond a run of `block_len`.
+fn exact_and_bound(
+    x: &[f32],
+    weights: &[f32],
+    block_len: usize,
+    precision: Precision,
+) -> (f64, f64) {
     let largest = |values: &[f32]| f64::from(values.iter().fold(0.0, |a: f32, b| a.max(b.abs())));
-    let exact = x.iter().zip(weights).map(|(&x, &w)| f64::from(x) * f64::from(w)).sum();
-    let (total, k) = (weights.iter().map(|w| f64::from(w.abs())).sum::<f64>(), x.len() as f64);
-    let rounding = f64::from(f32::EPSILON) / 2.0;
-    let bound = match precision {
-        Precision::F32 => (k + 4.0) * rounding * total,
-        // Half a step, and roundings of terms that an offset can make three times the largest.
-        _ => 0.501 / 127.0 * total + 3.0 * (k / 16.0 + 5.0) * rounding * k * largest(weights),
-    };
-    (exact, largest(x) * bound + k * f64::from(f32::from_bits(1)))
+    let (k, rounding) = (x.len() as f64, f64::from(f32::EPSILON) / 2.0);
+    let (mut exact, mut bound) = (0.0, k * f64::from(f32::from_bits(1)));
+    for (x, weights) in x.chunks(block_len).zip(weights.chunks(block_len)) {
+        exact += x.iter().zip(weights).map(|(&x, &w)| f64::from(x) * f64::from(w)).sum::<f64>();
+        let total: f64 = weights.iter().map(|w| f64::from(w.abs())).sum();
+        // An offset can make a term three times the size of the largest weight.
+        let terms = 3.0 * x.len() as f64 * largest(weights);
+        bound += largest(x)
+            * match precision {
+                Precision::F32 => (k + 4.0) * rounding * total,
+                _ => 0.5 / 127.0 * total + (k / 16.0 + 5.0) * rounding * terms,
+            };
+    }
+    (exact, bound)
 }
 
 #[cfg(test)]

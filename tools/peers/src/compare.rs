@@ -6,8 +6,11 @@ use bench_kit::timing::{Contender, alternate};
 use bench_kit::workload::{Workload, relative_error};
 use qgemm::{Gemm, Report};
 
-/// Each side may round activations to int8 in its own way, which costs up to 1% in long blocks.
-const MAX_DIFFERENCE: f64 = 0.015;
+/// Both sides round activations to int8, about 0.5% each, and need not round them alike.
+const MAX_DIFFERENCE: f64 = 0.01;
+
+/// On group-wise weights, ONNX Runtime's own error reaches 1%.
+const MAX_GROUP_DIFFERENCE: f64 = 0.015;
 
 /// One way for a peer to compute the product.
 pub struct Rival<'a> {
@@ -48,10 +51,12 @@ pub fn compare(setup: &Setup<'_>, x: &[f32], m: usize, rivals: Vec<Rival<'_>>) -
     let Setup { gemm, workload, read, .. } = *setup;
     let (y, report) = workload.product(gemm, x, m)?;
     let (mut difference, mut names, mut contenders) = (0.0_f64, Vec::new(), Vec::new());
+    let limit =
+        if workload.source.blocks().is_some() { MAX_DIFFERENCE } else { MAX_GROUP_DIFFERENCE };
     for Rival { name, y: theirs, contender } in rivals {
         ensure!(theirs.len() == y.len(), "{name} gives {} values, not {}", theirs.len(), y.len());
         let error = relative_error(y.iter().copied().zip(theirs.into_iter().map(f64::from)));
-        ensure!(error <= MAX_DIFFERENCE, "{name} differs by {:.2}%", error * 100.0);
+        ensure!(error <= limit, "{name} differs by {:.2}%", error * 100.0);
         difference = difference.max(error);
         names.push(name);
         contenders.push(contender);

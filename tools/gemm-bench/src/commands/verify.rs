@@ -15,7 +15,7 @@ use crate::check::check;
 use crate::settings::Settings;
 
 /// Every tile height, partial panels, odd block counts, and several tasks and stretches of K.
-const SHAPES: [[usize; 3]; 9] = [
+const SHAPES: [[usize; 3]; 10] = [
     [1, 1, 32],
     [1, 200, 576],
     [2, 15, 96],
@@ -24,7 +24,8 @@ const SHAPES: [[usize; 3]; 9] = [
     [5, 130, 160],
     [18, 33, 1024],
     [19, 64, 32],
-    [137, 149, 1280],
+    [137, 277, 1312],
+    [137, 33, 1280],
 ];
 
 /// The usual kinds of weights, and enough others for every kernel to have one.
@@ -89,7 +90,7 @@ fn failures(
         if !kernel.takes(workload.weights()) {
             continue;
         }
-        let rows: Vec<usize> = (0..m).filter(|row| m < 100 || row % 7 == 3).collect();
+        let rows: Vec<usize> = (0..m).collect();
         let failure = check(&gemm, &workload, &data::floats(m, k, 2)?, &rows).err();
         let extra = json!({ "ok": failure.is_none(), "modelled": kernel.is_modelled(), "failure": failure.as_ref().map(ToString::to_string) });
         settings.record(m, &workload.source, gemm.plan(m, workload.weights())?, extra)?;
