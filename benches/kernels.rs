@@ -32,12 +32,14 @@ fn bench_product(
 }
 
 fn kernels(criterion: &mut Criterion) {
-    for kernel in unstable::kernels().filter(|kernel| !kernel.is_modelled()) {
+    unstable::start_amx();
+    for kernel in unstable::kernels() {
         let Some(gemm) = kernel.force(SerialExecutor) else { continue };
-        let heights: &[usize] = match kernel.max_rows() {
+        let Some(rows) = kernel.rows() else { continue };
+        let heights: &[usize] = match *rows.end() {
             _ if kernel.backend() == Backend::Scalar => &[1],
-            Some(most) => &[1, 4, most],
-            None => &[32, 512],
+            usize::MAX => &[32, 512],
+            most => &[1, 4, most],
         };
         let takes = |&kind: &Kind| kernel.takes(&Case::random(kind, [0, 16, 256], 0).weights);
         for kind in Kind::all().into_iter().filter(takes) {

@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use crate::kernels::{Cpu, Features};
 
-/// This machine, detected once.
-pub(crate) fn cpu() -> Cpu {
+/// This machine, detected once. AMX has yet to be started.
+pub(super) fn cpu() -> Cpu {
     static CPU: OnceLock<Cpu> = OnceLock::new();
     // SAFETY: the features come from this machine's CPUID and XCR0.
     *CPU.get_or_init(|| unsafe { Cpu::detected(detect()) })
@@ -19,7 +19,7 @@ fn detect() -> Features {
 #[cfg(target_arch = "x86_64")]
 fn detect() -> Features {
     // SAFETY: `read` calls this only if OSXSAVE is set, which means that `xgetbv` is enabled.
-    x86::read(raw_cpuid::CpuId::new(), || unsafe { std::arch::x86_64::_xgetbv(0) })
+    x86::read(raw_cpuid::CpuIdReaderNative, || unsafe { std::arch::x86_64::_xgetbv(0) })
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -32,8 +32,11 @@ mod x86 {
     const XCR0_YMM: u64 = 0b110;
     /// Those, the mask registers and both parts of the 512-bit state.
     const XCR0_ZMM: u64 = 0b1110_0110;
+    /// The tile configuration and the tile data.
+    const XCR0_TILES: u64 = 0b11 << 17;
 
-    pub(super) fn read(cpuid: CpuId<impl CpuIdReader>, xcr0: impl FnOnce() -> u64) -> Features {
+    pub(super) fn read(reader: impl CpuIdReader, xcr0: impl FnOnce() -> u64) -> Features {
+        let cpuid = CpuId::with_cpuid_reader(reader.clone());
         let Some(leaf1) = cpuid.get_feature_info() else { return Features::NONE };
         let leaf7 = cpuid.get_extended_feature_info();
         let extended = |has: fn(&Leaf7) -> bool| leaf7.as_ref().is_some_and(has);
@@ -46,20 +49,35 @@ mod x86 {
             (Features::AVX512BW, extended(Leaf7::has_avx512bw)),
             (Features::AVX512VL, extended(Leaf7::has_avx512vl)),
             (Features::AVX512VNNI, extended(Leaf7::has_avx512vnni)),
+            (Features::AVX512BF16, extended(Leaf7::has_avx512_bf16)),
             (Features::AMX_TILE, extended(Leaf7::has_amx_tile)),
             (Features::AMX_INT8, extended(Leaf7::has_amx_int8)),
+            (Features::AMX_BF16, extended(Leaf7::has_amx_bf16)),
+            (Features::PALETTE, has_palette(&reader)),
             (Features::OS_YMM, xcr0 & XCR0_YMM == XCR0_YMM),
             (Features::OS_ZMM, xcr0 & XCR0_ZMM == XCR0_ZMM),
+            (Features::OS_TILES, xcr0 & XCR0_TILES == XCR0_TILES),
         ]
         .into_iter()
         .filter(|(_, present)| *present)
         .fold(Features::NONE, |all, (feature, _)| all.with(feature))
     }
+
+    /// Some virtual machines name AMX and then describe no tiles.
+    fn has_palette(reader: &impl CpuIdReader) -> bool {
+        const TILE_LEAF: u32 = 0x1d;
+        if reader.cpuid1(0).eax < TILE_LEAF || reader.cpuid2(TILE_LEAF, 0).eax < 1 {
+            return false;
+        }
+        let palette = reader.cpuid2(TILE_LEAF, 1);
+        let (tiles, row_bytes, rows) = (palette.ebx >> 16, palette.ebx as u16, palette.ecx as u16);
+        tiles >= 8 && row_bytes >= 64 && rows >= 16
+    }
 }
 
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
-    use raw_cpuid::{CpuId, CpuIdResult};
+    use raw_cpuid::CpuIdResult;
 
     use super::*;
     use crate::dispatch::Selector;
@@ -79,7 +97,7 @@ mod tests {
     const VNNI: u32 = 1 << 11;
 
     fn chosen(leaf1_ecx: u32, leaf7_ebx: u32, leaf7_ecx: u32, xcr0: u64) -> Backend {
-        let cpuid = CpuId::with_cpuid_fn(move |leaf, _| {
+        let cpuid = move |leaf, _| {
             let (eax, ebx, ecx) = match leaf {
                 0 => (7, 0, 0),
                 1 => (0, 0, leaf1_ecx),
@@ -87,7 +105,7 @@ mod tests {
                 _ => (0, 0, 0),
             };
             CpuIdResult { eax, ebx, ecx, edx: 0 }
-        });
+        };
         let features = x86::read(cpuid, || {
             assert!(leaf1_ecx & OSXSAVE != 0, "xgetbv faults without OSXSAVE");
             xcr0

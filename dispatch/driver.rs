@@ -47,7 +47,7 @@ pub(crate) fn run(
         for first in (0..m).step_by(plan.slab_rows) {
             let slab = first..m.min(first + plan.slab_rows);
             let words: &mut [u32] = must_cast_slice_mut(scratch.activations.lines_mut());
-            let activations = &mut words[..slab.len() * plan.row_words];
+            let activations = &mut words[..plan.prepared_words(slab.len())];
             driver.prepare(slab.clone(), activations);
             let parts = PartQueue::new(&mut y, slab, plan.task_rows, plan.task_columns());
             driver.share(plan.workers, &|worker| {
@@ -111,7 +111,7 @@ impl Driver<'_> {
             ..whole
         });
         let task = Task {
-            activations: &activations[..rows.len() * self.plan.row_words],
+            activations: &activations[..self.plan.prepared_words(rows.len())],
             weights: self.weights.slice(columns.clone()),
             ending: Ending { correction, bias: self.bias.map(|bias| &bias[columns]), y },
             scratch: &mut scratch[..self.plan.scratch_lines()],

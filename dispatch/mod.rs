@@ -10,13 +10,14 @@ mod plan;
 mod rayon;
 mod scratch;
 mod select;
+mod start_amx;
 pub(crate) mod table;
 
 pub use self::rayon::RayonExecutor;
 pub(crate) use buffer::Buffer;
-pub(crate) use detect::cpu;
 pub(crate) use driver::{Product, run};
 pub use executor::{Executor, SerialExecutor};
 pub(crate) use plan::Plan;
 pub(crate) use scratch::ScratchPool;
-pub(crate) use select::{Obstacle, Selector, check_backend};
+pub(crate) use select::{Obstacle, Selector, check_backend, features_up_to};
+pub(crate) use start_amx::{cpu, start_amx};

@@ -3,22 +3,12 @@
 //! X is prepared a *slab* of rows at a time. The slab's rows of Y are then cut into *tasks*.
 
 use super::Executor;
-use crate::Precision;
 use crate::kernels::Kernel;
 use crate::quant::{LINE_BYTES, PANEL_COLUMNS, Panels};
+use crate::{Backend, Precision};
 
 /// Bounds the scratch of a product however large M is.
 const SLAB_BYTES: usize = 8 << 20;
-
-/// A stretch of these rows' activations, up to 200 KiB, stays in a 512 KiB L2. Unpacking the
-/// weights again for each task then costs about 1%.
-const TASK_ROWS: usize = 128;
-
-/// Dequantizing to floats costs twice that share, and the float kernels prefetch their activations.
-const FLOAT_TASK_ROWS: usize = 256;
-
-/// The width of a task of the most rows: 128 or 256 KiB of f32 sums. Shorter ones are wider.
-const TASK_PANELS: usize = 16;
 
 /// The most tasks for each worker. With more, a slow or late one leaves less for the others to
 /// wait for, but tasks smaller than [`LINES_PER_WORKER`] do not pay.
@@ -27,7 +17,10 @@ const TASKS_PER_WORKER: usize = 8;
 /// The work that pays for waking a worker, in rows times lines of weights: about 5 µs.
 const LINES_PER_WORKER: usize = 4000;
 
-/// The same for preparing X, in values.
+/// Tile kernels get through about this many rows in the time that vector kernels take for one.
+const TILE_SPEEDUP: usize = 4;
+
+/// The work that pays for waking a worker to prepare X, in values.
 const VALUES_PER_WORKER: usize = 65536;
 
 /// The sizes of a product's pieces. Rows are multiples of the kernel's tile, or all there are.
@@ -51,19 +44,20 @@ impl Plan {
         executor: &dyn Executor,
     ) -> Self {
         let tile = kernel.tile;
-        let row_words = weights.blocks * (kernel.block_words)(weights.layout);
+        let row_words = (kernel.row_words)(weights.layout, weights.blocks);
         let slab_rows = even_pieces(m, SLAB_BYTES / size_of::<u32>() / row_words.max(1), tile.rows);
-        let is_float = kernel.precision == Precision::F32;
-        let most_rows = if is_float { FLOAT_TASK_ROWS } else { TASK_ROWS };
-        let task_rows = even_pieces(slab_rows, most_rows, tile.rows);
-        let tasks_down = slab_rows.div_ceil(task_rows);
+        let mut task_rows = even_pieces(slab_rows, kernel.task.rows, tile.rows);
 
         // Fetching the weights costs about as much as one more row. Two float multiply-adds cost
         // as much as a line of integer ones.
-        let row_cost = if is_float { weights.layout.codes.per_line() / 2 } else { 1 };
-        let row_costs = slab_rows.saturating_add(1).saturating_mul(row_cost);
+        let (uses_tiles, per_line) =
+            (kernel.backend == Backend::Amx, weights.layout.codes.per_line());
+        let row_cost = if kernel.precision == Precision::F32 { per_line / 2 } else { 1 };
+        let rows = if uses_tiles { slab_rows / TILE_SPEEDUP + TILE_SPEEDUP } else { slab_rows };
+        let row_costs = rows.saturating_add(1).saturating_mul(row_cost);
         let worth_waking = row_costs.saturating_mul(weights.lines.len()) / LINES_PER_WORKER;
-        let most_tasks = tasks_down.saturating_mul(weights.count().div_ceil(tile.panels));
+        let most_tasks =
+            slab_rows.div_ceil(task_rows).saturating_mul(weights.count().div_ceil(tile.panels));
         let workers = match worth_waking.min(most_tasks) {
             0 | 1 => 1,
             useful => executor.workers().clamp(1, useful),
@@ -75,10 +69,18 @@ impl Plan {
         } else {
             1
         };
-        let widest = weights.count().div_ceil(wanted_tasks.div_ceil(tasks_down));
+        let widest =
+            |rows| weights.count().div_ceil(wanted_tasks.div_ceil(slab_rows.div_ceil(rows)));
+        // Tiles outrun L3, so a tall and narrow task would wait for its X.
+        while uses_tiles
+            && task_rows > 2 * PANEL_COLUMNS * widest(task_rows).max(tile.panels)
+            && wanted_tasks > 1
+        {
+            task_rows = even_pieces(slab_rows, task_rows / 2, tile.rows);
+        }
         let task_panels = even_pieces(
             weights.count(),
-            widest.min(TASK_PANELS * most_rows / task_rows),
+            widest(task_rows).min(kernel.task.panels * kernel.task.rows / task_rows),
             tile.panels,
         );
         Self { kernel, workers, preparers, slab_rows, task_rows, task_panels, row_words }
@@ -88,8 +90,12 @@ impl Plan {
         self.task_panels * PANEL_COLUMNS
     }
 
+    pub(super) fn prepared_words(&self, rows: usize) -> usize {
+        rows.next_multiple_of(self.kernel.row_unit) * self.row_words
+    }
+
     pub(super) fn activation_lines(&self) -> usize {
-        (self.slab_rows * self.row_words).div_ceil(LINE_BYTES / size_of::<u32>())
+        self.prepared_words(self.slab_rows).div_ceil(LINE_BYTES / size_of::<u32>())
     }
 
     pub(super) fn scratch_lines(&self) -> usize {

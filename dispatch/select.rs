@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::table;
+use super::{cpu, start_amx, table};
 use crate::kernels::{Features, Kernel};
 use crate::quant::Layout;
-use crate::{Backend, Error, Precision, Result};
+use crate::{Activations, Backend, Error, Precision, Result};
 
 /// Everything but the product itself that decides which kernel runs.
 #[derive(Clone, Copy, Debug)]
@@ -21,9 +21,10 @@ pub(crate) struct Selector {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Obstacle {
     Missing(Features),
-    NoKernels,
     Capped(Backend),
     NoKernelFor(Precision),
+    /// Its kernels pay only from this many rows on.
+    TooFewRows(usize),
 }
 
 impl Selector {
@@ -35,18 +36,30 @@ impl Selector {
         Self { forced: Some(kernel), ..Self::new(features, None, kernel.precision) }
     }
 
+    /// The selector for this X. What static quantization has fixed is not rounded again.
+    pub fn for_activations(self, x: &Activations<'_>) -> Self {
+        let precision = match self.precision {
+            Precision::Int8Fast if x.calibration.is_some() => Precision::Int8,
+            Precision::Bf16 if x.are_codes() => Precision::F32,
+            precision => precision,
+        };
+        Self { precision, ..self }
+    }
+
     pub fn select(&self, layout: Layout, m: usize) -> &'static Kernel {
-        let precision = self.precision_for(layout);
         let mut candidates = self.forced.into_iter().chain(table::selectable().filter(|kernel| {
-            self.cap.is_none_or(|cap| kernel.backend <= cap) && m <= kernel.max_rows
+            self.cap.is_none_or(|cap| kernel.backend <= cap)
+                && (kernel.min_rows..=kernel.max_rows).contains(&m)
         }));
         candidates
-            .find(|kernel| {
-                self.features.contains(kernel.needs)
-                    && (kernel.takes)(layout)
-                    && precision.admits(kernel.precision)
-            })
+            .find(|kernel| self.can_run(kernel, layout))
             .expect("the scalar back end takes every layout in every precision")
+    }
+
+    fn can_run(&self, kernel: &Kernel, layout: Layout) -> bool {
+        self.features.contains(kernel.needs)
+            && self.precision_for(layout).admits(kernel.precision)
+            && (kernel.takes)(layout)
     }
 
     fn precision_for(&self, layout: Layout) -> Precision {
@@ -60,14 +73,28 @@ impl Selector {
         Backend::ALL.iter().rev().take_while(move |&&backend| backend > chosen).map(
             move |&backend| {
                 let capped = self.cap.filter(|&cap| cap < backend).map(Obstacle::Capped);
-                let obstacle = capped.or_else(|| unavailable(backend, self.features));
+                let kernels = table::selectable().filter(|kernel| kernel.backend == backend);
+                let fitting = kernels.filter(|kernel| self.can_run(kernel, layout));
+                let too_few = fitting.map(|kernel| kernel.min_rows).min().map(Obstacle::TooFewRows);
+                let obstacle = capped.or(unavailable(backend, self.features)).or(too_few);
                 (backend, obstacle.unwrap_or(Obstacle::NoKernelFor(precision)))
             },
         )
     }
 }
 
-pub(crate) fn check_backend(backend: Backend, features: Features) -> Result<()> {
+/// What this machine has for the back ends up to `cap`. Only a cap that allows AMX starts it.
+pub(crate) fn features_up_to(cap: Option<Backend>) -> Features {
+    let allows_amx = cap.is_none_or(|cap| cap >= Backend::Amx);
+    if allows_amx { start_amx(Features::AVX512_BACKEND) } else { cpu() }.features()
+}
+
+/// Under a `cap` that keeps AMX from being started, only what the CPU has is checked.
+pub(crate) fn check_backend(backend: Backend, cap: Option<Backend>) -> Result<()> {
+    let mut features = features_up_to(cap.into_iter().chain([backend]).min());
+    if cap.is_some_and(|cap| cap < Backend::Amx) {
+        features = features.with(Features::GRANT).with(Features::KNOWN_ANSWER);
+    }
     match unavailable(backend, features) {
         None => Ok(()),
         Some(obstacle) => Err(Error::BackendUnavailable { backend, reason: obstacle.to_string() }),
@@ -81,24 +108,31 @@ fn unavailable(backend: Backend, features: Features) -> Option<Obstacle> {
         Backend::Avx512 => Features::AVX512_BACKEND,
         Backend::Amx => Features::AMX_BACKEND,
     };
-    if !features.contains(needs) {
-        return Some(Obstacle::Missing(needs.without(features)));
+    (!features.contains(needs)).then(|| Obstacle::Missing(needs.without(features)))
+}
+
+/// The first thing that is wrong, in the order of start-up.
+fn explain(missing: Features, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let instructions = missing.without(Features::CONDITIONS);
+    if instructions != Features::NONE {
+        write!(f, "this CPU lacks {instructions:?}")
+    } else if missing.contains(Features::PALETTE) {
+        f.write_str("this CPU names AMX but describes no tiles of 16 × 64 bytes")
+    } else if missing.without(Features::GRANT.with(Features::KNOWN_ANSWER)) != Features::NONE {
+        f.write_str("the operating system has not enabled its registers")
+    } else if missing.contains(Features::GRANT) {
+        f.write_str("the operating system has not granted it to this process")?;
+        start_amx::refusal().map_or(Ok(()), |error| write!(f, ": {error}"))
+    } else {
+        f.write_str("a tile product with a known answer came out wrong")
     }
-    table::selectable().all(|kernel| kernel.backend != backend).then_some(Obstacle::NoKernels)
 }
 
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Missing(missing) => {
-                match missing.without(Features::OS_YMM.with(Features::OS_ZMM)) {
-                    Features::NONE => {
-                        f.write_str("the operating system has not enabled its registers")
-                    }
-                    instructions => write!(f, "this CPU lacks {instructions:?}"),
-                }
-            }
-            Self::NoKernels => f.write_str("this version has no kernels for it"),
+            Self::Missing(missing) => explain(missing, f),
+            Self::TooFewRows(rows) => write!(f, "it pays only from {rows} rows on"),
             Self::Capped(cap) => write!(f, "the back end is capped at {cap}"),
             Self::NoKernelFor(precision) => {
                 write!(f, "it has no {precision} kernel for the format")
@@ -119,8 +153,10 @@ mod tests {
 
     #[test]
     fn each_obstacle_is_named() {
-        let no_amx = "amx: this version has no kernels for it";
-        assert_eq!(reasons(Features::AMX_BACKEND, None, Precision::Int8), [no_amx]);
+        let amx = |precision| reasons(Features::AMX_BACKEND, None, precision);
+        assert!(amx(Precision::Int8)[0].starts_with("amx: it pays only from "));
+        assert_eq!(amx(Precision::F32), ["amx: it has no f32 kernel for the format"]);
+        assert_eq!(amx(Precision::Bf16), ["amx: it has no bf16 kernel for the format"]);
         assert_eq!(
             reasons(Features::AMX_BACKEND, Some(Backend::Avx2), Precision::F32),
             ["amx: the back end is capped at avx2", "avx512: the back end is capped at avx2"]

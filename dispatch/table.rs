@@ -2,8 +2,11 @@
 
 use crate::kernels::{self, Kernel};
 
-/// Fastest back end first. Within a back end, a layout's kernels are in order of `max_rows`.
+/// Fastest back end first. Within a back end, a layout's kernels are in order of `max_rows`, and
+/// a coarser precision comes before the one that may stand in for it.
 static BACKENDS: &[&[Kernel]] = &[
+    #[cfg(target_arch = "x86_64")]
+    &kernels::amx::KERNELS,
     #[cfg(target_arch = "x86_64")]
     &kernels::avx512::KERNELS,
     #[cfg(target_arch = "x86_64")]
@@ -18,5 +21,15 @@ pub(crate) fn selectable() -> impl Iterator<Item = &'static Kernel> {
 
 /// The kernels that run on the lane model, for tests and tools.
 pub(crate) fn modelled() -> impl Iterator<Item = &'static Kernel> {
-    kernels::avx512::MODEL_KERNELS.iter()
+    let backends: [&[Kernel]; _] = [
+        #[cfg(target_arch = "x86_64")]
+        &kernels::amx::MODEL_KERNELS,
+        &kernels::avx512::MODEL_KERNELS,
+    ];
+    backends.into_iter().flatten()
+}
+
+/// The scalar kernels that only say what faster ones must give.
+pub(crate) fn specifications() -> impl Iterator<Item = &'static Kernel> {
+    std::iter::once(&kernels::scalar::INT8_FAST)
 }

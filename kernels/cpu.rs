@@ -21,6 +21,28 @@ impl Features {
     pub(crate) const OS_YMM: Self = Self(1 << 9);
     /// The operating system saves the 512-bit and mask registers.
     pub(crate) const OS_ZMM: Self = Self(1 << 10);
+    pub(crate) const AVX512BF16: Self = Self(1 << 11);
+    pub(crate) const AMX_BF16: Self = Self(1 << 12);
+    /// Palette 1 has eight tiles of 16 × 64 bytes.
+    pub(crate) const PALETTE: Self = Self(1 << 13);
+    /// The operating system saves the tiles.
+    pub(crate) const OS_TILES: Self = Self(1 << 14);
+    /// It has allowed this process to use them.
+    pub(crate) const GRANT: Self = Self(1 << 15);
+    /// A product with a known answer came out right.
+    pub(crate) const KNOWN_ANSWER: Self = Self(1 << 16);
+    /// Those that are not instructions.
+    pub(crate) const CONDITIONS: Self = Self::OS_YMM
+        .with(Self::OS_ZMM)
+        .with(Self::PALETTE)
+        .with(Self::OS_TILES)
+        .with(Self::GRANT)
+        .with(Self::KNOWN_ANSWER);
+
+    pub(crate) const TILES: Self =
+        Self::AMX_TILE.with(Self::AMX_INT8).with(Self::PALETTE).with(Self::OS_TILES);
+    pub(crate) const TILES_GRANTED: Self = Self::TILES.with(Self::GRANT);
+    pub(crate) const TILES_CHECKED: Self = Self::TILES_GRANTED.with(Self::KNOWN_ANSWER);
 
     pub(crate) const AVX2_BACKEND: Self =
         Self::AVX2.with(Self::FMA).with(Self::F16C).with(Self::OS_YMM);
@@ -30,10 +52,9 @@ impl Features {
         .with(Self::AVX512VL)
         .with(Self::AVX512VNNI)
         .with(Self::OS_ZMM);
-    pub(crate) const AMX_BACKEND: Self =
-        Self::AVX512_BACKEND.with(Self::AMX_TILE).with(Self::AMX_INT8);
+    pub(crate) const AMX_BACKEND: Self = Self::AVX512_BACKEND.with(Self::TILES_CHECKED);
 
-    const NAMES: [(Self, &str); 11] = [
+    const NAMES: [(Self, &str); 17] = [
         (Self::AVX2, "avx2"),
         (Self::FMA, "fma"),
         (Self::F16C, "f16c"),
@@ -41,10 +62,16 @@ impl Features {
         (Self::AVX512BW, "avx512bw"),
         (Self::AVX512VL, "avx512vl"),
         (Self::AVX512VNNI, "avx512_vnni"),
+        (Self::AVX512BF16, "avx512_bf16"),
         (Self::AMX_TILE, "amx_tile"),
         (Self::AMX_INT8, "amx_int8"),
+        (Self::AMX_BF16, "amx_bf16"),
+        (Self::PALETTE, "amx-palette"),
         (Self::OS_YMM, "os-ymm"),
         (Self::OS_ZMM, "os-zmm"),
+        (Self::OS_TILES, "os-tiles"),
+        (Self::GRANT, "amx-granted"),
+        (Self::KNOWN_ANSWER, "amx-checked"),
     ];
 
     pub(crate) const fn with(self, other: Self) -> Self {

@@ -15,11 +15,16 @@ pub struct Kernel {
     pub(crate) needs: Features,
     pub(crate) takes: fn(Layout) -> bool,
     pub(crate) precision: Precision,
-    /// The largest M that it is chosen for. It is correct at any M.
+    /// The range of M that it is chosen for. It is correct at any M.
+    pub(crate) min_rows: usize,
     pub(crate) max_rows: usize,
     pub(crate) tile: Tile,
-    /// 32-bit words that `prepare` writes for one block of one row.
-    pub(crate) block_words: fn(Layout) -> usize,
+    /// The tallest task that suits the caches, and its width. Shorter ones may be wider.
+    pub(crate) task: Tile,
+    /// Prepared rows are padded to a multiple of this, which divides the tile's.
+    pub(crate) row_unit: usize,
+    /// 32-bit words that `prepare` writes for one row, given the blocks along K.
+    pub(crate) row_words: fn(Layout, usize) -> usize,
     /// The length of [`Task::scratch`] for a task of up to this size.
     pub(crate) scratch_lines: fn(rows: usize, panels: usize) -> usize,
     /// Converts rows of X, from the edge of a tile on, to the form that `multiply` reads.
@@ -27,7 +32,7 @@ pub struct Kernel {
     pub(crate) multiply: fn(Cpu, Task<'_>),
 }
 
-/// The part of Y that a kernel holds in registers.
+/// A part of Y, such as the one that a kernel holds in registers.
 #[derive(Clone, Copy)]
 pub(crate) struct Tile {
     pub rows: usize,
@@ -43,9 +48,10 @@ pub(crate) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
+    /// Rows of padding repeat the last one.
     #[inline(always)]
     pub fn get(&self, row: usize) -> Values<'a> {
-        self.x.row(self.first + row)
+        self.x.row((self.first + row).min(self.x.shape.rows - 1))
     }
 }
 

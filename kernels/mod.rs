@@ -1,6 +1,8 @@
 //! Microkernels and activation quantizers. Nothing here allocates or starts a thread.
 
 #[cfg(target_arch = "x86_64")]
+pub(crate) mod amx;
+#[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 pub(crate) mod avx512;
 mod cpu;

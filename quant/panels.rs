@@ -58,8 +58,9 @@ impl<'a> Panels<'a> {
     /// The column of X that each place in a block meets, or `None` for padding.
     pub fn sources(&self, block: usize) -> impl Iterator<Item = Option<usize>> {
         let places = block * self.layout.block_len..(block + 1) * self.layout.block_len;
-        let sources = places.map(|place| self.order.map_or(place, |order| order[place] as usize));
-        sources.map(|source| (source < self.k).then_some(source))
+        let source =
+            |place| self.order.map_or(Some(place), |order| Some(*order.get(place)? as usize));
+        places.map(move |place| source(place).filter(|&source| source < self.k))
     }
 
     pub fn read(&self, column: usize, index: usize) -> Stored {

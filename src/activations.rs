@@ -105,6 +105,10 @@ impl<'a> Activations<'a> {
         Ok(Self { data, shape, calibration: Some(calibration) })
     }
 
+    pub(crate) fn are_codes(&self) -> bool {
+        matches!(self.data, Values::Codes(..))
+    }
+
     #[inline(always)]
     pub(crate) fn row(&self, row: usize) -> Values<'a> {
         let (start, len) = (row * self.shape.stride, self.shape.cols);

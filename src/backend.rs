@@ -1,5 +1,6 @@
 //! The instruction sets that kernels are written for.
 
+use crate::builder::environment_cap;
 use crate::{Result, dispatch};
 
 /// A family of kernels for one instruction set. Back ends are ordered from slowest to fastest.
@@ -14,7 +15,8 @@ pub enum Backend {
     Avx2,
     /// AVX-512 with VNNI: Intel servers since Cascade Lake, AMD since Zen 4.
     Avx512,
-    /// AMX tiles. This version has no kernels for them, so the back end is never available.
+    /// AMX tiles beside AVX-512: Intel servers since Sapphire Rapids, on Linux or Windows. Products
+    /// of few rows, and those in [`Precision::F32`](crate::Precision::F32), still run on AVX-512.
     Amx,
 }
 
@@ -24,10 +26,14 @@ impl Backend {
 
     /// Checks that this back end can run on this machine.
     ///
+    /// For `Amx` it asks the operating system, as making a [`Gemm`](crate::Gemm) does, unless
+    /// `QGEMM_BACKEND` names a lower back end.
+    ///
     /// # Errors
     ///
     /// [`Error::BackendUnavailable`](crate::Error::BackendUnavailable), with the reason.
     pub fn check(self) -> Result<()> {
-        dispatch::check_backend(self, dispatch::cpu().features())
+        // A bad value is for `Gemm` to report. It was surely not meant to allow AMX.
+        dispatch::check_backend(self, environment_cap().unwrap_or(Some(Self::Scalar)))
     }
 }

@@ -33,6 +33,9 @@ impl GemmBuilder {
     /// Uses no back end above this one. By default the fastest that the CPU has is used.
     ///
     /// The environment variable `QGEMM_BACKEND` sets the same cap. With both, the lower holds.
+    ///
+    /// A cap below [`Backend::Amx`] also keeps the library from asking the operating system for
+    /// AMX. Linux grants it to the whole process, and refuses a small `sigaltstack` from then on.
     pub fn backend(mut self, backend: Backend) -> Self {
         self.backend = Some(backend);
         self
@@ -62,9 +65,9 @@ impl GemmBuilder {
 
     pub(crate) fn selector(&self) -> Result<Selector> {
         let caps = [self.backend, environment_cap()?];
-        caps.into_iter().flatten().try_for_each(Backend::check)?;
         let cap = caps.into_iter().flatten().min();
-        Ok(Selector::new(dispatch::cpu().features(), cap, self.precision))
+        caps.into_iter().flatten().try_for_each(|named| dispatch::check_backend(named, cap))?;
+        Ok(Selector::new(dispatch::features_up_to(cap), cap, self.precision))
     }
 
     pub(crate) fn assemble(self, selector: Result<Selector>) -> Gemm {
@@ -72,7 +75,7 @@ impl GemmBuilder {
     }
 }
 
-fn environment_cap() -> Result<Option<Backend>> {
+pub(crate) fn environment_cap() -> Result<Option<Backend>> {
     let value = std::env::var_os(BACKEND_VARIABLE).unwrap_or_default();
     match value.to_string_lossy().trim() {
         "" => Ok(None),

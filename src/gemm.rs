@@ -112,7 +112,8 @@ impl Gemm {
         self.run(x.into(), weights, y.erase(), options)
     }
 
-    /// What a product of `m` rows with `weights` would run on, without running it.
+    /// What a product of `m` rows with `weights` would run on, without running it. Static
+    /// quantization may run in a more exact [`Precision`].
     ///
     /// # Errors
     ///
@@ -150,12 +151,14 @@ impl Gemm {
         if let Some(bias) = bias {
             check_length("bias", n, bias.len())?;
         }
-        let kernel = self.selector()?.select(panels.layout, m);
+        let selector = self.selector()?.for_activations(&x);
+        let kernel = selector.select(panels.layout, m);
         let is_rounded = kernel.precision == Precision::Int8 && m > 0 && !panels.lines.is_empty();
         let mut correction = None;
         if let Some(calibration) = x.calibration.filter(|_| is_rounded) {
-            let weight_sums =
-                (calibration.zero != 0).then(|| self.weight_sums(weights)).transpose()?;
+            let weight_sums = (calibration.zero != 0)
+                .then(|| self.weight_sums(weights, &selector))
+                .transpose()?;
             correction = Some(Correction { weight_sums, calibration });
         }
         let plan = Plan::new(kernel, m, panels, &*self.executor);
@@ -165,7 +168,11 @@ impl Gemm {
     }
 
     /// The sum along K of each row of W, padding included, which the weights then keep.
-    fn weight_sums<'a>(&self, weights: &'a PackedWeights) -> Result<&'a [f32]> {
+    fn weight_sums<'a>(
+        &self,
+        weights: &'a PackedWeights,
+        selector: &Selector,
+    ) -> Result<&'a [f32]> {
         if let Some(sums) = weights.sums.get() {
             return Ok(sums);
         }
@@ -174,7 +181,7 @@ impl Gemm {
         // Codes that all equal their zero point, so that the padding gets ones too.
         let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 1)?;
         let y = MatMut::new(&mut sums, 1, n)?.erase();
-        let plan = Plan::new(self.selector()?.select(panels.layout, 1), 1, panels, &*self.executor);
+        let plan = Plan::new(selector.select(panels.layout, 1), 1, panels, &*self.executor);
         let product = Product { x, weights: panels, correction: None, bias: None, y };
         dispatch::run(product, &plan, &*self.executor, &self.scratch)?;
         Ok(weights.sums.get_or_init(|| sums))

@@ -2,9 +2,12 @@
 
 /// The arithmetic of a product.
 ///
-/// `F32` and `Int8` are recipes. `Bf16` and `Int8Fast` are allowances: a more accurate kernel may
-/// run in their place, and the [`Report`](crate::Report) names the precision that ran. Weights that
-/// are not integers (BF16, F16, NF4 and other tables) run as `F32` whatever is asked.
+/// `F32` and `Int8` are recipes. `Bf16` and `Int8Fast` are allowances, which only AMX uses, and only
+/// on enough rows. Elsewhere `F32` and `Int8` run in their place, so a row's result may depend on
+/// its batch. The [`Report`](crate::Report) names the precision that ran.
+///
+/// Weights that are not integers (BF16, F16, NF4 and other tables) run as `F32` unless `Bf16` is
+/// asked for.
 ///
 /// It prints and parses as `f32`, `bf16`, `int8` or `int8-fast`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -12,8 +15,8 @@
 pub enum Precision {
     /// Activations as given and exact weights, summed in f32.
     F32,
-    /// Allows activations and weights to be rounded to bf16. Runs as `F32` in this version. X and
-    /// Y can be bf16 in any precision.
+    /// Allows activations and weights to be rounded to bf16, and subnormals to count as zero. Sums
+    /// are f32. X and Y can be bf16 in any precision.
     Bf16,
     /// Activations rounded to int8 in blocks along K, and exact weights. For Q4_0, Q4_1 and Q8_0
     /// a block is 32 values. For [`woq`](crate::woq) weights it is a group, or a part of one, of
@@ -22,7 +25,8 @@ pub enum Precision {
     /// A row of Y has the same bits on every back end, at every thread count and in every batch.
     #[default]
     Int8,
-    /// Allows coarser int8 blocks and rescaled weights. Runs as `Int8` in this version.
+    /// Allows int8 activations in blocks of 128, and weights in shorter blocks to be rounded to
+    /// int8 in those too. Static quantization runs as `Int8`.
     Int8Fast,
 }
 

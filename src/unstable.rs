@@ -2,21 +2,37 @@
 //!
 //! **Nothing here is a promise.** It may change or vanish in any release.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};
 use crate::quant::PANEL_COLUMNS;
-use crate::{Backend, Executor, Gemm, PackedWeights, Precision};
+use crate::{Backend, Executor, Gemm, PackedWeights, Precision, SerialExecutor};
 
-/// What detection found on this machine.
+/// What has been found on this machine. It has AMX only once something has started that.
 pub fn features() -> Features {
     dispatch::cpu().features()
 }
 
+/// Starts AMX where there are tiles, even if only the lane model's kernels can use them.
+pub fn start_amx() {
+    dispatch::start_amx(Features::NONE);
+}
+
 /// Every kernel of this build, the lane model's included, whether or not this CPU can run it.
 pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
-    table::selectable().chain(table::modelled())
+    table::selectable().chain(table::specifications()).chain(table::modelled())
+}
+
+/// The scalar kernels that specify `precision`, on the calling thread. `Bf16` has only `F32`'s.
+pub fn reference(precision: Precision) -> Gemm {
+    let specification = table::specifications().find(|kernel| kernel.precision == precision);
+    let selector = match specification {
+        Some(kernel) => Selector::forcing(Features::NONE, kernel),
+        None => Selector::new(Features::NONE, None, precision),
+    };
+    Gemm::from_parts(Ok(selector), Arc::new(SerialExecutor))
 }
 
 impl Kernel {
@@ -37,16 +53,17 @@ impl Kernel {
         (self.tile.rows, self.tile.panels * PANEL_COLUMNS)
     }
 
-    /// The largest M that selection gives it, if there is one.
-    pub fn max_rows(&self) -> Option<usize> {
-        (self.max_rows < usize::MAX).then_some(self.max_rows)
+    /// The values of M that selection gives it. For a kernel that it never chooses there are none.
+    pub fn rows(&self) -> Option<RangeInclusive<usize>> {
+        let is_selectable = table::selectable().any(|kernel| std::ptr::eq(kernel, self));
+        is_selectable.then_some(self.min_rows..=self.max_rows)
     }
 
     pub fn takes(&self, weights: &PackedWeights) -> bool {
         (self.takes)(weights.panels().layout)
     }
 
-    /// Whether it runs on the lane model instead of its back end's instructions.
+    /// Whether it runs on the lane model instead of AVX-512.
     pub fn is_modelled(&self) -> bool {
         table::modelled().any(|kernel| std::ptr::eq(kernel, self))
     }

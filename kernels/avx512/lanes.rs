@@ -19,12 +19,13 @@ pub(crate) struct Avx512(());
 /// Evaluates intrinsics that work on registers alone, given the proof that they exist.
 macro_rules! avx512 {
     ($proof:expr, $body:expr) => {{
-        let _: Avx512 = $proof;
+        let _: $crate::kernels::avx512::Avx512 = $proof;
         // SAFETY: an `Avx512` exists only where the CPU has AVX-512 F, BW, VL and VNNI, and the
         // body reads and writes no memory through pointers.
         unsafe { $body }
     }};
 }
+pub(in crate::kernels) use avx512;
 
 impl Vnni for Avx512 {
     #[inline(always)]

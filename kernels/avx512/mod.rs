@@ -8,7 +8,7 @@ mod model;
 pub(super) use dot::Vnni;
 use dot::VnniDot;
 #[cfg(target_arch = "x86_64")]
-pub(super) use lanes::Avx512;
+pub(super) use lanes::{Avx512, avx512};
 pub(super) use model::Model;
 
 use super::Kernel;

@@ -1,7 +1,7 @@
 //! [`Precision::F32`](crate::Precision::F32): activations as given, times dequantized weights.
 
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{Layout, Panels, Stored};
+use crate::quant::{Layout, Panels};
 
 pub(super) fn block_words(layout: Layout) -> usize {
     layout.block_len
@@ -13,8 +13,13 @@ pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
     });
 }
 
-/// What adds this block's products with a row of X to that row's sum.
-pub(super) fn adder(weights: &Panels<'_>, block: Stored) -> impl Fn(f32, &[u32]) -> f32 + use<> {
+/// What adds one block's products with a row of X to that row's sum.
+pub(super) fn adder(
+    weights: &Panels<'_>,
+    column: usize,
+    index: usize,
+) -> impl Fn(f32, &[u32]) -> f32 + use<> {
+    let block = weights.read(column, index);
     let values = weights.values(&block);
     move |sum, record| {
         let pairs = record.iter().zip(&values);

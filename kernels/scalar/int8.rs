@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::activations::Calibration;
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{Layout, Panels, Shift, Stored};
+use crate::quant::{Layout, Panels, Shift};
 
 /// One block of one row of X is its scale, then a byte for each code.
 pub(super) fn block_words(layout: Layout) -> usize {
@@ -51,8 +51,13 @@ fn quantize(values: &[f32], calibration: Option<Calibration>, codes: &mut [i8]) 
     }
 }
 
-/// What adds this block's product with a row of X to that row's sum.
-pub(super) fn adder(weights: &Panels<'_>, block: Stored) -> impl Fn(f32, &[u32]) -> f32 + use<> {
+/// What adds one block's product with a row of X to that row's sum.
+pub(super) fn adder(
+    weights: &Panels<'_>,
+    column: usize,
+    index: usize,
+) -> impl Fn(f32, &[u32]) -> f32 + use<> {
+    let block = weights.read(column, index);
     let (layout, centre) = (weights.layout, weights.layout.centre());
     move |sum, record| {
         let (mut dot, mut code_sum) = (0, 0);

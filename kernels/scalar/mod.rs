@@ -1,11 +1,12 @@
 //! The portable reference. It is the specification of each precision, written for reading, and
 //! shares no code with the kernels that are tested against it.
 
+pub(super) mod fast;
 mod float;
 mod int8;
 
 use super::{Correction, Features, Kernel, Rows, Task, Tile};
-use crate::quant::{Layout, MAX_BLOCK_LEN, PANEL_COLUMNS, Panels, Stored};
+use crate::quant::{Layout, MAX_BLOCK_LEN, PANEL_COLUMNS, Panels};
 use crate::{Backend, Precision};
 
 pub(crate) static KERNELS: [Kernel; 2] = [
@@ -14,12 +15,29 @@ pub(crate) static KERNELS: [Kernel; 2] = [
         name: "scalar-f32",
         takes: |_| true,
         precision: Precision::F32,
-        block_words: float::block_words,
+        row_words: |layout, blocks| blocks * float::block_words(layout),
         prepare: float::prepare,
         multiply: |_, task| multiply(task, float::block_words, float::adder),
         ..INT8
     },
 ];
+
+/// What the faster kernels of this precision are tested against.
+pub(crate) static INT8_FAST: Kernel = Kernel {
+    name: "scalar-int8-fast",
+    takes: fast::takes,
+    precision: Precision::Int8Fast,
+    row_words: |layout, blocks| {
+        let (layout, blocks) = fast::long(layout, blocks);
+        blocks * int8::block_words(layout)
+    },
+    prepare: fast::prepare,
+    multiply: |_, task| {
+        let words = |layout| int8::block_words(fast::long(layout, 0).0);
+        multiply(task, words, fast::adder);
+    },
+    ..INT8
+};
 
 const INT8: Kernel = Kernel {
     name: "scalar-int8",
@@ -27,9 +45,12 @@ const INT8: Kernel = Kernel {
     needs: Features::NONE,
     takes: |layout| layout.codes.are_integers(),
     precision: Precision::Int8,
+    min_rows: 0,
     max_rows: usize::MAX,
     tile: Tile { rows: 1, panels: 1 },
-    block_words: int8::block_words,
+    task: Tile { rows: 128, panels: 16 },
+    row_unit: 1,
+    row_words: |layout, blocks| blocks * int8::block_words(layout),
     scratch_lines: |rows, _| rows.div_ceil(PANEL_COLUMNS),
     prepare: int8::prepare,
     multiply: |_, task| multiply(task, int8::block_words, int8::adder),
@@ -56,17 +77,18 @@ fn for_each_block(
 fn multiply<Add: Fn(f32, &[u32]) -> f32>(
     task: Task<'_>,
     block_words: fn(Layout) -> usize,
-    adder: impl Fn(&Panels<'_>, Stored) -> Add,
+    adder: impl Fn(&Panels<'_>, usize, usize) -> Add,
 ) {
     let Task { activations, weights, mut ending, scratch } = task;
     let words = block_words(weights.layout);
+    let blocks = activations.len() / ending.y.rows() / words;
     let sums: &mut [f32] = &mut bytemuck::must_cast_slice_mut(scratch)[..ending.y.rows()];
     for column in 0..weights.columns {
         sums.fill(0.0);
-        for index in 0..weights.blocks {
-            let add = adder(&weights, weights.read(column, index));
+        for index in 0..blocks {
+            let add = adder(&weights, column, index);
             for (row, sum) in sums.iter_mut().enumerate() {
-                *sum = add(*sum, &activations[(row * weights.blocks + index) * words..][..words]);
+                *sum = add(*sum, &activations[(row * blocks + index) * words..][..words]);
             }
         }
         for (row, &sum) in sums.iter().enumerate() {

@@ -5,7 +5,7 @@ use crate::quant::Field;
 
 /// Widens a field. One that the layout lacks gives `absent` in every lane.
 #[inline(always)]
-pub(super) fn load_field<L: Lanes>(lanes: L, field: Field<'_>, absent: f32) -> L::Floats {
+pub(crate) fn load_field<L: Lanes>(lanes: L, field: Field<'_>, absent: f32) -> L::Floats {
     match field {
         Field::Absent => lanes.splat_f32(absent),
         Field::U8(values) => lanes.load_u8(values),

@@ -69,7 +69,7 @@ pub(crate) trait Lanes: Copy {
     fn div(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// `a · b + c`, rounded once.
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
-    /// No value may be NaN.
+    /// What a NaN gives is not defined.
     fn clamp(self, floats: Self::Floats, lowest: f32, highest: f32) -> Self::Floats;
     /// The same floats. The compiler keeps calls of this in the order written, where it would
     /// otherwise finish one sum at a time and spill what the others still need.

@@ -34,4 +34,5 @@ macro_rules! with_height {
     }};
 }
 
-pub(super) use {unroll, with_height};
+pub(crate) use unroll;
+pub(super) use with_height;

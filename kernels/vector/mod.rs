@@ -17,8 +17,20 @@ mod store;
 
 pub(super) use lanes::{LANES, Lanes};
 pub(super) use method::{Decode, Method, Prefill};
+#[cfg(target_arch = "x86_64")]
+pub(super) use {
+    header::load_field, macros::unroll, method::Slot, prepare::batch, store::store_sums,
+};
 
 use super::{Cpu, Kernel, Task, Tile};
+use crate::Precision;
+
+/// A stretch of these rows' activations, up to 200 KiB, stays in a 512 KiB L2 beside 128 KiB of
+/// sums. Unpacking the weights again for each task then costs about 1%.
+const TASK: Tile = Tile { rows: 128, panels: 16 };
+
+/// Dequantizing to floats costs twice that share, and the float kernels prefetch their activations.
+const FLOAT_TASK: Tile = Tile { rows: 256, ..TASK };
 
 /// A kernel for few rows: it unpacks weights in registers and reads `STREAMS` panels at once.
 pub(super) const fn decode_kernel<M: Decode, const ROWS: usize, const STREAMS: usize>(
@@ -49,9 +61,12 @@ const fn kernel<M: Method, const ROWS: usize>(
         needs: M::Lanes::NEEDS,
         takes: M::takes,
         precision: M::PRECISION,
+        min_rows: 0,
         max_rows: usize::MAX,
         tile: Tile { rows: ROWS, panels },
-        block_words: M::block_words,
+        task: if matches!(M::PRECISION, Precision::F32) { FLOAT_TASK } else { TASK },
+        row_unit: 1,
+        row_words: |layout, blocks| blocks * M::block_words(layout),
         scratch_lines: |_, _| 0,
         prepare: |cpu, rows, out| prepare::prepare::<M>(cpu, rows, ROWS, out),
         multiply,

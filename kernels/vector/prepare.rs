@@ -44,7 +44,7 @@ pub(super) fn prepare<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out
 
 /// One or more whole blocks of `row` from place `start` on: in place if they can be.
 #[inline(never)]
-fn batch<'a, L: Lanes>(
+pub(crate) fn batch<'a, L: Lanes>(
     lanes: L,
     row: Values<'a>,
     weights: &Panels<'_>,
@@ -53,7 +53,7 @@ fn batch<'a, L: Lanes>(
 ) -> &'a [f32] {
     let block_len = weights.layout.block_len;
     if let (Values::Floats(Floats::F32(row)), None) = (row, weights.order)
-        && row.len() - start >= block_len
+        && row.len() >= start + block_len
     {
         return &row[start..row.len() / block_len * block_len];
     }
@@ -83,12 +83,15 @@ fn batch<'a, L: Lanes>(
 #[inline(always)]
 fn arrange<T: Copy>(row: &[T], start: usize, order: Option<&[u32]>, out: &mut [T], padding: T) {
     if let Some(order) = order {
-        for (out, &column) in out.iter_mut().zip(order) {
+        let (real, rest) = out.split_at_mut(out.len().min(order.len()));
+        rest.fill(padding);
+        for (out, &column) in real.iter_mut().zip(order) {
             *out = row.get(column as usize).copied().unwrap_or(padding);
         }
     } else {
-        let (real, rest) = out.split_at_mut(out.len().min(row.len() - start));
-        real.copy_from_slice(&row[start..][..real.len()]);
+        let row = row.get(start..).unwrap_or_default();
+        let (real, rest) = out.split_at_mut(out.len().min(row.len()));
+        real.copy_from_slice(&row[..real.len()]);
         rest.fill(padding);
     }
 }

@@ -11,7 +11,7 @@ use crate::quant::Line;
 ///
 /// It is a call of its own, so that the kernels are not compiled again for each type of Y.
 #[inline(always)]
-pub(super) fn store_sums<L: Lanes>(
+pub(crate) fn store_sums<L: Lanes>(
     lanes: L,
     sums: &[Line],
     first_row: usize,

@@ -32,21 +32,23 @@ impl<'a> Packer<'a> {
         let lanes = PANEL_COLUMNS.min(source.n - first);
         lines::read_panel(&source.codes, first, lanes, source.k, &mut self.codes);
         for (index, &group) in arrangement.groups.iter().enumerate() {
-            let scales = source.panel_scales(first, group);
+            let mut scales = source.panel_scales(first, group);
             let zeros = match layout.shift {
                 Shift::None => [source.centre(); PANEL_COLUMNS],
                 _ => source.panel_zeros(first, group),
             };
-            write_header(layout.place(index).header_mut(panel), layout, scales, zeros);
-
             let lines = layout.place(index).codes_mut(panel);
-            for (number, line) in (index * layout.code_lines()..).zip(lines) {
+            for (number, line) in (index * layout.code_lines()..).zip(&mut *lines) {
                 let words = match layout.codes {
                     Codes::Bytes => self.line::<8>(number, &zeros),
                     _ => self.line::<4>(number, &zeros),
                 };
                 *line = must_cast(words.map(u32::to_le));
             }
+            if layout.codes.are_integers() {
+                clear_unused_scales(layout.codes, lines, &zeros, &mut scales);
+            }
+            write_header(layout.place(index).header_mut(panel), layout, scales, zeros);
         }
     }
 
@@ -70,6 +72,29 @@ impl<'a> Packer<'a> {
             }
         }
         words
+    }
+}
+
+/// Quantizers give a group of zeros any scale, often 1. `Int8Fast` judges the size of weights by
+/// their scales, and would round its neighbours to nothing.
+fn clear_unused_scales(
+    codes: Codes,
+    lines: &[Line],
+    zeros: &[f32; PANEL_COLUMNS],
+    scales: &mut [f32; PANEL_COLUMNS],
+) {
+    let (ones, top) = if codes == Codes::Bytes { (0x0101_0101, 255) } else { (0x1111_1111, 15) };
+    let lanes = |line: &Line| must_cast::<_, Words>(*line);
+    // A lane of equal codes is rare, so this is usually all that runs.
+    if lanes(&lines[0]).iter().fold(true, |all, word| all & (*word != (word & top) * ones)) {
+        return;
+    }
+    for (lane, (scale, &zero)) in scales.iter_mut().zip(zeros).enumerate() {
+        let word = lanes(&lines[0])[lane];
+        let is_zero = word == (word & top) * ones && (word & top) as f32 == zero;
+        if is_zero && lines.iter().all(|line| lanes(line)[lane] == word) {
+            *scale *= 0.0;
+        }
     }
 }
 

@@ -55,6 +55,7 @@ impl Kind {
             GroupKind { size: Some(128), scale: F32, zeros: Some(U8), ..int8 },
             GroupKind { size: Some(20), zeros: Some(F32), ..int8 },
             GroupKind { size: None, scale: Bf16, ..int8 },
+            GroupKind { size: Some(64), scale: Bf16, zeros: Some(U8), is_shuffled: true, ..int8 },
             GroupKind { size: Some(64), scale: F32, ..table },
             GroupKind { size: Some(17), is_shuffled: true, ..table },
         ];
@@ -258,6 +259,45 @@ impl Source {
             Self::Blocks(..) => column / BLOCK,
             Self::Groups(groups) => groups.g_idx[column],
         }
+    }
+
+    /// In `Int8Fast`, values may share a scale only where this is equal.
+    pub fn long_block_of(&self, column: usize) -> usize {
+        match self {
+            Self::Groups(Groups { kind, .. })
+                if kind.is_shuffled || !matches!(kind.size, Some(16 | 32 | 64)) =>
+            {
+                0
+            }
+            _ => column / 128,
+        }
+    }
+
+    /// The width of an integer code.
+    pub fn bits(&self) -> usize {
+        match self {
+            Self::Blocks(Format::Q8_0, _) => 8,
+            Self::Blocks(..) => 4,
+            Self::Groups(groups) => groups.kind.bits,
+        }
+    }
+
+    /// The largest magnitude that any integer code would have as weight number `index`.
+    pub fn reach(&self, index: usize) -> f32 {
+        let top = ((1 << self.bits()) - 1) as f32;
+        let (scale, lowest) = match self {
+            Self::Blocks(format, bytes) => {
+                let block = &bytes[index / BLOCK * format.byte_len(1, BLOCK).unwrap()..];
+                let scale = f16::from_le_bytes(block.as_chunks().0[0]).to_f32();
+                let is_centred = *format != Format::Q4_1;
+                (scale, if is_centred { -(top + 1.0) / 2.0 * scale } else { self.offset(index) })
+            }
+            Self::Groups(groups) => {
+                let header = groups.header(index);
+                (groups.scales[header], -groups.zeros[header] * groups.scales[header])
+            }
+        };
+        lowest.abs().max((lowest + top * scale).abs())
     }
 
     /// The part of weight number `index` that `Int8` rounds apart from the rest.

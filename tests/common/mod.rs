@@ -2,15 +2,20 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+mod bounds;
 mod case;
 mod kind;
 
 use qgemm::{Backend, Gemm, Precision, SerialExecutor};
 
+pub use bounds::*;
 pub use case::*;
 pub use kind::*;
 
 pub fn reference(precision: Precision) -> Gemm {
+    if precision == Precision::Int8Fast {
+        return qgemm::unstable::reference(precision);
+    }
     let builder = Gemm::builder().backend(Backend::Scalar).precision(precision);
     builder.executor(SerialExecutor).build().unwrap()
 }
@@ -55,7 +60,8 @@ pub fn in_own_process(name: &str, variables: &[(&str, &str)]) -> bool {
     false
 }
 
-/// The SIMD back ends that this CPU has, slowest first, according to the standard library.
+/// The SIMD back ends that this CPU has, slowest first, according to the standard library and,
+/// for AMX, the operating system.
 pub fn native_backends() -> Vec<Backend> {
     #[cfg(target_arch = "x86_64")]
     {
@@ -64,8 +70,30 @@ pub fn native_backends() -> Vec<Backend> {
         }
         if has!("avx2", "fma", "f16c") {
             let avx512 = has!("avx512f", "avx512bw", "avx512vl", "avx512vnni");
-            return [Backend::Avx2].into_iter().chain(avx512.then_some(Backend::Avx512)).collect();
+            let backends = [
+                (Backend::Avx2, true),
+                (Backend::Avx512, avx512),
+                (Backend::Amx, avx512 && has_tiles()),
+            ];
+            return backends
+                .into_iter()
+                .filter_map(|(backend, has)| has.then_some(backend))
+                .collect();
         }
     }
     Vec::new()
+}
+
+/// Whether this process can have real tiles. Asking grants them.
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+pub fn has_tiles() -> bool {
+    // SAFETY: `ARCH_REQ_XCOMP_PERM` for the tile data touches no memory.
+    amx_emu::host_has_amx()
+        && unsafe { libc::syscall(libc::SYS_arch_prctl, 0x1023_i64, 18_i64) } == 0
+}
+
+/// Elsewhere there is no second opinion.
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+pub fn has_tiles() -> bool {
+    Backend::Amx.check().is_ok()
 }

@@ -14,6 +14,8 @@ checks![CHECKS:
     calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone,
 ];
 
+checks![COARSE_CHECKS: what_is_already_quantized_is_not_rounded_again];
+
 const SCALE: f32 = 0.0371;
 
 fn multiply(gemm: &Gemm, x: Activations<'_>, case: &Case) -> Vec<f32> {
@@ -92,4 +94,25 @@ fn calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone(subject: S
     expected[(m - 1) * n..].fill(f32::NAN);
     let x = Activations::calibrated(MatRef::new(&case.x, m, k).unwrap(), SCALE, zero).unwrap();
     subject.assert_same(&multiply(&subject.gemm(), x, &case), &expected, &case);
+}
+
+fn what_is_already_quantized_is_not_rounded_again(subject: Subject) {
+    let ([m, n, k], mut rng) = ([17, 20, 256], Rng::with_seed(2));
+    let case = Case::random(subject.kind, [m, n, k], 2);
+    let codes: Vec<u8> = (0..m * k).map(|_| rng.u8(..)).collect();
+    let codes = Activations::quantized(MatRef::new(&codes, m, k).unwrap(), SCALE, 77).unwrap();
+    let floats =
+        Activations::calibrated(MatRef::new(&case.x, m, k).unwrap(), SCALE, 77_u8).unwrap();
+    let [from_codes, from_floats] = [codes, floats].map(|x| multiply(&subject.gemm(), x, &case));
+    if subject.precision() == Precision::Bf16 {
+        assert_eq!(from_codes, multiply(&reference(Precision::F32), codes, &case));
+        assert_same_bits(&from_floats, &subject.run(&case), &case);
+    } else {
+        assert_same_bits(&from_codes, &multiply(&reference(Precision::Int8), codes, &case), &case);
+        assert_same_bits(
+            &from_floats,
+            &multiply(&reference(Precision::Int8), floats, &case),
+            &case,
+        );
+    }
 }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use qgemm::{Element, MatMut, MatRef, MatmulOptions, RayonExecutor, bf16, f16};
 
-use crate::common::{Case, Kind, assert_same_bits, random_floats, reference};
+use crate::common::{Case, Kind, assert_same_bits, random_floats};
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -80,7 +80,7 @@ fn compare<X: Float, Y: Float>(subject: Subject, trial: &Trial) {
         *value = X::NARROW(*value).into();
     }
     let mut expected = vec![f32::NAN; m * y_stride];
-    for (index, sum) in case.run(&reference(subject.precision())).into_iter().enumerate() {
+    for (index, sum) in subject.expected(&case).into_iter().enumerate() {
         let value = if trial.has_bias { sum + bias[index % n] } else { sum };
         expected[index / n * y_stride + index % n] = Y::NARROW(value).into();
     }
@@ -99,7 +99,7 @@ fn compare<X: Float, Y: Float>(subject: Subject, trial: &Trial) {
 }
 
 fn heights_around_each_tile_edge_equal_the_reference(subject: Subject) {
-    for m in [1, 2, 3, 4, 5, 6, 7, 15, 16, 17, 31, 32, 33] {
+    for m in [1, 2, 3, 4, 5, 6, 7, 15, 16, 17, 31, 32, 33, 48, 49, 65] {
         let case = Case::random(subject.kind, [m, 32, 256], m as u64);
         case.assert_within_bound(&subject.run(&case), subject.precision());
     }

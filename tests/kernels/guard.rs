@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use qgemm::{MatMut, MatRef, MatmulOptions, PackedWeights};
 
-use crate::common::{Case, Source, assert_same_bits, reference};
+use crate::common::{Case, Source, assert_same_bits};
 use crate::{Subject, checks};
 
 checks![SLOW_CHECKS: nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored];
@@ -88,11 +88,10 @@ fn guarded<T: Copy, R>(values: &[T], body: impl FnOnce(&mut [T]) -> R) -> R {
 }
 
 fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subject) {
-    let reference = reference(subject.precision());
     for n in 1..=65_usize {
         let k = (n * 7 % 131 + 1).next_multiple_of(subject.kind.unit());
         let case = Case::random(subject.kind, [33, n, k], n as u64);
-        let expected = case.run(&reference);
+        let expected = subject.expected(&case);
         let weights = match case.source {
             Source::Blocks(format, blocks) => {
                 guarded(&blocks, |blocks| PackedWeights::from_blocks(format, blocks, n, k).unwrap())

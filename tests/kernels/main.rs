@@ -1,6 +1,7 @@
 //! Every check, on every kernel of the table and every kind of weights that it takes.
 //!
-//! A kernel that this CPU lacks is reported as ignored, and its body runs on the lane model.
+//! A kernel that this CPU lacks is reported as ignored. Its body runs on the lane model, and AMX
+//! kernels also run whole on the emulator. With `--ignored`, so do the AVX-512 ones.
 
 mod calibrated;
 #[path = "../common/mod.rs"]
@@ -32,7 +33,13 @@ impl Subject {
         self.kernel.precision()
     }
 
-    /// Runs `case`, and checks that it gave the reference's bits.
+    /// Whether it is an allowance, which may round the weights too.
+    fn is_coarse(self) -> bool {
+        matches!(self.precision(), Precision::Bf16 | Precision::Int8Fast)
+    }
+
+    /// Runs `case`, and checks that it gave the reference's bits. `Bf16` does not fix the order of
+    /// its sums, so it is checked against f64.
     ///
     /// Packing picks the narrowest layout, so a few small or plain group-wise cases belong to another kernel.
     #[track_caller]
@@ -41,8 +48,20 @@ impl Subject {
         let ran = case.run_into(&self.gemm(), &mut y).unwrap().kernel();
         let is_ours = matches!(self.kind, Kind::Blocks(_)) || self.kernel.takes(&case.weights);
         assert_eq!(ran == self.kernel.name(), is_ours);
-        self.assert_same(&y, &case.run(&reference(self.precision())), case);
+        if self.precision() == Precision::Bf16 {
+            case.assert_is_bf16_product(&y);
+        } else {
+            self.assert_same(&y, &self.expected(case), case);
+        }
         y
+    }
+
+    /// The bits that `case` must have, whatever its types and strides.
+    fn expected(self, case: &Case) -> Vec<f32> {
+        match self.precision() {
+            Precision::Bf16 => self.run(case),
+            precision => case.run(&reference(precision)),
+        }
     }
 
     /// Equal bits, except that float kernels may differ in a zero's sign or a non-finite's kind.
@@ -69,34 +88,63 @@ macro_rules! checks {
 use checks;
 
 fn main() {
-    let checks = [equivalence::CHECKS, values::CHECKS, calibrated::CHECKS];
+    let (native, emulates) = (common::native_backends(), emulate_missing_tiles());
+    unstable::start_amx();
     let slow = [
         equivalence::SLOW_CHECKS,
         #[cfg(unix)]
         guard::SLOW_CHECKS,
     ];
-    let mut trials = vec![Trial::test("no_back_end_goes_untested", || {
-        no_back_end_goes_untested();
+    let mut trials = vec![Trial::test("no_back_end_goes_untested", move || {
+        no_back_end_goes_untested(emulates);
         Ok(())
     })];
     for kernel in unstable::kernels() {
         let kinds = kinds_of(kernel);
         assert!(!kinds.is_empty(), "no kind of weights tests {}", kernel.name());
+        let is_native = kernel.runs_here()
+            && match (kernel.backend(), kernel.is_modelled()) {
+                (Backend::Amx, _) => !emulates,
+                (backend, is_modelled) => {
+                    is_modelled || backend == Backend::Scalar || native.contains(&backend)
+                }
+            };
+        let is_emulated = kernel.backend() == Backend::Amx && !is_native && kernel.runs_here();
+        let is_coarse = matches!(kernel.precision(), Precision::Bf16 | Precision::Int8Fast);
+        let calibrated = if is_coarse { calibrated::COARSE_CHECKS } else { calibrated::CHECKS };
         for (index, &kind) in kinds.iter().enumerate() {
+            let mut checks = vec![equivalence::CHECKS, values::CHECKS, calibrated];
+            if matches!(kind, Kind::Groups(groups) if kind.is_integer() && !groups.has_fractions())
+            {
+                checks.push(values::WHOLE_ZERO_CHECKS);
+            }
             // The slow checks are about shapes, which all kinds share.
             let is_typical = index == 0 || index + 1 == kinds.len();
             for (name, check) in
                 checks.concat().into_iter().chain(slow.concat().into_iter().filter(|_| is_typical))
             {
-                let trial = Trial::test(format!("{}::{kind}::{name}", kernel.name()), move || {
-                    check(Subject { kernel, kind });
-                    Ok(())
-                });
-                trials.push(trial.with_ignored_flag(!kernel.runs_here()));
+                let trial = |host: &str| {
+                    Trial::test(format!("{}{host}::{kind}::{name}", kernel.name()), move || {
+                        check(Subject { kernel, kind });
+                        Ok(())
+                    })
+                };
+                trials.push(trial("").with_ignored_flag(!is_native));
+                trials.extend(is_emulated.then(|| trial("-emulated")));
             }
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+/// Where there are no tiles, has the library find the emulator's. Returns whether it did.
+fn emulate_missing_tiles() -> bool {
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    if !amx_emu::host_has_amx() {
+        amx_emu::run(&mut amx_emu::Machine::default(), unstable::start_amx);
+        return true;
+    }
+    false
 }
 
 fn kinds_of(kernel: &Kernel) -> Vec<Kind> {
@@ -105,14 +153,20 @@ fn kinds_of(kernel: &Kernel) -> Vec<Kind> {
 }
 
 /// The standard library's detection is the witness, so a fault in ours cannot hide a back end.
-fn no_back_end_goes_untested() {
+fn no_back_end_goes_untested(emulates: bool) {
     let mut expected = vec![(Backend::Scalar, false), (Backend::Avx512, true)];
     expected.extend(common::native_backends().into_iter().map(|backend| (backend, false)));
+    if emulates {
+        expected.push((Backend::Amx, true));
+        expected
+            .extend(expected.contains(&(Backend::Avx2, false)).then_some((Backend::Amx, false)));
+    }
     for (backend, modelled) in expected {
         for kind in Kind::all() {
             let weights = Case::random(kind, [0, 16, 256], 0).weights;
             let integer = kind.is_integer().then_some(Precision::Int8);
-            for precision in integer.into_iter().chain([Precision::F32]) {
+            let float = if backend == Backend::Amx { Precision::Bf16 } else { Precision::F32 };
+            for precision in integer.into_iter().chain([float]) {
                 let tested = unstable::kernels().any(|kernel| {
                     (kernel.backend(), kernel.is_modelled()) == (backend, modelled)
                         && kernel.precision() == precision

@@ -4,7 +4,7 @@ use approx::{assert_abs_diff_eq, assert_relative_eq};
 use fastrand::Rng;
 use qgemm::{Format, MatRef, Precision, f16};
 
-use crate::common::{Case, Kind, Source, assert_same_bits, header_fields, is_dense};
+use crate::common::{Case, Kind, Source, assert_same_bits, header_fields, is_dense, to_bf16};
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -18,14 +18,27 @@ checks![CHECKS:
     a_long_k_fits_a_small_stack,
 ];
 
+checks![WHOLE_ZERO_CHECKS: a_group_of_zeros_costs_no_accuracy_whatever_its_scale];
+
+/// Y for a one in each column of X in turn: the weights as the kernel has them, transposed.
+fn one_hot_product(subject: Subject, case: &Case) -> Vec<f32> {
+    let (n, k) = (case.weights.n(), case.weights.k());
+    let x = (0..k * k).map(|index| f32::from(index / k == index % k)).collect();
+    subject.run(&Case::new([k, n, k], x, case.source.clone()))
+}
+
 fn one_hot_rows_recover_the_weights(subject: Subject) {
     let (n, k) = (19, 256);
-    let mut case = Case::random(subject.kind, [k, n, k], 1);
-    case.x = (0..k * k).map(|index| f32::from(index / k == index % k)).collect();
-    let (y, weights) = (subject.run(&case), case.dequantized());
+    let case = Case::random(subject.kind, [0, n, k], 1);
+    let (y, weights) = (one_hot_product(subject, &case), case.dequantized());
+    let errors = case.weight_errors(subject.precision());
     for (index, &value) in y.iter().enumerate() {
         let weight = weights[index % n * k + index / n];
-        if matches!(subject.kind, Kind::Groups(kind) if kind.has_fractions()) {
+        if subject.precision() == Precision::Bf16 {
+            assert_eq!(value, to_bf16(weight));
+        } else if subject.precision() == Precision::Int8Fast {
+            assert_abs_diff_eq!(value, weight, epsilon = errors[index % n * k + index / n] as f32);
+        } else if matches!(subject.kind, Kind::Groups(kind) if kind.has_fractions()) {
             // The weight has two roundings, the product four, and `centre − zero` one.
             let size = 6.0 * weight.abs() + case.source.offset(index % n * k + index / n).abs();
             assert_abs_diff_eq!(value, weight, epsilon = size * f32::EPSILON / 2.0);
@@ -67,13 +80,19 @@ fn extreme_codes_saturate_nothing(subject: Subject) {
             let source = extreme_weights(subject.kind, n, k, is_highest);
             let case = Case::new([m, n, k], vec![x; m * k], source);
             let y = subject.run(&case);
+            if subject.precision() == Precision::Int8Fast {
+                case.assert_within_bound(&y, Precision::Int8Fast);
+                continue;
+            }
             let [lowest, highest] = match subject.kind {
                 Kind::Blocks(Format::Q4_0) => [-8.0, 7.0],
                 Kind::Blocks(Format::Q4_1) => [1.0, 16.0],
                 Kind::Blocks(Format::Q8_0) => [-128.0, 127.0],
                 _ => {
                     // These activations lose nothing to int8.
-                    case.assert_within_bound(&y, Precision::F32);
+                    let precision =
+                        if subject.is_coarse() { Precision::Bf16 } else { Precision::F32 };
+                    case.assert_within_bound(&y, precision);
                     continue;
                 }
             };
@@ -120,7 +139,11 @@ fn halfway_activations_round_to_even(subject: Subject) {
     let rounded = halfway.iter().map(|value| value.round_ties_even());
     case.x = halfway.iter().copied().chain(rounded).collect();
     let y = subject.run(&case);
-    assert_eq!(y[..16] == y[16..], subject.precision() == Precision::Int8);
+    assert_eq!(y[..16] == y[16..], rounds_to_int8(subject));
+}
+
+fn rounds_to_int8(subject: Subject) -> bool {
+    matches!(subject.precision(), Precision::Int8 | Precision::Int8Fast)
 }
 
 fn a_non_finite_activation_spoils_only_its_row(subject: Subject) {
@@ -171,17 +194,43 @@ fn an_outlier_costs_accuracy_only_in_its_block(subject: Subject) {
     let mut case = Case::random(subject.kind, [1, 33, 256], 6);
     case.x.fill(0.5);
     case.x[70] = 1000.0;
-    let (weights, group) = (case.dequantized(), |i| case.source.group_of(i));
+    let mut weights = case.dequantized();
+    if subject.is_coarse() {
+        let rounded = one_hot_product(subject, &case);
+        weights = (0..33 * 256).map(|index| rounded[index % 256 * 33 + index / 256]).collect();
+    }
+    let group = |i| case.source.group_of(i);
     // Its block is its group, or the first 128 values of that.
-    let block: Vec<usize> = (0..256).filter(|&i| group(i) == group(70)).take(128).collect();
+    let mut block: Vec<usize> = (0..256).filter(|&i| group(i) == group(70)).take(128).collect();
+    if subject.precision() == Precision::Int8Fast {
+        // Or else as many groups as fill 128 places, once each is padded to a power of two.
+        let size = (0..256).filter(|&i| group(i) == 0).count();
+        let groups = 128 / size.next_power_of_two();
+        block = (0..256).filter(|&i| group(i) / groups == group(70) / groups).collect();
+    }
     for (value, row) in subject.run(&case).into_iter().zip(weights.chunks(256)) {
         // Beside 1000, a half rounds to zero. Everywhere else it is exact.
-        let lost =
-            |i: usize| subject.precision() == Precision::Int8 && block.contains(&i) && i != 70;
+        let lost = |i: usize| rounds_to_int8(subject) && block.contains(&i) && i != 70;
         let terms = (0..256).filter(|&i| !lost(i)).map(|i| f64::from(case.x[i] * row[i]));
         let (sum, size) = terms.fold((0.0, 0.0), |(sum, size), t| (sum + t, size + t.abs()));
         assert!((f64::from(value) - sum).abs() <= 1e-5 * size, "{value} is not {sum}");
     }
+}
+
+fn a_group_of_zeros_costs_no_accuracy_whatever_its_scale(subject: Subject) {
+    let shape @ [_, n, k] = [3, 5, 256];
+    let case = Case::random(subject.kind, shape, 8);
+    let Source::Groups(mut groups) = case.source.clone() else { panic!("{case} has no groups") };
+    // The first group of the last row.
+    let header = (n - 1) * groups.scales.len() / n;
+    for column in (0..k).filter(|&column| case.source.group_of(column) == 0) {
+        groups.codes[(n - 1) * k + column] = groups.zeros[header] as u8;
+    }
+    let [small, large] = [0.0, 4096.0].map(|scale| {
+        groups.scales[header] = scale;
+        subject.run(&Case::new(shape, case.x.clone(), Source::Groups(groups.clone())))
+    });
+    assert_same_bits(&large, &small, &case);
 }
 
 fn a_long_k_fits_a_small_stack(subject: Subject) {

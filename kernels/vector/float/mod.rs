@@ -17,6 +17,8 @@ mod source;
 
 use std::marker::PhantomData;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use source::Source;
 pub(crate) use source::{Bf16, Bytes, F16, Indices, Nibbles};
 
 use super::method::Slot;

@@ -2,6 +2,7 @@
 
 mod dot;
 mod records;
+mod rounding;
 mod tile;
 mod weights;
 
@@ -10,6 +11,7 @@ use std::marker::PhantomData;
 
 pub(crate) use dot::Dot;
 use records::Records;
+pub(crate) use rounding::Rounding;
 use tile::add_block;
 use weights::{Packed, Unpacked};
 

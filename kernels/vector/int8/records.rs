@@ -1,4 +1,4 @@
-//! The activation quantizer, and the order in which it stores one block of a tile:
+//! The order in which one block of a tile's X is stored:
 //!
 //! ```text
 //! block | head: row 0, row 1, … | unit 0: row 0, row 1, … | unit 1: row 0, row 1, … | … |
@@ -9,7 +9,7 @@
 use std::marker::PhantomData;
 
 use super::tile::{FLOAT_BIAS, spans};
-use super::{Blocks, Dot, Floats, Ints};
+use super::{Blocks, Dot, Rounding};
 use crate::activations::Calibration;
 use crate::kernels::vector::method::Slot;
 use crate::kernels::vector::{LANES, Lanes};
@@ -65,45 +65,6 @@ impl<'a, D: Dot, B: Blocks, const ROWS: usize> Records<'a, D, B, ROWS> {
     }
 }
 
-/// How a block's values become codes.
-#[derive(Clone, Copy)]
-enum Rounding {
-    Multiply(f32),
-    /// Divide, add the zero point and clamp.
-    Divide(Calibration),
-    Zeros,
-}
-
-impl Rounding {
-    /// The rounding and the scale of a block with this largest magnitude.
-    #[inline(always)]
-    fn choose(largest: f32, calibration: Option<Calibration>) -> (Self, f32) {
-        let scale = largest / 127.0;
-        match calibration {
-            None if scale.is_normal() => (Self::Multiply(1.0 / scale), scale),
-            _ if !largest.is_finite() => (Self::Zeros, f32::NAN),
-            Some(calibration) => (Self::Divide(calibration), 1.0),
-            None if largest == 0.0 => (Self::Zeros, 0.0),
-            None => {
-                (Self::Divide(Calibration { scale: scale.next_up(), zero: 0 }), scale.next_up())
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn apply<D: Dot>(self, lanes: D::Lanes, values: Floats<D>) -> Ints<D> {
-        match self {
-            Self::Multiply(inverse) => lanes.round(lanes.mul(values, lanes.splat_f32(inverse))),
-            Self::Divide(Calibration { scale, zero }) => {
-                let steps = lanes.div(values, lanes.splat_f32(scale));
-                let steps = lanes.clamp(steps, -128.0 - f32::from(zero), 127.0 - f32::from(zero));
-                lanes.add_ints(lanes.round(steps), lanes.splat(zero as u32))
-            }
-            Self::Zeros => lanes.splat(0),
-        }
-    }
-}
-
 #[inline(always)]
 pub(super) fn write<D: Dot, B: Blocks>(
     lanes: D::Lanes,
@@ -112,17 +73,13 @@ pub(super) fn write<D: Dot, B: Blocks>(
     calibration: Option<Calibration>,
     mut slot: Slot<'_>,
 ) {
-    let mut magnitudes = lanes.splat(0);
-    for unit in units {
-        magnitudes = lanes.max_magnitudes(magnitudes, lanes.load_f32(unit));
-    }
-    let (rounding, scale) = Rounding::choose(lanes.largest(magnitudes), calibration);
+    let (rounding, scale) = Rounding::of(lanes, units, calibration);
 
     let (mut starts, mut code_sum) = ([0; 2], 0);
     for (span, units) in units.chunks(D::SPAN).enumerate() {
         let mut total = lanes.splat(0);
         for (index, unit) in (span * D::SPAN..).zip(units) {
-            let codes = rounding.apply::<D>(lanes, lanes.load_f32(unit));
+            let codes = rounding.apply(lanes, lanes.load_f32(unit));
             D::store_codes(
                 lanes,
                 codes,

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 
 use anyhow::{Context, Result};
+use bytemuck::Pod;
 use memmap2::MmapMut;
 use qgemm::{Backend, Precision};
 
@@ -39,9 +40,10 @@ impl ArithmeticCeiling {
 
     /// A contender whose calls each do one operation, so its rate is operations a second.
     pub fn contender(self) -> Contender<'static> {
-        const TURNS: usize = 1_000_000;
-        let operations = (TURNS * self.operations_per_turn * self.threads) as f64;
-        Box::new(move || on_threads(self.threads, |_| time(|| (self.spin)(TURNS))) / operations)
+        // A few milliseconds. A turn of tile products takes ten times as long as any other.
+        let turns = if self.operations_per_turn > 10_000 { 100_000 } else { 1_000_000 };
+        let operations = (turns * self.operations_per_turn * self.threads) as f64;
+        Box::new(move || on_threads(self.threads, |_| time(|| (self.spin)(turns))) / operations)
     }
 }
 
@@ -95,13 +97,14 @@ impl ReadCeiling {
 }
 
 #[inline(always)]
-fn read_lines<const STREAMS: usize>(lines: &[Line]) {
+fn read_lines<const STREAMS: usize, V: Pod>(lines: &[Line], xor: impl Fn(V, V) -> V) {
     // A prime: streams a power of two apart fight for cache sets and memory banks.
     const STREAM_LINES: usize = 10_007;
     let (streams, rest) = lines.as_chunks::<STREAM_LINES>();
     let (groups, single) = streams.as_chunks::<STREAMS>();
-    let mut folded = [0; 8];
-    let mut fold = |line: &Line| folded = std::array::from_fn(|i| folded[i] ^ line[i]);
+    let mut folded = V::zeroed();
+    // A line is explicit vectors: left to itself, the compiler gathers words across lines.
+    let mut fold = |line: &Line| folded = xor(folded, bytemuck::cast(*line));
     for group in groups {
         for step in 0..STREAM_LINES {
             group.iter().for_each(|stream| fold(&stream[step]));
@@ -111,24 +114,29 @@ fn read_lines<const STREAMS: usize>(lines: &[Line]) {
     black_box(folded);
 }
 
+fn read_words<const STREAMS: usize>(lines: &[Line]) {
+    read_lines::<STREAMS, Line>(lines, |a, b| std::array::from_fn(|i| a[i] ^ b[i]));
+}
+
 #[cfg(not(target_arch = "x86_64"))]
 mod native {
-    use super::{Backend, Line, Precision, read_lines};
+    use super::{Backend, Line, Precision, read_words};
 
     pub fn arithmetic_loop(_: Backend, _: Precision) -> Option<(fn(usize), usize)> {
         None
     }
 
     pub fn read<const STREAMS: usize>(lines: &[Line]) {
-        read_lines::<STREAMS>(lines);
+        read_words::<STREAMS>(lines);
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 mod native {
     use std::arch::asm;
+    use std::arch::x86_64::{__m256i, _mm256_xor_si256, _mm512_xor_si512};
 
-    use super::{Backend, Line, Precision, read_lines};
+    use super::{Backend, Line, Precision, read_lines, read_words};
 
     /// The loop, and the operations in one turn of it: two for each multiply-add.
     pub fn arithmetic_loop(backend: Backend, precision: Precision) -> Option<(fn(usize), usize)> {
@@ -138,6 +146,12 @@ mod native {
             (Backend::Avx512, Precision::Int8) => Some((spin_avx512, 12 * 64 * 2)),
             (Backend::Avx2, Precision::F32) => Some((spin_avx2_f32, 12 * 8 * 2)),
             (Backend::Avx512, Precision::F32) => Some((spin_avx512_f32, 12 * 16 * 2)),
+            (Backend::Amx, Precision::Int8 | Precision::Int8Fast) => {
+                Some((spin_amx, 4 * 16 * 16 * 64 * 2))
+            }
+            (Backend::Amx, Precision::Bf16) if has_amx_bf16() => {
+                Some((spin_amx_bf16, 4 * 16 * 16 * 32 * 2))
+            }
             _ => None,
         }
     }
@@ -177,14 +191,49 @@ mod native {
         ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vfmadd231ps zmm\\sum, zmm14, zmm15", ".endr"
     );
 
+    fn has_amx_bf16() -> bool {
+        qgemm::unstable::features().names().contains(&"amx_bf16")
+    }
+
+    /// Defines a function that repeats a product on four tiles of sums.
+    macro_rules! spin_tiles {
+        ($name:ident: $product:literal) => {
+            fn $name(turns: usize) {
+                // Palette 1, with eight whole tiles. Then room for the thread's own configuration.
+                let mut configs = [[0_u8; 64]; 2];
+                configs[0][0] = 1;
+                configs[0][16..32].copy_from_slice(&[64, 0].repeat(8));
+                configs[0][48..56].fill(16);
+                // SAFETY: `arithmetic_loop` hands this out only where AMX has been started. It
+                // touches only `configs`, and every register that it writes is declared.
+                unsafe {
+                    asm!(
+                        "sttilecfg [rsi + 64]", "ldtilecfg [rsi]",
+                        "2:", ".irp sum, 0,1,2,3", concat!($product, " tmm\\sum, tmm4, tmm5"), ".endr",
+                        "dec rax", "jnz 2b", "ldtilecfg [rsi + 64]",
+                        in("rsi") &raw mut configs,
+                        inout("rax") turns => _,
+                        clobber_abi("sysv64"),
+                        options(nostack),
+                    );
+                }
+            }
+        };
+    }
+
+    spin_tiles!(spin_amx: "tdpbssd");
+    spin_tiles!(spin_amx_bf16: "tdpbf16ps");
+
     pub fn read<const STREAMS: usize>(lines: &[Line]) {
         #[target_feature(enable = "avx512f")]
         fn avx512<const STREAMS: usize>(lines: &[Line]) {
-            read_lines::<STREAMS>(lines);
+            read_lines::<STREAMS, _>(lines, |a, b| _mm512_xor_si512(a, b));
         }
         #[target_feature(enable = "avx2")]
         fn avx2<const STREAMS: usize>(lines: &[Line]) {
-            read_lines::<STREAMS>(lines);
+            let xor =
+                |a: [__m256i; 2], b: [__m256i; 2]| [0, 1].map(|i| _mm256_xor_si256(a[i], b[i]));
+            read_lines::<STREAMS, _>(lines, xor);
         }
         if is_x86_feature_detected!("avx512f") {
             // SAFETY: the feature was just detected.
@@ -193,7 +242,7 @@ mod native {
             // SAFETY: the feature was just detected.
             unsafe { avx2::<STREAMS>(lines) }
         } else {
-            read_lines::<STREAMS>(lines);
+            read_words::<STREAMS>(lines);
         }
     }
 }

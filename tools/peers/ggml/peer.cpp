@@ -19,14 +19,23 @@ constexpr size_t kGraphNodes = 4;
 
 ggml_context_ptr new_context(size_t bytes) { return ggml_context_ptr(ggml_init({bytes, nullptr, true})); }
 
-ggml_backend_buffer_type_t repack_buffer_type() {
+ggml_backend_buffer_type_t buffer_type_called(const char *name) {
+    if (std::strcmp(name, "CPU") == 0) return ggml_backend_cpu_buffer_type();
     ggml_backend_reg_t registry = ggml_backend_cpu_reg();
     auto list = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
         ggml_backend_reg_get_proc_address(registry, "ggml_backend_dev_get_extra_bufts"));
     for (auto *type = list(ggml_backend_reg_dev_get(registry, 0)); *type; ++type) {
-        if (std::strcmp(ggml_backend_buft_name(*type), "CPU_REPACK") == 0) return *type;
+        if (std::strcmp(ggml_backend_buft_name(*type), name) == 0) return *type;
     }
     return nullptr;
+}
+
+// A buffer type may hold a tensor that it has no kernel for.
+bool can_multiply(ggml_tensor *weights) {
+    const auto context = new_context(2 * ggml_tensor_overhead());
+    ggml_tensor *x = ggml_new_tensor_2d(context.get(), GGML_TYPE_F32, weights->ne[0], 1);
+    ggml_backend_dev_t device = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+    return weights->extra && ggml_backend_dev_supports_op(device, ggml_mul_mat(context.get(), weights, x));
 }
 
 // qgemm asks for huge pages, so ggml gets them too.
@@ -65,10 +74,10 @@ struct Product {
 extern "C" {
 
 // Returns null if ggml has no such path for this type and shape, or no memory.
-Weights *peer_weights(uint32_t type, const void *blocks, size_t n, size_t k, size_t copies, bool repack) {
+Weights *peer_weights(uint32_t type, size_t n, size_t k, size_t copies, const char *buffer) {
     ggml_log_set([](ggml_log_level, const char *, void *) {}, nullptr);
     ggml_cpu_init();
-    auto buffer_type = repack ? repack_buffer_type() : ggml_backend_cpu_buffer_type();
+    auto buffer_type = buffer_type_called(buffer);
     if (!buffer_type) return nullptr;
     auto weights = std::make_unique<Weights>();
     weights->context = new_context(copies * ggml_tensor_overhead());
@@ -76,10 +85,14 @@ Weights *peer_weights(uint32_t type, const void *blocks, size_t n, size_t k, siz
         weights->copies.push_back(ggml_new_tensor_2d(weights->context.get(), ggml_type(type), k, n));
     }
     weights->buffer.reset(ggml_backend_alloc_ctx_tensors_from_buft(weights->context.get(), buffer_type));
-    if (!weights->buffer || (repack && !weights->copies[0]->extra)) return nullptr;
+    const bool is_plain = buffer_type == ggml_backend_cpu_buffer_type();
+    if (!weights->buffer || (!is_plain && !can_multiply(weights->copies[0]))) return nullptr;
     advise_huge_pages(weights->buffer.get());
-    for (ggml_tensor *copy : weights->copies) ggml_backend_tensor_set(copy, blocks, 0, ggml_nbytes(copy));
     return weights.release();
+}
+
+void peer_fill_weights(Weights *weights, const void *blocks) {
+    for (ggml_tensor *copy : weights->copies) ggml_backend_tensor_set(copy, blocks, 0, ggml_nbytes(copy));
 }
 
 void peer_free_weights(Weights *weights) { delete weights; }
@@ -94,6 +107,7 @@ Product *peer_product(const Weights *weights, const float *x_values, size_t m, s
     product->y = ggml_mul_mat(context, weights->copies[0], x);
     product->buffer.reset(ggml_backend_alloc_ctx_tensors_from_buft(context, ggml_backend_cpu_buffer_type()));
     if (!product->buffer) return nullptr;
+    ggml_backend_buffer_clear(product->buffer.get(), 0);
     ggml_backend_tensor_set(x, x_values, 0, ggml_nbytes(x));
     product->graph = ggml_new_graph_custom(context, kGraphNodes, false);
     ggml_build_forward_expand(product->graph, product->y);

@@ -4,13 +4,25 @@ use anyhow::{Result, ensure};
 use bench_kit::ceiling::{ArithmeticCeiling, ReadCeiling};
 use bench_kit::timing::{Contender, alternate};
 use bench_kit::workload::{Workload, relative_error};
-use qgemm::{Gemm, Report};
+use qgemm::{Gemm, Precision, Report};
 
 /// Both sides round activations to int8, about 0.5% each, and need not round them alike.
 const MAX_DIFFERENCE: f64 = 0.01;
 
 /// On group-wise weights, ONNX Runtime's own error reaches 1%.
 const MAX_GROUP_DIFFERENCE: f64 = 0.015;
+
+/// `Int8Fast` rounds the weights too, and activations in longer blocks.
+const MAX_FAST_DIFFERENCE: f64 = 0.015;
+
+/// The most that a peer's result may differ from qgemm's.
+pub fn most_difference(workload: &Workload<'_>, precision: Precision) -> f64 {
+    match workload.source.blocks() {
+        Some(_) if precision == Precision::Int8Fast => MAX_FAST_DIFFERENCE,
+        Some(_) => MAX_DIFFERENCE,
+        None => MAX_GROUP_DIFFERENCE,
+    }
+}
 
 /// One way for a peer to compute the product.
 pub struct Rival<'a> {
@@ -51,8 +63,7 @@ pub fn compare(setup: &Setup<'_>, x: &[f32], m: usize, rivals: Vec<Rival<'_>>) -
     let Setup { gemm, workload, read, .. } = *setup;
     let (y, report) = workload.product(gemm, x, m)?;
     let (mut difference, mut names, mut contenders) = (0.0_f64, Vec::new(), Vec::new());
-    let limit =
-        if workload.source.blocks().is_some() { MAX_DIFFERENCE } else { MAX_GROUP_DIFFERENCE };
+    let limit = most_difference(workload, report.precision());
     for Rival { name, y: theirs, contender } in rivals {
         ensure!(theirs.len() == y.len(), "{name} gives {} values, not {}", theirs.len(), y.len());
         let error = relative_error(y.iter().copied().zip(theirs.into_iter().map(f64::from)));

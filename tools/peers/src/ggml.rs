@@ -1,6 +1,6 @@
 //! ggml, through the library that `ggml/peer.cpp` builds.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 use std::process::{Command, Stdio};
 use std::ptr::NonNull;
 
@@ -15,7 +15,8 @@ use crate::compare::Rival;
 type Handle = NonNull<c_void>;
 
 pub struct Ggml {
-    weights: unsafe extern "C" fn(u32, *const u8, usize, usize, usize, bool) -> Option<Handle>,
+    weights: unsafe extern "C" fn(u32, usize, usize, usize, *const c_char) -> Option<Handle>,
+    fill_weights: unsafe extern "C" fn(Handle, *const u8),
     free_weights: unsafe extern "C" fn(Handle),
     product: unsafe extern "C" fn(Handle, *const f32, usize, usize) -> Option<Handle>,
     run: unsafe extern "C" fn(Handle) -> bool,
@@ -25,10 +26,11 @@ pub struct Ggml {
     _library: Library,
 }
 
-/// The copies of one matrix, on one of ggml's two paths.
+/// The copies of one matrix, on one of ggml's paths.
 pub struct Weights<'a> {
     ggml: &'a Ggml,
     handle: Handle,
+    blocks: &'a [u8],
     path: &'static str,
     n: usize,
     k: usize,
@@ -44,8 +46,19 @@ pub struct Product<'a> {
 impl Ggml {
     /// Builds the library if it is out of date, and loads it.
     pub fn build() -> Result<Self> {
+        Self::build_with(&[])
+    }
+
+    /// The same for a CPU with AMX, whatever this one is.
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    pub fn build_for_amx() -> Result<Self> {
+        Self::build_with(&["--amx"])
+    }
+
+    fn build_with(options: &[&str]) -> Result<Self> {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build_ggml.py");
-        let output = Command::new("python3").arg(script).stderr(Stdio::inherit()).output();
+        let output =
+            Command::new("python3").arg(script).args(options).stderr(Stdio::inherit()).output();
         let output = output.context("cannot start python3")?;
         ensure!(output.status.success(), "ggml could not be built");
         let path = String::from_utf8(output.stdout)?.trim_end().to_owned();
@@ -55,6 +68,7 @@ impl Ggml {
             let library = Library::new(path)?;
             Ok(Self {
                 weights: *library.get("peer_weights")?,
+                fill_weights: *library.get("peer_fill_weights")?,
                 free_weights: *library.get("peer_free_weights")?,
                 product: *library.get("peer_product")?,
                 run: *library.get("peer_run")?,
@@ -66,26 +80,41 @@ impl Ggml {
         }
     }
 
-    /// The workload's weights on the plain path, and on the repacked one if ggml has it.
-    /// Group-wise weights have no path.
-    pub fn paths(&self, workload: &Workload<'_>) -> Result<Vec<Weights<'_>>> {
-        let Some((format, blocks)) = workload.source.blocks() else { return Ok(Vec::new()) };
+    /// The workload's weights on the plain path, and on the repacked and the AMX one if ggml has
+    /// them. Group-wise weights have no path.
+    pub fn paths<'a>(&'a self, workload: &Workload<'a>) -> Result<Vec<Weights<'a>>> {
+        let plain = self.allocate(workload, "plain", c"CPU")?;
+        let is_whole = plain.is_some() || workload.source.blocks().is_none();
+        ensure!(is_whole, "ggml cannot allocate the weights");
+        let repacked = self.allocate(workload, "repacked", c"CPU_REPACK")?;
+        let paths = [plain, repacked, self.allocate(workload, "amx", c"AMX")?];
+        Ok(paths.into_iter().flatten().inspect(Weights::fill).collect())
+    }
+
+    /// Room for the weights in the buffer type called `buffer`, if that can multiply them.
+    pub fn allocate<'a>(
+        &'a self,
+        workload: &Workload<'a>,
+        path: &'static str,
+        buffer: &CStr,
+    ) -> Result<Option<Weights<'a>>> {
+        let Some((format, blocks)) = workload.source.blocks() else { return Ok(None) };
         let (n, k) = (workload.source.n, workload.source.k);
         ensure!(blocks.len() == format.byte_len(n, k)?);
         let ggml_type = (0..64).find(|&number| Format::from_ggml_type(number) == Some(format));
         let ggml_type = ggml_type.with_context(|| format!("ggml has no {format}"))?;
-        let load = |path, repack| {
-            let (blocks, copies) = (blocks.as_ptr(), workload.copies());
-            // SAFETY: `blocks` holds N × K weights of this type, which ggml copies.
-            let handle = unsafe { (self.weights)(ggml_type, blocks, n, k, copies, repack) };
-            handle.map(|handle| Weights { ggml: self, handle, path, n, k })
-        };
-        let plain = load("plain", false).context("ggml cannot allocate the weights")?;
-        Ok([plain].into_iter().chain(load("repacked", true)).collect())
+        // SAFETY: the type is one of ggml's, and the name ends in a zero.
+        let handle = unsafe { (self.weights)(ggml_type, n, k, workload.copies(), buffer.as_ptr()) };
+        Ok(handle.map(|handle| Weights { ggml: self, handle, blocks, path, n, k }))
     }
 }
 
 impl Weights<'_> {
+    pub fn fill(&self) {
+        // SAFETY: `blocks` holds N × K weights of the handle's type, which ggml copies.
+        unsafe { (self.ggml.fill_weights)(self.handle, self.blocks.as_ptr()) }
+    }
+
     pub fn product(&self, x: &[f32], threads: usize) -> Result<Product<'_>> {
         let m = x.len() / self.k;
         // SAFETY: the weights outlive the product, and `x` holds M × K values, which ggml copies.
@@ -95,7 +124,7 @@ impl Weights<'_> {
 }
 
 impl Product<'_> {
-    fn run(&self) {
+    pub fn run(&self) {
         // SAFETY: the handle is live, and only this thread has it.
         assert!(unsafe { (self.weights.ggml.run)(self.handle) }, "ggml's product failed");
     }
@@ -107,14 +136,14 @@ impl Product<'_> {
 
     pub fn rival(&self) -> Rival<'_> {
         let name = format!("ggml {}", self.weights.path);
-        Rival { name, y: self.output(), contender: self.contender() }
-    }
-
-    fn output(&self) -> Vec<f32> {
         self.run();
         self.pause();
+        Rival { name, y: self.last_output(), contender: self.contender() }
+    }
+
+    pub fn last_output(&self) -> Vec<f32> {
         let len = self.m * self.weights.n;
-        // SAFETY: the run has just written Y's M × N values, and nothing changes them meanwhile.
+        // SAFETY: Y has M × N values, which start as zeros, and nothing changes them meanwhile.
         unsafe { std::slice::from_raw_parts((self.weights.ggml.output)(self.handle), len) }.to_vec()
     }
 

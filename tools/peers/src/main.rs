@@ -2,6 +2,8 @@
 
 mod compare;
 mod ggml;
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod modelled;
 mod output;
 mod served;
 mod suites;
@@ -16,7 +18,7 @@ use bench_kit::kind::{Extras, Kind, KindOptions};
 use bench_kit::timing;
 use bench_kit::workload::Workload;
 use clap::Parser;
-use qgemm::{Gemm, Precision};
+use qgemm::{Backend, Gemm, Precision};
 
 use compare::{Outcome, Setup, compare};
 use ggml::Ggml;
@@ -34,9 +36,24 @@ struct Cli {
     /// With f32, ONNX Runtime and OpenVINO may not round activations either
     #[arg(long, default_value = "int8")]
     precision: Precision,
+    /// Use no back end above this one
+    #[arg(long)]
+    backend: Option<Backend>,
     /// Rows of X, separated by commas, in place of the suite's own
     #[arg(short, value_delimiter = ',')]
     m: Vec<NonZero<usize>>,
+    /// Columns of Y, in place of the suite's own
+    #[arg(short)]
+    n: Option<NonZero<usize>>,
+    /// Columns of X, in place of the suite's own
+    #[arg(short)]
+    k: Option<NonZero<usize>>,
+    /// Emulate AMX, and give the cost model's figures for one thread instead of timings
+    #[arg(long, conflicts_with_all = ["threads", "seconds"])]
+    model_amx: bool,
+    /// Leave out the peers
+    #[arg(long)]
+    alone: bool,
     /// Threads for each side
     #[arg(long, default_value = "1")]
     threads: NonZero<usize>,
@@ -63,8 +80,19 @@ fn main() -> Result<()> {
     let cli = Cli::parse();
     let mut cases: Vec<_> =
         cli.kinds.kinds()?.into_iter().flat_map(|kind| cli.suite.cases(kind)).collect();
-    if !cli.m.is_empty() {
-        cases.iter_mut().for_each(|case| case.heights = cli.m.iter().map(|m| m.get()).collect());
+    for case in &mut cases {
+        case.n = cli.n.map_or(case.n, NonZero::get);
+        case.k = cli.k.map_or(case.k, NonZero::get);
+        if !cli.m.is_empty() {
+            case.heights = cli.m.iter().map(|m| m.get()).collect();
+        }
+    }
+    if cli.model_amx {
+        cases.retain(|case| !case.cold);
+        #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+        return modelled::run(&cli, &cases);
+        #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
+        anyhow::bail!("the emulator needs x86-64 Linux");
     }
     let bench = Bench::new(&cli, &cases)?;
 
@@ -94,16 +122,22 @@ fn main() -> Result<()> {
 impl Bench {
     fn new(cli: &Cli, cases: &[Case]) -> Result<Self> {
         let threads = cli.threads.get();
-        let gemm = |threads| bench_kit::on_threads(threads)?.precision(cli.precision).build();
+        let gemm = |threads| {
+            let builder = bench_kit::on_threads(threads)?.precision(cli.precision);
+            cli.backend.into_iter().fold(builder, |builder, cap| builder.backend(cap)).build()
+        };
         let any = |wanted: fn(&Case) -> bool| cases.iter().any(wanted);
-        let names = served::NAMES.into_iter().filter(|_| any(|case| served::takes(case.kind)));
+        let names = served::NAMES
+            .into_iter()
+            .filter(|_| !cli.alone && any(|case| served::takes(case.kind)));
+        let wants_ggml = !cli.alone && any(|case| matches!(case.kind, Kind::Blocks(_)));
         Ok(Self {
             threads,
             seconds: cli.seconds,
             gemm: gemm(threads)?,
             serial: gemm(1)?,
             read: any(|case| case.cold).then(|| ReadCeiling::new(threads)).transpose()?,
-            ggml: any(|case| matches!(case.kind, Kind::Blocks(_))).then(Ggml::build).transpose()?,
+            ggml: wants_ggml.then(Ggml::build).transpose()?,
             served: names.map(Served::start).collect::<Result<_>>()?,
         })
     }

@@ -1,0 +1,179 @@
+//! [`Precision::Bf16`]: weights are dequantized and rounded once for all rows, and the sums stay
+//! in tiles for a whole stretch. A step is 32 values: a line for each row of X, and for each two
+//! places along K of a panel.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Zeroable, must_cast_ref};
+use half::bf16;
+
+use super::chores::Chores;
+use super::method::{Pass, Step, TileMethod};
+use super::tiles::{MAX_DEPTH, TILE_M, Tiles, each_tile};
+use super::{PANELS, TileLanes};
+use crate::Precision;
+use crate::activations::Calibration;
+use crate::kernels::Cpu;
+use crate::kernels::vector::float::{self, Source};
+use crate::kernels::vector::{LANES, Slot, unroll};
+use crate::quant::{Codes, Layout, Line, Panels, ScaleType, UNIT_LEN};
+
+const TILE_K: usize = MAX_DEPTH / size_of::<bf16>();
+const UNIT_LINES: usize = UNIT_LEN / 2;
+const STEP: Step =
+    Step { blocks: 1, block_len: TILE_K, depth: MAX_DEPTH, words: LANES, lines: TILE_K / 2 };
+
+pub(super) struct Bf16<L>(PhantomData<L>);
+
+impl<L: TileLanes> TileMethod for Bf16<L> {
+    type Lanes = L;
+
+    const PRECISION: Precision = Precision::Bf16;
+    const STRETCH_LINES: usize = 288;
+
+    fn takes(_: Layout) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn step(_: Layout) -> Step {
+        STEP
+    }
+
+    #[inline(always)]
+    fn prepare_block(
+        lanes: L,
+        cpu: Cpu,
+        _: Step,
+        units: &[[f32; LANES]],
+        _: Option<Calibration>,
+        mut slot: Slot<'_>,
+    ) {
+        let first = saturate(lanes, lanes.load_f32(&units[0]));
+        let second = saturate(lanes, lanes.load_f32(&units[1]));
+        let mut line = Line::zeroed();
+        lanes.store(lanes.to_bf16(lanes.bf16(cpu), first, second), &mut line);
+        slot.part(0, LANES).copy_from_slice(must_cast_ref::<_, [u32; LANES]>(&line));
+    }
+
+    #[inline(always)]
+    fn unpack(
+        lanes: L,
+        cpu: Cpu,
+        weights: &Panels<'_>,
+        panel: &[Line],
+        index: usize,
+        out: &mut [Line],
+    ) {
+        let dequantize = match weights.layout.codes {
+            Codes::Nibbles if weights.layout.folds_zero => dequantize::<L, float::Nibbles<true>>,
+            Codes::Nibbles => dequantize::<L, float::Nibbles<false>>,
+            Codes::Bytes => dequantize::<L, float::Bytes>,
+            Codes::Indices => dequantize::<L, float::Indices>,
+            Codes::Bf16 => dequantize::<L, float::Bf16>,
+            Codes::F16 => dequantize::<L, float::F16>,
+        };
+        dequantize(lanes, lanes.bf16(cpu), weights, panel, index * TILE_K, out);
+    }
+
+    fn multiply<const HALVES: usize>(
+        lanes: L,
+        tiles: &Tiles,
+        pass: Pass<'_>,
+        chores: &mut Chores<'_, '_, Self>,
+    ) {
+        lanes.enter(
+            #[inline(always)]
+            move || {
+                let Pass { x, tile_words, sums, is_first, .. } = pass;
+                let weights = pass.weights.as_chunks::<{ STEP.lines }>().0.as_chunks::<PANELS>().0;
+                for index in 0..sums.len() {
+                    chores.start_tile(index, sums.as_ptr().wrapping_add(index + 1), weights.len());
+                    each_tile!(HALF < HALVES, PANEL => {
+                        if is_first {
+                            tiles.zero_sums::<HALF, PANEL>();
+                        } else {
+                            tiles.load_sums::<HALF, PANEL>(&sums[index][PANEL][HALF]);
+                        }
+                    });
+                    let x = x[index * tile_words..].as_chunks::<{ TILE_M * LANES }>().0;
+                    for (x, weights) in x.as_chunks::<HALVES>().0.iter().zip(weights) {
+                        each_tile!(HALF < HALVES, PANEL => {
+                            if PANEL == 0 {
+                                tiles.load_x::<HALF>(&x[HALF]);
+                            }
+                            if HALF == 0 {
+                                tiles.load_weights::<PANEL>(&weights[PANEL]);
+                            }
+                            tiles.add_bf16::<HALF, PANEL>();
+                        });
+                        chores.after_step();
+                    }
+                    each_tile!(HALF < HALVES, PANEL => {
+                        tiles.store_sums::<HALF, PANEL>(&mut sums[index][PANEL][HALF]);
+                    });
+                    // One tile late, so that nothing waits for the stores above.
+                    if let Some(previous) = index.checked_sub(1) {
+                        chores.finish_tile(previous, &sums[previous]);
+                    }
+                }
+                chores.finish_tile(sums.len() - 1, &sums[sums.len() - 1]);
+            },
+        );
+    }
+}
+
+/// Keeps a finite value from rounding to infinity. One that is not finite becomes NaN.
+#[inline(always)]
+fn saturate<L: TileLanes>(lanes: L, values: L::Floats) -> L::Floats {
+    let largest = bf16::MAX.to_f32_const();
+    lanes.mul_add(values, lanes.splat_f32(0.0), lanes.clamp(values, -largest, largest))
+}
+
+/// Writes a step from place `first` on. Its two units may be of different blocks.
+fn dequantize<L: TileLanes, S: Source>(
+    lanes: L,
+    proof: L::Bf16,
+    weights: &Panels<'_>,
+    panel: &[Line],
+    first: usize,
+    out: &mut [Line],
+) {
+    lanes.enter(
+        #[inline(always)]
+        move || {
+            let (layout, table) = (S::known(weights.layout), lanes.table(weights.table));
+            let (geometry, per_line) = (layout.geometry(), S::CODES.per_line());
+            // A small integer times an f16 is far from the largest bf16.
+            let may_overflow = S::CODES == Codes::Indices
+                || S::CODES.are_integers() && !(layout.scale == ScaleType::F16 && layout.folds_zero);
+            let (mut index, mut place) = (first / layout.block_len, first % layout.block_len);
+            for out in out.as_chunks_mut::<UNIT_LINES>().0 {
+                if index == weights.blocks {
+                    *out = Zeroable::zeroed();
+                    continue;
+                }
+                let block = geometry.place(index).of(panel);
+                let lines = &block.codes[place / per_line..][..UNIT_LEN / per_line];
+                let factors = S::factors(lanes, layout, &block);
+                unroll!(pair < UNIT_LINES => {
+                    let (line, position) = (&lines[2 * pair / per_line], 2 * pair % per_line);
+                    if S::CODES == Codes::Bf16 {
+                        out[pair] = *line;
+                    } else {
+                        let mut even = S::weight(lanes, &table, &factors, line, position);
+                        let mut odd = S::weight(lanes, &table, &factors, line, position + 1);
+                        if may_overflow {
+                            (even, odd) = (saturate(lanes, even), saturate(lanes, odd));
+                        }
+                        lanes.store(lanes.pair_halves(lanes.to_bf16(proof, even, odd)), &mut out[pair]);
+                    }
+                });
+                place += UNIT_LEN;
+                if place == layout.block_len {
+                    (index, place) = (index + 1, 0);
+                }
+            }
+        },
+    );
+}

@@ -1,0 +1,77 @@
+//! The weights of [`Precision::Int8`]: each code less its zero point, in the packed blocks.
+
+use bytemuck::Zeroable;
+
+use super::{Operands, store_scale};
+use crate::Precision;
+use crate::kernels::amx::TileLanes;
+use crate::kernels::vector::load_field;
+use crate::quant::{Codes, Layout, Line, Panels, Shift};
+
+pub(crate) struct Exact;
+
+/// Whether `code − zero` is sure to be an i8. The dot product is then already the recipe's `t`.
+#[inline(always)]
+fn holds_zero(layout: Layout) -> bool {
+    layout.codes == Codes::Nibbles && layout.shift == Shift::Zero
+}
+
+impl Operands for Exact {
+    const PRECISION: Precision = Precision::Int8;
+
+    #[inline(always)]
+    fn blocks(layout: Layout) -> Option<(usize, Shift)> {
+        let shift = match layout.shift {
+            _ if holds_zero(layout) => Shift::None,
+            Shift::FloatZero => Shift::Zero,
+            shift => shift,
+        };
+        layout.codes.are_integers().then_some((layout.block_len, shift))
+    }
+
+    #[inline(always)]
+    fn unpack<L: TileLanes>(
+        lanes: L,
+        weights: &Panels<'_>,
+        panel: &[Line],
+        index: usize,
+        codes: &mut [Line],
+        factors: &mut [Line],
+    ) {
+        if index >= weights.blocks {
+            return factors.fill(Line::zeroed());
+        }
+        lanes.enter(
+            #[inline(always)]
+            move || {
+                let layout = weights.layout;
+                let (block, centre) = (layout.place(index).of(panel), layout.centre() as f32);
+                store_scale(
+                    lanes,
+                    load_field(lanes, block.header.scales(layout), 1.0),
+                    &mut factors[0],
+                );
+                let stored = load_field(lanes, block.header.shifts(layout), centre);
+                if let Some(line) = factors.get_mut(1) {
+                    let is_offset = layout.shift == Shift::Offset;
+                    let shift =
+                        if is_offset { stored } else { lanes.sub(lanes.splat_f32(centre), stored) };
+                    lanes.store_line(shift, line);
+                }
+                let zero = if holds_zero(layout) { stored } else { lanes.splat_f32(centre) };
+                let zero = lanes.pick_bytes(lanes.round(zero), [0; 4]);
+                if layout.codes == Codes::Bytes {
+                    for (line, out) in block.codes.iter().zip(codes) {
+                        lanes.store(lanes.sub_bytes(lanes.load(line), zero), out);
+                    }
+                } else {
+                    for (line, [low, high]) in block.codes.iter().zip(codes.as_chunks_mut().0) {
+                        let line = lanes.load(line);
+                        lanes.store(lanes.sub_bytes(lanes.low_nibbles(line), zero), low);
+                        lanes.store(lanes.sub_bytes(lanes.high_nibbles(line), zero), high);
+                    }
+                }
+            },
+        );
+    }
+}

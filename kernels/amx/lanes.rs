@@ -1,0 +1,179 @@
+//! The vector operations that only tile kernels need: on AVX-512, and what they mean on the model.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+use std::array::from_fn;
+
+use bytemuck::must_cast;
+use half::bf16;
+
+use crate::kernels::avx512::{Avx512, Model, avx512};
+use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::{Cpu, Features};
+use crate::quant::Line;
+
+pub(crate) trait TileLanes: Lanes {
+    /// Proof that the CPU has [`to_bf16`](Self::to_bf16).
+    type Bf16: Copy;
+
+    const BF16_NEEDS: Features;
+
+    /// Panics if `cpu` lacks [`Self::BF16_NEEDS`], which selection rules out.
+    fn bf16(self, cpu: Cpu) -> Self::Bf16;
+
+    /// [`Lanes::prefetch`] into L1.
+    fn prefetch_near(self, address: *const Line);
+
+    /// Each byte wraps.
+    fn sub_bytes(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// These bytes of each lane.
+    fn pick_bytes(self, ints: Self::Ints, bytes: [u8; 4]) -> Self::Ints;
+    /// Each 16 bits, moved down by `shift` and masked.
+    fn fields(self, ints: Self::Ints, shift: u32, mask: u16) -> Self::Ints;
+    /// `a · b + c` in each 16 bits, which wrap.
+    fn mul_add_halves(self, a: Self::Ints, b: Self::Ints, c: Self::Ints) -> Self::Ints;
+    /// The high byte of each 16 bits of `even`, then that of `odd`.
+    fn high_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
+    /// The 32 values in order, rounded to nearest even. Subnormals become zeros.
+    fn to_bf16(self, proof: Self::Bf16, first: Self::Floats, second: Self::Floats) -> Self::Ints;
+    /// Of 32 values of 16 bits, lane `i` gets number `i`, then number `16 + i`.
+    fn pair_halves(self, ints: Self::Ints) -> Self::Ints;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct HasBf16(());
+
+/// The operand of `vpshufb` that picks these bytes of each lane.
+#[inline(always)]
+fn selector(bytes: [u8; 4]) -> __m512i {
+    let word = u32::from_le_bytes(bytes);
+    must_cast([[word, word + 0x0404_0404, word + 0x0808_0808, word + 0x0c0c_0c0c]; 4])
+}
+
+impl TileLanes for Avx512 {
+    type Bf16 = HasBf16;
+
+    const BF16_NEEDS: Features = Features::AVX512BF16;
+
+    #[inline(always)]
+    fn bf16(self, cpu: Cpu) -> HasBf16 {
+        assert!(cpu.features().contains(Self::BF16_NEEDS));
+        HasBf16(())
+    }
+
+    #[inline(always)]
+    fn prefetch_near(self, address: *const Line) {
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn sub_bytes(self, a: __m512i, b: __m512i) -> __m512i {
+        avx512!(self, _mm512_sub_epi8(a, b))
+    }
+
+    #[inline(always)]
+    fn pick_bytes(self, ints: __m512i, bytes: [u8; 4]) -> __m512i {
+        avx512!(self, _mm512_shuffle_epi8(ints, selector(bytes)))
+    }
+
+    #[inline(always)]
+    fn fields(self, ints: __m512i, shift: u32, mask: u16) -> __m512i {
+        avx512!(self, {
+            let moved = _mm512_srl_epi16(ints, _mm_cvtsi32_si128(shift as i32));
+            _mm512_and_si512(moved, _mm512_set1_epi16(mask as i16))
+        })
+    }
+
+    #[inline(always)]
+    fn mul_add_halves(self, a: __m512i, b: __m512i, c: __m512i) -> __m512i {
+        avx512!(self, _mm512_add_epi16(_mm512_mullo_epi16(a, b), c))
+    }
+
+    #[inline(always)]
+    fn high_bytes(self, even: __m512i, odd: __m512i) -> __m512i {
+        avx512!(self, _mm512_mask_shuffle_epi8(odd, u64::MAX / 3, even, selector([1, 1, 3, 3])))
+    }
+
+    #[inline(always)]
+    fn to_bf16(self, _: HasBf16, first: __m512, second: __m512) -> __m512i {
+        // The intrinsic would need its feature on the whole kernel.
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        unsafe fn convert(first: __m512, second: __m512) -> __m512i {
+            let values;
+            // SAFETY: the caller has proof of the instruction, which uses only these registers.
+            unsafe {
+                asm!(
+                    "vcvtne2ps2bf16 {}, {}, {}",
+                    lateout(zmm_reg) values, in(zmm_reg) second, in(zmm_reg) first,
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            values
+        }
+        // SAFETY: `self` proves AVX-512, and `HasBf16` its BF16 instructions.
+        unsafe { convert(first, second) }
+    }
+
+    #[inline(always)]
+    fn pair_halves(self, ints: __m512i) -> __m512i {
+        let indices: [u32; LANES] = from_fn(|lane| (lane | (LANES + lane) << 16) as u32);
+        avx512!(self, _mm512_permutexvar_epi16(must_cast(indices), ints))
+    }
+}
+
+type Ints = [i32; LANES];
+type Halves = [u16; 2 * LANES];
+type Bytes = [u8; 4 * LANES];
+
+impl TileLanes for Model {
+    type Bf16 = ();
+
+    const BF16_NEEDS: Features = Features::NONE;
+
+    fn bf16(self, _: Cpu) {}
+
+    fn prefetch_near(self, _: *const Line) {}
+
+    #[inline(never)]
+    fn sub_bytes(self, a: Ints, b: Ints) -> Ints {
+        let [a, b]: [Bytes; 2] = must_cast([a, b]);
+        must_cast::<Bytes, _>(from_fn(|i| a[i].wrapping_sub(b[i])))
+    }
+
+    #[inline(never)]
+    fn pick_bytes(self, ints: Ints, bytes: [u8; 4]) -> Ints {
+        ints.map(|lane| i32::from_le_bytes(bytes.map(|byte| lane.to_le_bytes()[usize::from(byte)])))
+    }
+
+    #[inline(never)]
+    fn fields(self, ints: Ints, shift: u32, mask: u16) -> Ints {
+        must_cast(must_cast::<_, Halves>(ints).map(|half| half >> shift & mask))
+    }
+
+    #[inline(never)]
+    fn mul_add_halves(self, a: Ints, b: Ints, c: Ints) -> Ints {
+        let [a, b, c]: [Halves; 3] = must_cast([a, b, c]);
+        must_cast::<Halves, _>(from_fn(|i| a[i].wrapping_mul(b[i]).wrapping_add(c[i])))
+    }
+
+    #[inline(never)]
+    fn high_bytes(self, even: Ints, odd: Ints) -> Ints {
+        let sources: [Bytes; 2] = must_cast([even, odd]);
+        must_cast::<Bytes, _>(from_fn(|i| sources[i % 2][i | 1]))
+    }
+
+    #[inline(never)]
+    fn to_bf16(self, (): (), first: [f32; LANES], second: [f32; LANES]) -> Ints {
+        let round =
+            |value: f32| bf16::from_f32(if value.is_subnormal() { value * 0.0 } else { value });
+        must_cast([first.map(round), second.map(round)])
+    }
+
+    #[inline(never)]
+    fn pair_halves(self, ints: Ints) -> Ints {
+        let halves: Halves = must_cast(ints);
+        must_cast::<Halves, _>(from_fn(|i| halves[i % 2 * LANES + i / 2]))
+    }
+}

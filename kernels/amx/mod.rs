@@ -1,0 +1,77 @@
+//! The AMX back end: one loop nest, [`nest`], around [`int8`] or [`bf16`] tile products.
+//!
+//! A kernel keeps 2 × 2 tiles of sums: 32 rows of X by a *pair* of panels. It takes K a *step* at
+//! a time. Vector work goes through [`TileLanes`], so the kernels also run on the lane model.
+
+mod bf16;
+mod chores;
+mod int8;
+mod lanes;
+mod method;
+mod nest;
+mod prepare;
+mod probe;
+mod tiles;
+
+use bf16::Bf16;
+use int8::{Exact, Int8, Offset, Plain, Rescaled, Zero};
+pub(super) use lanes::TileLanes;
+use method::TileMethod;
+pub(crate) use probe::multiplies_correctly;
+use tiles::TILE_M;
+
+use super::avx512::{Avx512, Model};
+use super::vector::Lanes;
+use super::{Features, Kernel, Tile};
+use crate::{Backend, Precision};
+
+/// The rows and the panels of 2 × 2 tiles.
+const ROWS: usize = 2 * TILE_M;
+const PANELS: usize = 2;
+
+/// Weights are unpacked once for this many rows. The sums, 512 KiB, and two stretches of X, up to
+/// 320 KiB each, stay in a 2 MiB L2.
+const TASK: Tile = Tile { rows: 512, panels: 16 };
+
+const fn kernel<M: TileMethod>(name: &'static str, min_rows: usize) -> Kernel {
+    let mut needs = M::Lanes::NEEDS.with(Features::TILES_CHECKED);
+    if matches!(M::PRECISION, Precision::Bf16) {
+        needs = needs.with(Features::AMX_BF16).with(M::Lanes::BF16_NEEDS);
+    }
+    Kernel {
+        name,
+        backend: Backend::Amx,
+        needs,
+        takes: M::takes,
+        precision: M::PRECISION,
+        min_rows,
+        max_rows: usize::MAX,
+        tile: Tile { rows: ROWS, panels: PANELS },
+        task: TASK,
+        row_unit: TILE_M,
+        row_words: prepare::row_words::<M>,
+        scratch_lines: nest::scratch_lines::<M>,
+        prepare: prepare::prepare::<M>,
+        multiply: nest::multiply::<M>,
+    }
+}
+
+/// The back end's kernels on `$lanes`, with names that end in `$suffix`.
+macro_rules! kernels {
+    ($lanes:ty, $suffix:literal) => {
+        [
+            kernel::<Int8<$lanes, Rescaled, Plain, 1>>(concat!("amx-int8-fast", $suffix), 48),
+            kernel::<Int8<$lanes, Exact, Plain, 2>>(concat!("amx-int8", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Offset, 2>>(concat!("amx-int8-offset", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Zero, 2>>(concat!("amx-int8-zero", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Plain, 1>>(concat!("amx-int8-long", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Zero, 1>>(concat!("amx-int8-long-zero", $suffix), 8),
+            kernel::<Bf16<$lanes>>(concat!("amx-bf16", $suffix), 5),
+        ]
+    };
+}
+
+pub(crate) static KERNELS: [Kernel; 7] = kernels!(Avx512, "");
+
+/// The same tile instructions, with the vector work on the lane model. Selection never sees them.
+pub(crate) static MODEL_KERNELS: [Kernel; 7] = kernels!(Model, "-model");
