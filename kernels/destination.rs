@@ -6,6 +6,7 @@ use std::slice::from_raw_parts_mut;
 
 use crate::element::FloatsMut;
 use crate::matrix::Output;
+use crate::quant::PANEL_COLUMNS;
 
 #[derive(Clone, Copy)]
 enum ElementType {
@@ -72,6 +73,16 @@ impl<'a> Destination<'a> {
     #[inline(always)]
     pub fn address(&self, row: usize, column: usize) -> *mut u8 {
         self.first.wrapping_add(row * self.stride_bytes + column * self.element.bytes())
+    }
+
+    /// Sixteen values from `column` on in each of `rows`, if they are there and are f32.
+    #[inline(always)]
+    pub fn f32_panel(&mut self, rows: Range<usize>, column: usize) -> Option<impl Iterator<Item = &mut [f32; PANEL_COLUMNS]>> {
+        let is_inside = rows.end <= self.rows && self.columns.saturating_sub(column) >= PANEL_COLUMNS;
+        let (first, stride) = (self.address(0, column), self.stride_bytes);
+        // SAFETY: as in `row`. Each row is given out once.
+        let values = move |row: usize| unsafe { &mut *first.add(row * stride).cast() };
+        (is_inside && matches!(self.element, ElementType::F32)).then(|| rows.map(values))
     }
 
     #[inline(always)]

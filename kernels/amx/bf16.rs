@@ -8,8 +8,8 @@ use bytemuck::{Zeroable, must_cast_ref};
 use half::bf16;
 
 use super::chores::Chores;
-use super::method::{Pass, Step, TileMethod};
-use super::tiles::{MAX_DEPTH, TILE_M, Tiles, each_tile};
+use super::method::{Pass, TileMethod};
+use super::tiles::{FullBf16, MAX_DEPTH, TILE_M, Tiles, each_tile};
 use super::{PANELS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
@@ -20,31 +20,33 @@ use crate::quant::{Codes, Layout, Line, Panels, ScaleType, UNIT_LEN};
 
 const TILE_K: usize = MAX_DEPTH / size_of::<bf16>();
 const UNIT_LINES: usize = UNIT_LEN / 2;
-const STEP: Step =
-    Step { blocks: 1, block_len: TILE_K, depth: MAX_DEPTH, words: LANES, lines: TILE_K / 2 };
+const STEP_LINES: usize = TILE_K / 2;
 
 pub(super) struct Bf16<L>(PhantomData<L>);
 
 impl<L: TileLanes> TileMethod for Bf16<L> {
     type Lanes = L;
+    type Shape = FullBf16;
 
     const PRECISION: Precision = Precision::Bf16;
-    const STRETCH_LINES: usize = 288;
+    const BLOCKS: usize = 1;
+    const WORDS: usize = LANES;
+    const LINES: usize = STEP_LINES;
+    const STRETCH: usize = 9;
 
     fn takes(_: Layout) -> bool {
         true
     }
 
     #[inline(always)]
-    fn step(_: Layout) -> Step {
-        STEP
+    fn block_len(_: Layout) -> usize {
+        TILE_K
     }
 
     #[inline(always)]
     fn prepare_block(
         lanes: L,
         cpu: Cpu,
-        _: Step,
         units: &[[f32; LANES]],
         _: Option<Calibration>,
         mut slot: Slot<'_>,
@@ -78,17 +80,17 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
 
     fn multiply<const HALVES: usize>(
         lanes: L,
-        tiles: &Tiles,
+        tiles: &Tiles<FullBf16>,
         pass: Pass<'_>,
         chores: &mut Chores<'_, '_, Self>,
     ) {
         lanes.enter(
             #[inline(always)]
             move || {
-                let Pass { x, tile_words, sums, is_first, .. } = pass;
-                let weights = pass.weights.as_chunks::<{ STEP.lines }>().0.as_chunks::<PANELS>().0;
+                let Pass { x, half_words, sums, is_first, .. } = pass;
+                let weights = pass.weights.as_chunks::<STEP_LINES>().0.as_chunks::<PANELS>().0;
                 for index in 0..sums.len() {
-                    chores.start_tile(index, sums.as_ptr().wrapping_add(index + 1), weights.len());
+                    chores.start_tile(index);
                     each_tile!(HALF < HALVES, PANEL => {
                         if is_first {
                             tiles.zero_sums::<HALF, PANEL>();
@@ -96,16 +98,17 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
                             tiles.load_sums::<HALF, PANEL>(&sums[index][PANEL][HALF]);
                         }
                     });
-                    let x = x[index * tile_words..].as_chunks::<{ TILE_M * LANES }>().0;
-                    for (x, weights) in x.as_chunks::<HALVES>().0.iter().zip(weights) {
+                    let half = |half| &x[(2 * index + half) * half_words..].as_chunks::<{ TILE_M * LANES }>().0[..weights.len()];
+                    let x: [_; HALVES] = std::array::from_fn(half);
+                    for (step, weights) in weights.iter().enumerate() {
                         each_tile!(HALF < HALVES, PANEL => {
                             if PANEL == 0 {
-                                tiles.load_x::<HALF>(&x[HALF]);
+                                tiles.load_x::<HALF>(&x[HALF][step]);
                             }
                             if HALF == 0 {
                                 tiles.load_weights::<PANEL>(&weights[PANEL]);
                             }
-                            tiles.add_bf16::<HALF, PANEL>();
+                            tiles.multiply::<HALF, PANEL>();
                         });
                         chores.after_step();
                     }

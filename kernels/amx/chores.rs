@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use super::method::{Step, Sums, TileMethod};
-use super::{PANELS, ROWS, TileLanes};
+use super::method::{Sums, TileMethod};
+use super::{PANELS, ROWS};
 use crate::kernels::vector::{LANES, Lanes, store_sums};
 use crate::kernels::{Cpu, Ending};
 use crate::quant::{Line, Panels};
@@ -15,21 +15,23 @@ pub(super) struct Piece {
     pub steps: Range<usize>,
 }
 
-/// Lines that are prefetched in order, so many after each step.
+/// Two runs of lines, so far `apart`, that are prefetched in order: so many after each step.
 #[derive(Clone, Copy)]
 struct Stream {
     next: *const Line,
+    apart: usize,
     pace: usize,
 }
 
 impl Stream {
-    const IDLE: Self = Self { next: std::ptr::null(), pace: 0 };
+    const IDLE: Self = Self { next: std::ptr::null(), apart: 0, pace: 0 };
 
     #[inline(always)]
-    fn step(&mut self, prefetch: impl Fn(*const Line)) {
+    fn step(&mut self, lanes: impl Lanes) {
         let end = self.next.wrapping_add(self.pace);
         while self.next < end {
-            prefetch(self.next);
+            lanes.prefetch(self.next);
+            lanes.prefetch(self.next.wrapping_add(self.apart));
             self.next = self.next.wrapping_add(1);
         }
     }
@@ -38,25 +40,22 @@ impl Stream {
 pub(super) struct Chores<'a, 'y, M: TileMethod> {
     lanes: M::Lanes,
     cpu: Cpu,
-    step: Step,
     weights: &'a Panels<'a>,
 
     /// What is unpacked into `out`, a *part* at a time: one step of one panel.
     piece: Piece,
     out: &'a mut [Line],
+    parts: usize,
     parts_done: usize,
     /// Each step earns as much as there are parts, and a part costs as much as there are steps.
     credit: usize,
     steps: usize,
 
-    /// The first panel's packed weights of the pass after the next.
+    /// The packed weights of the pass after the next.
     packed: Stream,
-    panel_lines: usize,
     /// This pass's share of the next stretch of X, and where it starts in the next tile of rows.
     x: Stream,
-    next_x: *const u32,
-    tile_words: usize,
-    sums: Stream,
+    next_x: *const Line,
 
     ending: &'a mut Ending<'y>,
     /// The panels that this pass finishes.
@@ -79,19 +78,16 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
         Self {
             lanes,
             cpu,
-            step: M::step(weights.layout),
             weights,
+            parts: PANELS * piece.steps.len(),
             piece,
             out,
             parts_done: 0,
             credit: 0,
             steps: 1,
             packed: Stream::IDLE,
-            panel_lines: weights.layout.lines(weights.blocks),
             x: Stream::IDLE,
             next_x: std::ptr::null(),
-            tile_words: 0,
-            sums: Stream::IDLE,
             ending,
             panels: 0..0,
             y_row: 0,
@@ -103,10 +99,10 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     /// Paces unpacking for a pass of so many steps, and with it the prefetching of `later`.
     pub fn spread_over(&mut self, steps: usize, later: &Piece) {
         let layout = self.weights.layout;
-        let line = |step: usize| layout.lines(step * self.step.len() / layout.block_len);
+        let line = |step: usize| layout.lines(step * M::BLOCKS * M::block_len(layout) / layout.block_len);
         let (start, end) = (line(later.steps.start), line(later.steps.end));
         let next = self.weights.panel(later.first_panel).as_ptr().wrapping_add(start);
-        (self.steps, self.packed) = (steps, Stream { next, pace: (end - start).div_ceil(steps) });
+        (self.steps, self.packed) = (steps, Stream { next, apart: layout.lines(self.weights.blocks), pace: (end - start).div_ceil(steps) });
     }
 
     /// Makes this the pass that finishes a pair. A tile of rows has so many steps in it.
@@ -116,40 +112,41 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     }
 
     /// The tiles of rows from `first` on are next. Each step prefetches `pace` words from `x` on.
-    pub fn start_rows(&mut self, first: usize, x: *const u32, pace: usize, tile_words: usize) {
-        (self.first_tile, self.next_x, self.tile_words) = (first, x, tile_words);
-        self.x.pace = pace.div_ceil(LANES);
+    pub fn start_rows(&mut self, first: usize, x: *const u32, pace: usize, half_words: usize) {
+        (self.first_tile, self.next_x) = (first, x.cast());
+        (self.x.apart, self.x.pace) = (half_words / LANES, pace.div_ceil(LANES));
     }
 
-    /// Called before the steps of each tile of rows, with the sums that it will need next.
+    /// Called before the steps of each tile of rows.
     #[inline(always)]
-    pub fn start_tile(&mut self, index: usize, next_sums: *const Sums, steps: usize) {
-        self.x.next = self.next_x.cast();
-        self.next_x = self.next_x.wrapping_add(self.tile_words);
-        self.sums = Stream { next: next_sums.cast(), pace: (PANELS * ROWS).div_ceil(steps) };
+    pub fn start_tile(&mut self, index: usize) {
+        self.x.next = self.next_x;
+        self.next_x = self.next_x.wrapping_add(2 * self.x.apart);
         self.y_row = (self.first_tile + index) * ROWS;
     }
 
     #[inline(always)]
     pub fn after_step(&mut self) {
-        let (lanes, panel_lines) = (self.lanes, self.panel_lines);
-        self.x.step(|line| lanes.prefetch(line));
-        self.sums.step(|line| lanes.prefetch_near(line));
-        self.packed.step(|line| {
-            lanes.prefetch(line);
-            lanes.prefetch(line.wrapping_add(panel_lines));
-        });
-        for row in self.y_row..self.y_row + self.y_pace {
-            for panel in self.panels.start..self.panels.start + PANELS {
-                // The panel's last element: its first shares a line with the panel before.
-                lanes.prefetch(self.ending.y.address(row, (panel + 1) * LANES - 1).cast());
-            }
+        self.x.step(self.lanes);
+        self.packed.step(self.lanes);
+        if self.y_pace > 0 {
+            self.prefetch_y();
         }
-        self.y_row += self.y_pace;
-        self.credit += PANELS * self.piece.steps.len();
+        self.credit += self.parts;
         if self.credit >= self.steps {
             self.unpack_earned();
         }
+    }
+
+    #[inline(never)]
+    fn prefetch_y(&mut self) {
+        for row in self.y_row..self.y_row + self.y_pace {
+            for panel in self.panels.start..self.panels.start + PANELS {
+                // The panel's last element: its first shares a line with the panel before.
+                self.lanes.prefetch(self.ending.y.address(row, (panel + 1) * LANES - 1).cast());
+            }
+        }
+        self.y_row += self.y_pace;
     }
 
     #[inline(never)]
@@ -161,14 +158,14 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     }
 
     pub fn unpack_rest(&mut self) {
-        while self.parts_done < PANELS * self.piece.steps.len() {
+        while self.parts_done < self.parts {
             self.unpack_part();
         }
     }
 
     #[inline(always)]
     fn unpack_part(&mut self) {
-        let (part, lines) = (self.parts_done, self.step.lines);
+        let (part, lines) = (self.parts_done, M::LINES);
         // A pair that runs off the end repeats the last panel, whose sums are not stored.
         let panel = (self.piece.first_panel + part % PANELS).min(self.weights.count() - 1);
         let (panel, index) = (self.weights.panel(panel), self.piece.steps.start + part / PANELS);

@@ -1,7 +1,7 @@
 //! What the loop nest asks of the arithmetic inside it.
 
 use super::chores::Chores;
-use super::tiles::{TileSums, Tiles};
+use super::tiles::{Shape, TileSums, Tiles};
 use super::{PANELS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
@@ -12,40 +12,13 @@ use crate::quant::{Layout, Line, Panels};
 /// The f32 sums of 2 × 2 tiles: for each panel, the top half and the bottom one.
 pub(super) type Sums = [[TileSums; 2]; PANELS];
 
-/// How a method cuts up K, and what one step takes in memory.
-#[derive(Clone, Copy)]
-pub(super) struct Step {
-    /// Blocks of X in a step, and the values in each.
-    pub blocks: usize,
-    pub block_len: usize,
-    /// Bytes along K in one tile product.
-    pub depth: usize,
-    /// Words of one prepared row of X.
-    pub words: usize,
-    /// Lines of one unpacked panel.
-    pub lines: usize,
-}
-
-impl Step {
-    #[inline(always)]
-    pub fn len(self) -> usize {
-        self.blocks * self.block_len
-    }
-
-    /// The steps that cover so many blocks of weights. The last may run past them.
-    pub fn count(self, layout: Layout, blocks: usize) -> usize {
-        (blocks * layout.block_len).div_ceil(self.len())
-    }
-}
-
 /// One stretch of one pair of panels, and the rows that it meets.
 pub(super) struct Pass<'a> {
-    pub step: Step,
     /// Each step's panel 0, then its panel 1.
     pub weights: &'a [Line],
-    /// X from the stretch's start in the first tile of rows. The next is `tile_words` further on.
+    /// X from the stretch's start in the first sixteen rows. The next are `half_words` further on.
     pub x: &'a [u32],
-    pub tile_words: usize,
+    pub half_words: usize,
     /// One for each tile of rows. In the first stretch they start as garbage.
     pub sums: &'a mut [Sums],
     pub is_first: bool,
@@ -57,20 +30,30 @@ pub(super) const RING: usize = 4;
 
 pub(super) trait TileMethod: Sized {
     type Lanes: TileLanes;
+    type Shape: Shape;
 
     const PRECISION: Precision;
-    /// The size of a pair's unpacked weights. They stay in L1 while as much of X streams through.
-    const STRETCH_LINES: usize;
+    /// What a step takes: blocks of X, words of one prepared row, and lines of one unpacked panel.
+    const BLOCKS: usize;
+    const WORDS: usize;
+    const LINES: usize;
+    /// The most steps in a stretch.
+    const STRETCH: usize;
 
     fn takes(layout: Layout) -> bool;
 
-    fn step(layout: Layout) -> Step;
+    /// The values in a block of X.
+    fn block_len(layout: Layout) -> usize;
+
+    /// The steps that cover so many blocks of weights. The last may run past them.
+    fn steps(layout: Layout, blocks: usize) -> usize {
+        (blocks * layout.block_len).div_ceil(Self::BLOCKS * Self::block_len(layout))
+    }
 
     /// Writes one row's share of one block of X. No units are a block past the end of K.
     fn prepare_block(
         lanes: Self::Lanes,
         cpu: Cpu,
-        step: Step,
         units: &[[f32; LANES]],
         calibration: Option<Calibration>,
         slot: Slot<'_>,
@@ -89,7 +72,7 @@ pub(super) trait TileMethod: Sized {
     /// Adds a pass's products to its sums. Each tile of rows has one or two `HALVES`.
     fn multiply<const HALVES: usize>(
         lanes: Self::Lanes,
-        tiles: &Tiles,
+        tiles: &Tiles<Self::Shape>,
         pass: Pass<'_>,
         chores: &mut Chores<'_, '_, Self>,
     );

@@ -18,7 +18,7 @@ use int8::{Exact, Int8, Offset, Plain, Rescaled, Zero};
 pub(super) use lanes::TileLanes;
 use method::TileMethod;
 pub(crate) use probe::multiplies_correctly;
-use tiles::TILE_M;
+use tiles::{FullInt8, HalfInt8, TILE_M};
 
 use super::avx512::{Avx512, Model};
 use super::vector::Lanes;
@@ -60,18 +60,19 @@ const fn kernel<M: TileMethod>(name: &'static str, min_rows: usize) -> Kernel {
 macro_rules! kernels {
     ($lanes:ty, $suffix:literal) => {
         [
-            kernel::<Int8<$lanes, Rescaled, Plain, 1>>(concat!("amx-int8-fast", $suffix), 48),
-            kernel::<Int8<$lanes, Exact, Plain, 2>>(concat!("amx-int8", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Offset, 2>>(concat!("amx-int8-offset", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Zero, 2>>(concat!("amx-int8-zero", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Plain, 1>>(concat!("amx-int8-long", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Zero, 1>>(concat!("amx-int8-long-zero", $suffix), 8),
+            kernel::<Int8<$lanes, Rescaled, Plain, FullInt8, 1>>(concat!("amx-int8-fast", $suffix), 48),
+            kernel::<Int8<$lanes, Exact, Plain, HalfInt8, 2>>(concat!("amx-int8-32", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 2>>(concat!("amx-int8-64", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 1>>(concat!("amx-int8-128", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Offset, HalfInt8, 2>>(concat!("amx-int8-32-offset", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Zero, FullInt8, 2>>(concat!("amx-int8-64-zero", $suffix), 8),
+            kernel::<Int8<$lanes, Exact, Zero, FullInt8, 1>>(concat!("amx-int8-128-zero", $suffix), 8),
             kernel::<Bf16<$lanes>>(concat!("amx-bf16", $suffix), 5),
         ]
     };
 }
 
-pub(crate) static KERNELS: [Kernel; 7] = kernels!(Avx512, "");
+pub(crate) static KERNELS: [Kernel; 8] = kernels!(Avx512, "");
 
 /// The same tile instructions, with the vector work on the lane model. Selection never sees them.
-pub(crate) static MODEL_KERNELS: [Kernel; 7] = kernels!(Model, "-model");
+pub(crate) static MODEL_KERNELS: [Kernel; 8] = kernels!(Model, "-model");

@@ -21,16 +21,19 @@ use crate::quant::LINE_BYTES;
 
 const SUMS_LINES: usize = size_of::<Sums>() / LINE_BYTES;
 
+const fn stretch_lines<M: TileMethod>() -> usize {
+    M::STRETCH * PANELS * M::LINES
+}
+
 pub(super) fn scratch_lines<M: TileMethod>(rows: usize, panels: usize) -> usize {
-    2 * M::STRETCH_LINES + (RING + rows.div_ceil(ROWS) * panels.div_ceil(PANELS)) * SUMS_LINES
+    2 * stretch_lines::<M>() + (RING + rows.div_ceil(ROWS) * panels.div_ceil(PANELS)) * SUMS_LINES
 }
 
 pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
     let lanes = M::Lanes::new(cpu);
     let Task { activations, weights, mut ending, scratch } = task;
-    let (step, pairs) = (M::step(weights.layout), weights.count().div_ceil(PANELS));
-    let steps = step.count(weights.layout, weights.blocks);
-    let stretches = steps.div_ceil(M::STRETCH_LINES / (PANELS * step.lines));
+    let (steps, pairs) = (M::steps(weights.layout, weights.blocks), weights.count().div_ceil(PANELS));
+    let stretches = steps.div_ceil(M::STRETCH);
     let stretch = |index: usize| index * steps / stretches..(index + 1) * steps / stretches;
     let piece = |pass: usize| {
         let steps: Range<usize> =
@@ -40,12 +43,12 @@ pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
 
     let halves = ending.y.rows().div_ceil(TILE_M);
     let (whole, row_tiles) = (halves / 2, halves.div_ceil(2));
-    let tile_words = ROWS * prepare::row_words::<M>(weights.layout, weights.blocks);
-    let (mut current, scratch) = scratch.split_at_mut(M::STRETCH_LINES);
-    let (mut next, scratch) = scratch.split_at_mut(M::STRETCH_LINES);
+    let half_words = TILE_M * prepare::row_words::<M>(weights.layout, weights.blocks);
+    let (mut current, scratch) = scratch.split_at_mut(stretch_lines::<M>());
+    let (mut next, scratch) = scratch.split_at_mut(stretch_lines::<M>());
     let (ring, sums) = cast_slice_mut(scratch).split_first_chunk_mut().expect("scratch has a ring");
 
-    let tiles = Tiles::new(cpu, step.depth);
+    let tiles = Tiles::new(cpu);
     Chores::<M>::new(lanes, cpu, &weights, &mut ending, piece(0), current).unpack_rest();
     for pass in 0..stretches * pairs {
         let (Piece { first_panel, steps: now }, pair) = (piece(pass), pass % pairs);
@@ -62,15 +65,14 @@ pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
             if row_tiles.is_empty() {
                 continue;
             }
-            let (x, words) = (&activations[row_tiles.start * tile_words..], height * step.words);
+            let (x, words) = (&activations[2 * row_tiles.start * half_words..], TILE_M * M::WORDS);
             let share = (upcoming.len() * words).div_ceil(pairs);
             let ahead = x.as_ptr().wrapping_add(upcoming.start * words + pair * share);
-            chores.start_rows(row_tiles.start, ahead, share.div_ceil(now.len()), tile_words);
+            chores.start_rows(row_tiles.start, ahead, share.div_ceil(now.len()), half_words);
             let pass = Pass {
-                step,
-                weights: &current[..now.len() * PANELS * step.lines],
+                weights: &current[..now.len() * PANELS * M::LINES],
                 x: &x[now.start * words..],
-                tile_words,
+                half_words,
                 sums: &mut sums[row_tiles],
                 is_first: now.start == 0,
                 ring,

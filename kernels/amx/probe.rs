@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::{Zeroable, must_cast, must_cast_slice};
 use half::bf16;
 
-use super::tiles::{MAX_DEPTH, TILE_M, TileSums, Tiles};
+use super::tiles::{FullBf16, FullInt8, MAX_DEPTH, Shape, TILE_M, TileSums, Tiles};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Line, PANEL_COLUMNS};
 
@@ -20,23 +20,16 @@ fn weight(column: usize, k: usize) -> i8 {
 
 /// Whether one whole tile comes out right, in each type that `cpu` has.
 pub(crate) fn multiplies_correctly(cpu: Cpu) -> bool {
-    let tiles = Tiles::new(cpu, MAX_DEPTH);
-    let to_bf16 = |value: i8| bf16::from(value);
-    let int8 = check::<4>(&tiles, |codes| must_cast(codes), Tiles::add_int8::<0, 0>, must_cast);
-    int8 && (!cpu.features().contains(Features::AMX_BF16)
-        || check::<2>(
-            &tiles,
-            |values| must_cast(values.map(to_bf16)),
-            Tiles::add_bf16::<0, 0>,
-            |sum| must_cast(sum as f32),
-        ))
+    let to_bf16 = |values: [i8; 2]| must_cast(values.map(bf16::from));
+    check::<FullInt8, 4>(cpu, must_cast, must_cast)
+        && (!cpu.features().contains(Features::AMX_BF16)
+            || check::<FullBf16, 2>(cpu, to_bf16, |sum| must_cast(sum as f32)))
 }
 
 /// `BLOCK` values along K share a lane, and `encode` gives the bytes of a sum.
-fn check<const BLOCK: usize>(
-    tiles: &Tiles,
+fn check<S: Shape, const BLOCK: usize>(
+    cpu: Cpu,
     lane: impl Fn([i8; BLOCK]) -> [u8; 4],
-    add: impl Fn(&Tiles),
     encode: impl Fn(i32) -> [u8; 4],
 ) -> bool {
     let lane = |value: fn(usize, usize) -> i8, index, place: usize| {
@@ -46,10 +39,11 @@ fn check<const BLOCK: usize>(
     let weights: [Line; MAX_DEPTH / 4] =
         from_fn(|place| Line(from_fn(|column| lane(weight, column, place))));
     let mut sums = TileSums::zeroed();
+    let tiles = Tiles::<S>::new(cpu);
     tiles.load_x::<0>(must_cast_slice(&rows));
     tiles.load_weights::<0>(&weights);
     tiles.zero_sums::<0, 0>();
-    add(tiles);
+    tiles.multiply::<0, 0>();
     tiles.store_sums::<0, 0>(&mut sums);
     (0..TILE_M * PANEL_COLUMNS).all(|index| {
         let (row, column) = (index / PANEL_COLUMNS, index % PANEL_COLUMNS);

@@ -26,6 +26,33 @@ pub(super) const MAX_DEPTH: usize = 64;
 /// A tile of i32 or f32 sums, in memory.
 pub(super) type TileSums = [Line; TILE_M];
 
+/// What a kernel's products take.
+pub(super) trait Shape {
+    /// Bytes along K.
+    const DEPTH: usize;
+    /// Otherwise they are of signed bytes, with i32 sums.
+    const IS_BF16: bool = false;
+}
+
+/// Tiles of 16 × 16 × 32 bytes.
+pub(super) struct HalfInt8;
+pub(super) struct FullInt8;
+/// Tiles of 16 × 16 × 32 values.
+pub(super) struct FullBf16;
+
+impl Shape for HalfInt8 {
+    const DEPTH: usize = MAX_DEPTH / 2;
+}
+
+impl Shape for FullInt8 {
+    const DEPTH: usize = MAX_DEPTH;
+}
+
+impl Shape for FullBf16 {
+    const DEPTH: usize = MAX_DEPTH;
+    const IS_BF16: bool = true;
+}
+
 const X: usize = 4;
 const WEIGHTS: usize = 6;
 
@@ -57,23 +84,23 @@ macro_rules! on_tiles {
 /// configuration that it found, because other libraries load theirs once and trust it.
 ///
 /// Only kernel code runs while one lives, so nothing else configures the tiles meanwhile.
-pub(super) struct Tiles {
+pub(super) struct Tiles<S> {
     found: Config,
-    depth: usize,
-    has_bf16: bool,
-    same_thread: PhantomData<*const ()>,
+    /// The pointer keeps it on its thread.
+    shape: PhantomData<*const S>,
 }
 
-impl Tiles {
-    /// Panics if `cpu` may not use tiles, which selection rules out.
-    pub fn new(cpu: Cpu, depth: usize) -> Self {
+impl<S: Shape> Tiles<S> {
+    /// Panics if `cpu` may not take these products, which selection rules out.
+    pub fn new(cpu: Cpu) -> Self {
+        const { assert!(matches!(S::DEPTH, 4..=MAX_DEPTH) && S::DEPTH.is_multiple_of(4)) };
         assert!(cpu.features().contains(Features::TILES_GRANTED));
-        assert!((4..=MAX_DEPTH).contains(&depth) && depth.is_multiple_of(4));
+        assert!(!S::IS_BF16 || cpu.features().contains(Features::AMX_BF16));
         let mut config = Config { palette: 1, ..Zeroable::zeroed() };
         config.row_bytes[..8].fill(LINE_BYTES as u16);
-        config.row_bytes[X..WEIGHTS].fill(depth as u16);
+        config.row_bytes[X..WEIGHTS].fill(S::DEPTH as u16);
         config.rows[..WEIGHTS].fill(TILE_M as u8);
-        config.rows[WEIGHTS..8].fill((depth / 4) as u8);
+        config.rows[WEIGHTS..8].fill((S::DEPTH / 4) as u8);
         let mut found = Config::zeroed();
         // SAFETY: `cpu` proves that there is palette 1, which allows these shapes. Each operand
         // has 64 bytes.
@@ -81,31 +108,32 @@ impl Tiles {
             asm!("sttilecfg [{}]", in(reg) &raw mut found, options(nostack, preserves_flags));
             on_tiles!("ldtilecfg [{}]", in(reg) &raw const config);
         }
-        let has_bf16 = cpu.features().contains(Features::AMX_BF16);
-        Self { found, depth, has_bf16, same_thread: PhantomData }
-    }
-
-    #[inline(always)]
-    pub fn depth(&self) -> usize {
-        self.depth
+        Self { found, shape: PhantomData }
     }
 
     /// Loads sixteen rows of X that follow each other, for the top or the bottom `HALF`.
+    ///
+    /// The top ones are marked as not to be kept, which leaves more of L1 to the weights. Such a
+    /// load issues four times more slowly, so there is no time to mark both.
     #[inline(always)]
     pub fn load_x<const HALF: usize>(&self, words: &[u32]) {
         const { assert!(HALF < 2) };
-        assert!(size_of_val(words) >= TILE_M * self.depth);
-        // SAFETY: the tile has sixteen rows of `depth` bytes, which are all in `words`.
+        assert!(size_of_val(words) >= TILE_M * S::DEPTH);
+        // SAFETY: the tile has sixteen rows of `DEPTH` bytes, which are all in `words`.
         unsafe {
-            on_tiles!("tileloadd tmm{}, [{} + {}]", const X + HALF, in(reg) words.as_ptr(), in(reg) self.depth);
+            if HALF == 0 && S::DEPTH == MAX_DEPTH {
+                on_tiles!("tileloaddt1 tmm{}, [{} + {}]", const X + HALF, in(reg) words.as_ptr(), in(reg) S::DEPTH);
+            } else {
+                on_tiles!("tileloadd tmm{}, [{} + {}]", const X + HALF, in(reg) words.as_ptr(), in(reg) S::DEPTH);
+            }
         }
     }
 
     #[inline(always)]
     pub fn load_weights<const PANEL: usize>(&self, lines: &[Line]) {
         const { assert!(PANEL < 2) };
-        assert!(lines.len() >= self.depth / 4);
-        // SAFETY: the tile has `depth / 4` rows of a line, which are all in `lines`.
+        assert!(lines.len() >= S::DEPTH / 4);
+        // SAFETY: the tile has `DEPTH / 4` rows of a line, which are all in `lines`.
         unsafe {
             on_tiles!("tileloadd tmm{}, [{} + {}]", const WEIGHTS + PANEL, in(reg) lines.as_ptr(), in(reg) LINE_BYTES);
         }
@@ -133,22 +161,16 @@ impl Tiles {
         }
     }
 
-    /// Adds products of signed bytes to i32 sums.
+    /// Adds a product to a tile of sums. In bf16 it takes subnormals for zero, and gives none.
     #[inline(always)]
-    pub fn add_int8<const HALF: usize, const PANEL: usize>(&self) {
-        // SAFETY: the CPU has AMX-INT8. The three tiles differ, and their shapes fit.
+    pub fn multiply<const HALF: usize, const PANEL: usize>(&self) {
+        // SAFETY: `new` has checked for the instruction. The tiles differ, and their shapes fit.
         unsafe {
-            on_tiles!("tdpbssd tmm{}, tmm{}, tmm{}", const sums(HALF, PANEL), const X + HALF, const WEIGHTS + PANEL);
-        }
-    }
-
-    /// Adds products of bf16 values to f32 sums. It takes subnormals for zero, and gives none.
-    #[inline(always)]
-    pub fn add_bf16<const HALF: usize, const PANEL: usize>(&self) {
-        assert!(self.has_bf16);
-        // SAFETY: the CPU has AMX-BF16. The three tiles differ, and their shapes fit.
-        unsafe {
-            on_tiles!("tdpbf16ps tmm{}, tmm{}, tmm{}", const sums(HALF, PANEL), const X + HALF, const WEIGHTS + PANEL);
+            if S::IS_BF16 {
+                on_tiles!("tdpbf16ps tmm{}, tmm{}, tmm{}", const sums(HALF, PANEL), const X + HALF, const WEIGHTS + PANEL);
+            } else {
+                on_tiles!("tdpbssd tmm{}, tmm{}, tmm{}", const sums(HALF, PANEL), const X + HALF, const WEIGHTS + PANEL);
+            }
         }
     }
 }
@@ -158,7 +180,7 @@ const fn sums(half: usize, panel: usize) -> usize {
     2 * half + panel
 }
 
-impl Drop for Tiles {
+impl<S> Drop for Tiles<S> {
     fn drop(&mut self) {
         // SAFETY: the CPU wrote this configuration. If there was none it is all zero, which
         // releases the tiles.

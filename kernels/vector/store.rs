@@ -31,6 +31,14 @@ pub(crate) fn store_sums<L: Lanes>(
                 Some(sums) => load_partial(lanes, &sums[panel * LANES..]),
                 None => lanes.splat_f32(0.0),
             };
+            // The usual case, with nothing to decide for each row.
+            let rows = first_row..first_row + sums.len();
+            if let (None, Some(rows)) = (ending.correction, ending.y.f32_panel(rows, panel * LANES)) {
+                for (y, sum) in rows.zip(sums) {
+                    lanes.store_f32(lanes.add(lanes.load_line(sum), bias), y);
+                }
+                return;
+            }
             for (row, sum) in (first_row..).zip(sums) {
                 let mut values = lanes.load_line(sum);
                 if let Some(Correction { calibration, .. }) = ending.correction {

@@ -60,6 +60,8 @@ impl Operands for Exact {
                 }
                 let zero = if holds_zero(layout) { stored } else { lanes.splat_f32(centre) };
                 let zero = lanes.pick_bytes(lanes.round(zero), [0; 4]);
+                let (codes, padding) = codes.split_at_mut(layout.block_len / 4);
+                padding.iter_mut().for_each(|line| lanes.store(lanes.splat(0), line));
                 if layout.codes == Codes::Bytes {
                     for (line, out) in block.codes.iter().zip(codes) {
                         lanes.store(lanes.sub_bytes(lanes.load(line), zero), out);

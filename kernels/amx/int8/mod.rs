@@ -1,7 +1,7 @@
 //! The integer precisions: tiles take each block's exact dot products, and vectors rescale them.
 //!
-//! A step is two tile products deep. They are two blocks of up to 64 values, or the two halves of
-//! a longer one. Each step's dot products are rescaled during the next step's tile work.
+//! A step is two *slices*, each one tile product deep. They are two blocks of up to 64 values, or
+//! one longer block. Where a block does not fill its slices, zeros pad the weights.
 //!
 //! ```text
 //! block of X       | scale of each row | sum of each row's codes, if needed | slice 0 | slice 1 |
@@ -20,8 +20,8 @@ pub(super) use rescaled::Rescaled;
 
 use super::TileLanes;
 use super::chores::Chores;
-use super::method::{Pass, Step, TileMethod};
-use super::tiles::{MAX_DEPTH, Tiles};
+use super::method::{Pass, TileMethod};
+use super::tiles::{Shape, Tiles};
 use crate::Precision;
 use crate::activations::Calibration;
 use crate::kernels::Cpu;
@@ -75,65 +75,48 @@ impl Rescale for Zero {
 }
 
 /// A step has so many `BLOCKS`.
-pub(super) struct Int8<L, O, R, const BLOCKS: usize>(PhantomData<(L, O, R)>);
+pub(super) struct Int8<L, O, R, S, const BLOCKS: usize>(PhantomData<(L, O, R, S)>);
 
-impl<L: TileLanes, O: Operands, R: Rescale, const BLOCKS: usize> TileMethod
-    for Int8<L, O, R, BLOCKS>
+impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileMethod
+    for Int8<L, O, R, S, BLOCKS>
 {
     type Lanes = L;
+    type Shape = S;
 
     const PRECISION: Precision = O::PRECISION;
-    const STRETCH_LINES: usize = if BLOCKS == 1 { 272 } else { 224 };
+    const BLOCKS: usize = BLOCKS;
+    const WORDS: usize = SLICES * S::DEPTH / 4 + BLOCKS * R::FACTORS;
+    const LINES: usize = Self::WORDS;
+    const STRETCH: usize = if BLOCKS == 1 { 3 } else { 512 / (SLICES * S::DEPTH) };
 
+    /// Each layout is taken by the kernel whose slices it fills best.
     fn takes(layout: Layout) -> bool {
+        let longest = SLICES * S::DEPTH / BLOCKS;
         O::blocks(layout).is_some_and(|(len, shift)| {
-            shift == R::SHIFT && len.div_ceil(MAX_DEPTH) == SLICES / BLOCKS
+            let has_shorter = longest > 64 || longest == 64 && shift != Shift::Zero;
+            shift == R::SHIFT && len <= longest && !(has_shorter && 2 * len <= longest)
         })
     }
 
     #[inline(always)]
-    fn step(layout: Layout) -> Step {
-        let (block_len, _) = O::blocks(layout).expect("selection has checked the layout");
-        let size = BLOCKS * (block_len / 4 + R::FACTORS);
-        Step {
-            blocks: BLOCKS,
-            block_len,
-            depth: BLOCKS * block_len / SLICES,
-            words: size,
-            lines: size,
-        }
+    fn block_len(layout: Layout) -> usize {
+        O::blocks(layout).expect("selection has checked the layout").0
     }
 
     #[inline(always)]
     fn prepare_block(
         lanes: L,
         _: Cpu,
-        step: Step,
         units: &[[f32; LANES]],
         calibration: Option<Calibration>,
-        mut slot: Slot<'_>,
+        slot: Slot<'_>,
     ) {
-        let (rounding, scale) = Rounding::of(lanes, units, calibration);
-        // Past the end of K the weights are zero. Adding −0 then changes no sum.
-        slot.part(0, 1)[0] = if units.is_empty() { -0.0 } else { scale }.to_bits();
-        let (slice_words, mut total) = (step.depth / 4, lanes.splat(0));
-        for (word, unit) in (0..).step_by(4).zip(units) {
-            let codes = rounding.apply(lanes, lanes.load_f32(unit));
-            total = lanes.add_ints(total, codes);
-            let words = lanes.to_bytes(codes);
-            if BLOCKS == SLICES || word + 4 <= slice_words {
-                slot.part(R::FACTORS, slice_words)[word..word + 4].copy_from_slice(&words);
-            } else if let Some(word) = word.checked_sub(slice_words) {
-                slot.part(R::FACTORS + slice_words, slice_words)[word..word + 4]
-                    .copy_from_slice(&words);
-            } else {
-                // An odd number of units is cut in the middle of one.
-                slot.part(R::FACTORS, slice_words)[word..word + 2].copy_from_slice(&words[..2]);
-                slot.part(R::FACTORS + slice_words, slice_words)[..2].copy_from_slice(&words[2..]);
-            }
-        }
-        if R::SHIFT != Shift::None {
-            slot.part(1, 1)[0] = (lanes.sum_quads(total).iter().sum::<i32>() as f32).to_bits();
+        // The usual length gets loops of its own, with constant bounds.
+        let longest = SLICES * S::DEPTH / BLOCKS / LANES;
+        if units.len() == longest {
+            quantize::<L, R, S>(lanes, &units[..longest], calibration, slot);
+        } else {
+            quantize::<L, R, S>(lanes, units, calibration, slot);
         }
     }
 
@@ -146,7 +129,7 @@ impl<L: TileLanes, O: Operands, R: Rescale, const BLOCKS: usize> TileMethod
         index: usize,
         out: &mut [Line],
     ) {
-        let (codes, factors) = out.split_at_mut(out.len() - BLOCKS * R::FACTORS);
+        let (codes, factors) = out[..Self::LINES].split_at_mut(SLICES * S::DEPTH / 4);
         let codes = codes.chunks_exact_mut(codes.len() / BLOCKS);
         let blocks = codes.zip(factors.chunks_exact_mut(R::FACTORS));
         for (index, (codes, factors)) in (index * BLOCKS..).zip(blocks) {
@@ -156,14 +139,36 @@ impl<L: TileLanes, O: Operands, R: Rescale, const BLOCKS: usize> TileMethod
 
     fn multiply<const HALVES: usize>(
         lanes: L,
-        tiles: &Tiles,
+        tiles: &Tiles<S>,
         pass: Pass<'_>,
         chores: &mut Chores<'_, '_, Self>,
     ) {
         lanes.enter(
             #[inline(always)]
-            move || pipeline::run::<Self, R, BLOCKS, HALVES>(lanes, tiles, pass, chores),
+            move || pipeline::run::<Self, R, HALVES>(lanes, tiles, pass, chores),
         );
+    }
+}
+
+#[inline(always)]
+fn quantize<L: TileLanes, R: Rescale, S: Shape>(
+    lanes: L,
+    units: &[[f32; LANES]],
+    calibration: Option<Calibration>,
+    mut slot: Slot<'_>,
+) {
+    let (rounding, scale) = Rounding::of(lanes, units, calibration);
+    // Past the end of K the weights are zero. Adding −0 then changes no sum.
+    slot.part(0, 1)[0] = if units.is_empty() { -0.0 } else { scale }.to_bits();
+    let (size, mut total) = (S::DEPTH / 4, lanes.splat(0));
+    for (slice, units) in units.chunks(S::DEPTH / LANES).enumerate() {
+        for (words, unit) in slot.part(R::FACTORS + slice * size, size).as_chunks_mut().0.iter_mut().zip(units) {
+            let codes = rounding.apply(lanes, lanes.load_f32(unit));
+            (total, *words) = (lanes.add_ints(total, codes), lanes.to_bytes(codes));
+        }
+    }
+    if R::SHIFT != Shift::None {
+        slot.part(1, 1)[0] = (lanes.sum_quads(total).iter().sum::<i32>() as f32).to_bits();
     }
 }
 

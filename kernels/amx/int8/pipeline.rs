@@ -1,4 +1,8 @@
-//! The microkernel. After each tile product of one step, it rescales four rows of the step before.
+//! The microkernel: a pipeline in which nothing waits for the instruction before it.
+//!
+//! A tile is loaded as soon as its last product is under way, and stored just before it is needed
+//! again. So one *turn* loads a step, finishes the products of the step before and stores them,
+//! and rescales the step before that: four rows after each product.
 
 #![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
@@ -7,149 +11,147 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::{Rescale, SLICES};
+use crate::kernels::amx::PANELS;
 use crate::kernels::amx::chores::Chores;
 use crate::kernels::amx::method::{Pass, Sums, TileMethod};
-use crate::kernels::amx::tiles::{TILE_M, Tiles, each_tile};
-use crate::kernels::amx::{PANELS, ROWS};
+use crate::kernels::amx::tiles::{Shape, TILE_M, Tiles, each_tile};
 use crate::kernels::vector::{Lanes, unroll};
 use crate::quant::{Line, Shift};
 
 /// Rows that are rescaled after each tile product.
-const TURN_ROWS: usize = TILE_M / (SLICES * PANELS);
+const PRODUCT_ROWS: usize = TILE_M / (SLICES * PANELS);
 
-/// One step's operands.
+/// One step of one tile of rows.
 #[derive(Clone, Copy)]
-struct Operands<'a, const BLOCKS: usize> {
-    blocks: [&'a [u32]; BLOCKS],
-    panels: [&'a [Line]; PANELS],
+struct Operands<'a, const HALVES: usize> {
+    x: [&'a [u32]; HALVES],
+    weights: &'a [Line],
+    tile: usize,
 }
 
 #[inline(always)]
-pub(super) fn run<M: TileMethod, R: Rescale, const BLOCKS: usize, const HALVES: usize>(
+pub(super) fn run<M: TileMethod, R: Rescale, const HALVES: usize>(
     lanes: M::Lanes,
-    tiles: &Tiles,
+    tiles: &Tiles<M::Shape>,
     pass: Pass<'_>,
     chores: &mut Chores<'_, '_, M>,
 ) {
-    let Pass { step, weights, x, tile_words, sums, is_first, ring } = pass;
-    let [dots, earlier_dots, ..] = ring.as_chunks_mut::<BLOCKS>().0 else { unreachable!() };
-    let (mut dots, mut earlier_dots) = (dots, earlier_dots);
-    let (words, steps) =
-        (HALVES * TILE_M * step.words / BLOCKS, weights.len() / (PANELS * step.lines));
-    // The step whose dot products are waiting, and its tile of rows.
-    let mut waiting: Option<(Operands<'_, BLOCKS>, usize)> = None;
-    for index in 0..sums.len() {
-        chores.start_tile(index, sums.as_ptr().wrapping_add(index + 1), steps);
-        if is_first {
-            sums[index] = Zeroable::zeroed();
-        }
-        let x = x[index * tile_words..].chunks_exact(BLOCKS * words);
-        for (x, weights) in x.zip(weights.chunks_exact(PANELS * step.lines)) {
-            let operands = Operands {
-                blocks: std::array::from_fn(|block| &x[block * words..][..words]),
-                panels: std::array::from_fn(|panel| &weights[panel * step.lines..][..step.lines]),
-            };
-            if let Some((earlier, earlier_index)) = waiting {
-                let rescaler = Rescaler::<_, BLOCKS, HALVES>::new::<R>(lanes, earlier);
-                let sums = &mut sums[earlier_index];
-                multiply::<R, BLOCKS, HALVES>(
-                    tiles,
-                    operands,
-                    dots,
-                    #[inline(always)]
-                    |turn| {
-                        rescaler.add::<R>(
-                            turn * TURN_ROWS..(turn + 1) * TURN_ROWS,
-                            earlier_dots,
-                            sums,
-                        )
-                    },
-                );
-                if earlier_index != index {
-                    chores.finish_tile(earlier_index, sums);
-                }
-            } else {
-                multiply::<R, BLOCKS, HALVES>(tiles, operands, dots, |_| ());
+    let Pass { weights, x, half_words, sums, is_first, ring } = pass;
+    let (dots, rest) = ring.split_at_mut(M::BLOCKS);
+    let mut ring = [dots, &mut rest[..M::BLOCKS]];
+    let (words, lines) = (TILE_M * M::WORDS, PANELS * M::LINES);
+    let steps = weights.len() / lines;
+    let (mut multiplying, mut stored): (Option<Operands<'_, HALVES>>, Option<Operands<'_, HALVES>>) = (None, None);
+    // One more turn than there are steps finishes the last. It loads the first again, to no end.
+    let (count, mut tile, mut step) = (sums.len() * steps, 0, 0);
+    for turn in 0..=count {
+        if step == 0 && turn < count {
+            chores.start_tile(tile);
+            if is_first {
+                sums[tile] = Zeroable::zeroed();
             }
-            waiting = Some((operands, index));
-            std::mem::swap(&mut dots, &mut earlier_dots);
+        }
+        let start = if turn < count { 2 * tile * half_words } else { 0 } + step * words;
+        let x = std::array::from_fn(|half| &x[start + half * half_words..][..words]);
+        let loading = Operands { x, weights: &weights[step * lines..][..lines], tile };
+        let [dots, earlier_dots] = &mut ring;
+        if let Some(earlier) = stored {
+            let rescaler = Rescaler::<M, HALVES>::new::<R>(lanes, earlier);
+            let sums = &mut sums[earlier.tile];
+            multiply::<M, R, HALVES>(
+                tiles,
+                loading,
+                dots,
+                #[inline(always)]
+                |product| {
+                    let rows = product * PRODUCT_ROWS..(product + 1) * PRODUCT_ROWS;
+                    rescaler.add::<R>(rows, earlier_dots, sums);
+                },
+            );
+            if multiplying.is_some_and(|later| later.tile != earlier.tile) {
+                chores.finish_tile(earlier.tile, sums);
+            }
+        } else {
+            multiply::<M, R, HALVES>(tiles, loading, dots, |_| ());
+        }
+        (stored, multiplying) = (multiplying, Some(loading));
+        std::mem::swap(dots, earlier_dots);
+        if turn < count {
             chores.after_step();
         }
+        (tile, step) = if step + 1 == steps { (tile + 1, 0) } else { (tile, step + 1) };
     }
-    if let Some((last, index)) = waiting {
-        let rescaler = Rescaler::<_, BLOCKS, HALVES>::new::<R>(lanes, last);
-        rescaler.add::<R>(0..HALVES * TILE_M, earlier_dots, &mut sums[index]);
-        chores.finish_tile(index, &sums[index]);
+    if let Some(last) = stored {
+        let rescaler = Rescaler::<M, HALVES>::new::<R>(lanes, last);
+        rescaler.add::<R>(0..HALVES * TILE_M, ring[1], &mut sums[last.tile]);
+        chores.finish_tile(last.tile, &sums[last.tile]);
     }
 }
 
-/// Takes a step's dot products, and calls `meanwhile` with the number of each tile product.
+/// The tile work of a turn: the second slice of the step before, whose `dots` it stores, and the
+/// first of `next`. It calls `meanwhile` with the number of each product.
 #[inline(always)]
-fn multiply<R: Rescale, const BLOCKS: usize, const HALVES: usize>(
-    tiles: &Tiles,
-    operands: Operands<'_, BLOCKS>,
-    dots: &mut [Sums; BLOCKS],
+fn multiply<M: TileMethod, R: Rescale, const HALVES: usize>(
+    tiles: &Tiles<M::Shape>,
+    next: Operands<'_, HALVES>,
+    dots: &mut [Sums],
     mut meanwhile: impl FnMut(usize),
 ) {
-    let (size, slices) = (tiles.depth() / 4, SLICES / BLOCKS);
+    let size = M::Shape::DEPTH / 4;
+    let dots = &mut dots[..M::BLOCKS];
     unroll!(slice < SLICES => {
-        let (block, within) = (slice / slices, slice % slices);
-        let x = &operands.blocks[block][HALVES * TILE_M * (R::FACTORS + within * size)..];
+        let (block, within) = (slice * M::BLOCKS / SLICES, slice % (SLICES / M::BLOCKS));
+        let start = TILE_M * (block * M::WORDS / M::BLOCKS + R::FACTORS + within * size);
         each_tile!(HALF < HALVES, PANEL => {
-            if PANEL == 0 {
-                tiles.load_x::<HALF>(&x[HALF * TILE_M * size..]);
-            }
-            if HALF == 0 {
-                tiles.load_weights::<PANEL>(&operands.panels[PANEL][slice * size..]);
-            }
-            if within == 0 {
+            if slice == 1 || M::BLOCKS == SLICES {
+                tiles.store_sums::<HALF, PANEL>(&mut dots[block][PANEL][HALF]);
                 tiles.zero_sums::<HALF, PANEL>();
             }
-            tiles.add_int8::<HALF, PANEL>();
-            meanwhile((slice * HALVES + HALF) * PANELS + PANEL);
-            if within + 1 == slices {
-                tiles.store_sums::<HALF, PANEL>(&mut dots[block][PANEL][HALF]);
+            tiles.multiply::<HALF, PANEL>();
+            if PANEL + 1 == PANELS {
+                tiles.load_x::<HALF>(&next.x[HALF][start..]);
             }
+            if HALF + 1 == HALVES {
+                tiles.load_weights::<PANEL>(&next.weights[PANEL * M::LINES + slice * size..]);
+            }
+            meanwhile((slice * HALVES + HALF) * PANELS + PANEL);
         });
     });
 }
 
 /// A step's factors: those of the weights in registers, and those of X in memory.
-struct Rescaler<'a, L: Lanes, const BLOCKS: usize, const HALVES: usize> {
-    lanes: L,
-    /// The scale and the shift.
-    factors: [[[L::Floats; 2]; BLOCKS]; PANELS],
-    heads: [&'a [u32]; BLOCKS],
+struct Rescaler<'a, M: TileMethod, const HALVES: usize> {
+    lanes: M::Lanes,
+    /// The scale and the shift of each block of each panel.
+    factors: [[[<M::Lanes as Lanes>::Floats; 2]; SLICES]; PANELS],
+    x: [&'a [u32]; HALVES],
 }
 
-impl<'a, L: Lanes, const BLOCKS: usize, const HALVES: usize> Rescaler<'a, L, BLOCKS, HALVES> {
+impl<'a, M: TileMethod, const HALVES: usize> Rescaler<'a, M, HALVES> {
     #[inline(always)]
-    fn new<R: Rescale>(lanes: L, operands: Operands<'a, BLOCKS>) -> Self {
-        let mut factors = [[[lanes.splat_f32(0.0); 2]; BLOCKS]; PANELS];
-        for (factors, lines) in factors.iter_mut().zip(operands.panels) {
-            let lines = lines[lines.len() - BLOCKS * R::FACTORS..].chunks_exact(R::FACTORS);
-            for (factors, lines) in factors.iter_mut().zip(lines) {
-                *factors = [lanes.load_line(&lines[0]), lanes.load_line(&lines[R::FACTORS - 1])];
+    fn new<R: Rescale>(lanes: M::Lanes, operands: Operands<'a, HALVES>) -> Self {
+        let weights = &operands.weights[..PANELS * M::LINES];
+        let mut factors = [[[lanes.splat_f32(0.0); 2]; SLICES]; PANELS];
+        for panel in 0..PANELS {
+            for block in 0..M::BLOCKS {
+                let lines = &weights[(panel + 1) * M::LINES - (M::BLOCKS - block) * R::FACTORS..];
+                factors[panel][block] = [lanes.load_line(&lines[0]), lanes.load_line(&lines[R::FACTORS - 1])];
             }
         }
-        let heads = operands.blocks.map(|block| &block[..R::FACTORS * HALVES * TILE_M]);
-        Self { lanes, factors, heads }
+        Self { lanes, factors, x: operands.x.map(|x| &x[..TILE_M * M::WORDS]) }
     }
 
     /// The recipe of `scalar/int8.rs`, from the dot products on.
     #[inline(always)]
-    fn add<R: Rescale>(&self, rows: Range<usize>, dots: &[Sums; BLOCKS], sums: &mut Sums) {
-        const { assert!(HALVES * TILE_M <= ROWS) };
-        let lanes = self.lanes;
+    fn add<R: Rescale>(&self, rows: Range<usize>, dots: &[Sums], sums: &mut Sums) {
+        let (lanes, dots) = (self.lanes, &dots[..M::BLOCKS]);
         for row in rows {
             let (half, line) = (row / TILE_M, row % TILE_M);
-            let mut totals =
-                [lanes.load_line(&sums[0][half][line]), lanes.load_line(&sums[1][half][line])];
-            for block in 0..BLOCKS {
-                let head =
-                    |part: usize| f32::from_bits(self.heads[block][part * HALVES * TILE_M + row]);
-                let (x_scale, code_sum) =
-                    (lanes.splat_f32(head(0)), lanes.splat_f32(head(R::FACTORS - 1)));
+            let mut totals = [lanes.load_line(&sums[0][half][line]), lanes.load_line(&sums[1][half][line])];
+            for block in 0..M::BLOCKS {
+                let head = &self.x[half][TILE_M * block * M::WORDS / M::BLOCKS + line..];
+                let x_scale = lanes.splat_f32(f32::from_bits(head[0]));
+                let code_sum = lanes.splat_f32(f32::from_bits(head[TILE_M * (R::FACTORS - 1)]));
                 for panel in 0..PANELS {
                     let [scale, shift] = self.factors[panel][block];
                     let mut term = lanes.convert(lanes.load(&dots[block][panel][half][line]));

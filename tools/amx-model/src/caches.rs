@@ -35,6 +35,14 @@ impl Memory {
     pub const ALL: [Self; 2] = [Self::L2, Self::L3];
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intent {
+    Read,
+    /// A line that is not in L1 does not stay there.
+    ReadOnce,
+    Write,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Way {
     line: u64,
@@ -98,7 +106,8 @@ impl Caches {
 
     /// The cycle at which a line that is asked for at `cycle` is in L1.
     #[inline]
-    pub fn fetch(&mut self, line: u64, cycle: u64, writes: bool) -> u64 {
+    pub fn fetch(&mut self, line: u64, cycle: u64, intent: Intent) -> u64 {
+        let writes = intent == Intent::Write;
         if let Some(way) = self.l1.touch(line) {
             way.is_dirty |= writes;
             return way.arrives.max(cycle);
@@ -110,7 +119,9 @@ impl Caches {
             (line + 1..end).for_each(|ahead| _ = self.fetch_to_l2(ahead, cycle));
         }
         let arrives = self.l2_traffic.book(in_l2) + L2_LATENCY;
-        if let Some(dirty) = self.l1.insert(Way { line, arrives, is_dirty: writes }) {
+        if intent != Intent::ReadOnce
+            && let Some(dirty) = self.l1.insert(Way { line, arrives, is_dirty: writes })
+        {
             self.l2_traffic.book(cycle);
             self.l2.touch(dirty).into_iter().for_each(|way| way.is_dirty = true);
         }
@@ -120,7 +131,7 @@ impl Caches {
     /// The cycle at which the prefetch is accepted.
     pub fn prefetch(&mut self, line: u64, cycle: u64, is_near: bool) -> u64 {
         let accepted = if is_near {
-            self.fetch(line, cycle, false).saturating_sub(L1_FILL_CYCLES)
+            self.fetch(line, cycle, Intent::Read).saturating_sub(L1_FILL_CYCLES)
         } else {
             self.fetch_to_l2(line, cycle).saturating_sub(L2_FILL_CYCLES)
         };

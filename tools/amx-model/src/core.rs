@@ -7,11 +7,12 @@ use std::collections::BinaryHeap;
 use amx_emu::{Access, Executed, RegisterSet};
 use iced_x86::{Instruction, Register};
 
-use crate::caches::{Caches, LINE, Memory};
+use crate::caches::{Caches, Intent, LINE, Memory};
 use crate::calendar::{Calendar, Queue};
 use crate::costs::*;
 
 const WIDTH: u64 = 6;
+const RETIRE_WIDTH: u64 = 8;
 const REORDER_ENTRIES: usize = 512;
 const SCHEDULER_ENTRIES: usize = 97;
 const STORE_ENTRIES: usize = 112;
@@ -62,6 +63,7 @@ pub struct Core {
     /// The next dispatch, counted in slots.
     slot: u64,
     slots_used: u64,
+    retire_slot: u64,
     retired: u64,
     reorder: Queue,
     /// When each waiting operation leaves the scheduler.
@@ -91,6 +93,7 @@ impl Core {
             caches: Caches::new(memory),
             slot: 0,
             slots_used: 0,
+            retire_slot: 0,
             retired: 0,
             reorder: Queue::new(REORDER_ENTRIES),
             scheduler: vec![Reverse(0); SCHEDULER_ENTRIES].into(),
@@ -104,7 +107,7 @@ impl Core {
             commits_used: 0,
             stored: vec![Stored::default(); 1 << 14],
             tiles: Default::default(),
-            tile_loads: Calendar::new(1, TILE_LOAD_ISSUE),
+            tile_loads: Calendar::new(1, 1),
             next_product: 0,
             next_tile_store: 0,
             products: 0,
@@ -141,7 +144,7 @@ impl Core {
             Cost::Fused => return,
             Cost::Plain { operations, .. } => operations.clamp(1, 4) as usize,
             // An assumption: a tile is moved by one operation for each row.
-            Cost::TileLoad | Cost::TileStore => {
+            Cost::TileLoad { .. } | Cost::TileStore => {
                 1 + executed.load.or(executed.store).map_or(0, |access| access.rows as usize)
             }
             _ => 1,
@@ -165,7 +168,8 @@ impl Core {
             let is_early = Some(register) == stack && instruction.is_stack_instruction();
             self.registers[register] = if is_early { dispatched } else { done };
         }
-        self.retired = self.retired.max(done);
+        self.retire_slot = (self.retire_slot + slots as u64).max(done * RETIRE_WIDTH);
+        self.retired = self.retire_slot / RETIRE_WIDTH;
         (0..slots).for_each(|_| self.reorder.push(self.retired));
         if let Some(access) = executed.store {
             self.store(access, (cost != Cost::TileStore).then_some(done));
@@ -183,7 +187,7 @@ impl Core {
         let tile = |operand| instruction.op_register(operand).number();
         match (cost, executed.load) {
             (Cost::Plain { ports, operations, latency }, load) => {
-                let loaded = load.map_or(0, |access| self.load(access, address, false));
+                let loaded = load.map_or(0, |access| self.load(access, address, cost));
                 let ready = if is_zeroing(instruction) { dispatched } else { operands.max(loaded) };
                 let started = (0..operations).fold(ready, |_, _| self.book(ports, ready));
                 (started, started + latency)
@@ -192,12 +196,18 @@ impl Core {
                 let cycle = self.loads.book(address);
                 (cycle, self.caches.prefetch(access.address / LINE, cycle, is_near))
             }
-            (Cost::TileLoad, Some(access)) => {
+            (Cost::TileLoad { has_hint }, Some(access)) => {
+                let (issue, latency) = if has_hint {
+                    (HINTED_LOAD_ISSUE, HINTED_LOAD_LATENCY)
+                } else {
+                    (TILE_LOAD_ISSUE, TILE_LOAD_LATENCY)
+                };
                 // Its rows must not arrive before the last reader has had the old ones.
-                let free = self.tiles[tile(0)].read.saturating_sub(TILE_LOAD_LATENCY);
-                let started = self.tile_loads.book(address.max(free));
-                let arrived = self.load(access, started, true) - VECTOR_LOAD_LATENCY;
-                let done = started.max(arrived.saturating_sub(TILE_LOAD_ISSUE)) + TILE_LOAD_LATENCY;
+                let earliest = address.max(self.tiles[tile(0)].read.saturating_sub(latency));
+                let started = self.tile_loads.next_free(earliest);
+                (0..issue).for_each(|_| _ = self.tile_loads.book(started));
+                let arrived = self.load(access, started, cost) - VECTOR_LOAD_LATENCY;
+                let done = started.max(arrived.saturating_sub(issue)) + latency;
                 self.tiles[tile(0)].ready = done;
                 (started, done)
             }
@@ -242,7 +252,9 @@ impl Core {
     }
 
     /// When all the bytes have arrived.
-    fn load(&mut self, access: Access, earliest: u64, is_tile: bool) -> u64 {
+    fn load(&mut self, access: Access, earliest: u64, cost: Cost) -> u64 {
+        let is_tile = matches!(cost, Cost::TileLoad { .. });
+        let intent = if cost == (Cost::TileLoad { has_hint: true }) { Intent::ReadOnce } else { Intent::Read };
         let is_wide = is_tile || access.bytes > 32;
         let latency =
             if is_tile || access.bytes > 8 { VECTOR_LOAD_LATENCY } else { SCALAR_LOAD_LATENCY };
@@ -253,7 +265,7 @@ impl Core {
             let earliest = earliest.max(if stored.address == address { visible } else { 0 });
             let cycle =
                 self.loads.book(if is_wide { self.wide_loads.book(earliest) } else { earliest });
-            arrived = arrived.max(self.caches.fetch(address / LINE, cycle, false));
+            arrived = arrived.max(self.caches.fetch(address / LINE, cycle, intent));
         }
         arrived + latency
     }
@@ -262,7 +274,7 @@ impl Core {
     fn store(&mut self, access: Access, forwarded: Option<u64>) {
         let half_cycles = if access.bytes > 32 { 2 } else { 1 };
         for address in lines(access) {
-            let owned = self.caches.fetch(address / LINE, self.retired, true);
+            let owned = self.caches.fetch(address / LINE, self.retired, Intent::Write);
             self.commit = self.commit.max(2 * owned) + half_cycles;
             self.commits_used += half_cycles;
             let written = self.commit / 2;

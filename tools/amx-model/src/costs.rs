@@ -7,6 +7,8 @@ pub(crate) const PRODUCT_ISSUE: u64 = 16;
 pub(crate) const PRODUCT_LATENCY: u64 = 52;
 pub(crate) const TILE_LOAD_ISSUE: u64 = 8;
 pub(crate) const TILE_LOAD_LATENCY: u64 = 45;
+pub(crate) const HINTED_LOAD_ISSUE: u64 = 33;
+pub(crate) const HINTED_LOAD_LATENCY: u64 = 48;
 pub(crate) const TILE_STORE_ISSUE: u64 = 16;
 pub(crate) const CONFIGURE_LATENCY: u64 = 204;
 
@@ -34,7 +36,8 @@ pub(crate) enum Cost {
     },
     Configure,
     TileZero,
-    TileLoad,
+    /// With the hint, its lines are not kept in L1.
+    TileLoad { has_hint: bool },
     TileStore,
     Product,
 }
@@ -47,7 +50,8 @@ pub(crate) fn cost(instruction: &Instruction) -> Cost {
     let is_wide = instruction.op0_register().is_zmm();
     match instruction.mnemonic() {
         Tdpbssd | Tdpbsud | Tdpbusd | Tdpbuud | Tdpbf16ps => Cost::Product,
-        Tileloadd | Tileloaddt1 => Cost::TileLoad,
+        Tileloadd => Cost::TileLoad { has_hint: false },
+        Tileloaddt1 => Cost::TileLoad { has_hint: true },
         Tilestored => Cost::TileStore,
         Tilezero => Cost::TileZero,
         Ldtilecfg | Tilerelease => Cost::Configure,
