@@ -10,7 +10,7 @@ use half::bf16;
 use super::chores::Chores;
 use super::method::{Pass, TileMethod};
 use super::tiles::{FullBf16, MAX_DEPTH, TILE_M, Tiles, each_tile};
-use super::{PANELS, TileLanes};
+use super::{PANELS, ROWS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
 use crate::kernels::Cpu;
@@ -22,6 +22,10 @@ const TILE_K: usize = MAX_DEPTH / size_of::<bf16>();
 const UNIT_LINES: usize = UNIT_LEN / 2;
 const STEP_LINES: usize = TILE_K / 2;
 
+/// The next tile's sums are fetched into L1 during the last steps of this one.
+const SUMS_STEPS: usize = 8;
+const SUMS_PACE: usize = PANELS * ROWS / SUMS_STEPS;
+
 pub(super) struct Bf16<L>(PhantomData<L>);
 
 impl<L: TileLanes> TileMethod for Bf16<L> {
@@ -32,7 +36,7 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
     const BLOCKS: usize = 1;
     const WORDS: usize = LANES;
     const LINES: usize = STEP_LINES;
-    const STRETCH: usize = 9;
+    const STRETCH: usize = 10;
 
     fn takes(_: Layout) -> bool {
         true
@@ -63,7 +67,7 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
         lanes: L,
         cpu: Cpu,
         weights: &Panels<'_>,
-        panel: &[Line],
+        pair: [&[Line]; PANELS],
         index: usize,
         out: &mut [Line],
     ) {
@@ -75,7 +79,7 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
             Codes::Bf16 => dequantize::<L, float::Bf16>,
             Codes::F16 => dequantize::<L, float::F16>,
         };
-        dequantize(lanes, lanes.bf16(cpu), weights, panel, index * TILE_K, out);
+        dequantize(lanes, lanes.bf16(cpu), weights, pair, index * TILE_K, out);
     }
 
     fn multiply<const HALVES: usize>(
@@ -87,10 +91,11 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
         lanes.enter(
             #[inline(always)]
             move || {
-                let Pass { x, half_words, sums, is_first, .. } = pass;
-                let weights = pass.weights.as_chunks::<STEP_LINES>().0.as_chunks::<PANELS>().0;
+                let Pass { weights, x, half_words, sums, is_first, last_tile, .. } = pass;
+                let steps = weights.len() / (PANELS * STEP_LINES);
                 for index in 0..sums.len() {
                     chores.start_tile(index);
+                    let next_sums = sums.as_ptr().wrapping_add(index + 1).cast::<Line>();
                     each_tile!(HALF < HALVES, PANEL => {
                         if is_first {
                             tiles.zero_sums::<HALF, PANEL>();
@@ -98,19 +103,26 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
                             tiles.load_sums::<HALF, PANEL>(&sums[index][PANEL][HALF]);
                         }
                     });
-                    let half = |half| &x[(2 * index + half) * half_words..].as_chunks::<{ TILE_M * LANES }>().0[..weights.len()];
+                    let half = |half| &x[(2 * index + half) * half_words..].as_chunks::<{ TILE_M * LANES }>().0[..steps];
                     let x: [_; HALVES] = std::array::from_fn(half);
-                    for (step, weights) in weights.iter().enumerate() {
+                    for step in 0..steps {
+                        let pair = &weights[step * PANELS * STEP_LINES..][..PANELS * STEP_LINES];
                         each_tile!(HALF < HALVES, PANEL => {
                             if PANEL == 0 {
                                 tiles.load_x::<HALF>(&x[HALF][step]);
                             }
                             if HALF == 0 {
-                                tiles.load_weights::<PANEL>(&weights[PANEL]);
+                                tiles.load_weights::<PANEL>(&pair[PANEL * STEP_LINES..]);
                             }
                             tiles.multiply::<HALF, PANEL>();
                         });
                         chores.after_step();
+                        if index == last_tile {
+                            chores.unpack(step, weights);
+                        } else if let Some(turn) = (step + SUMS_STEPS).checked_sub(steps) {
+                            let first = next_sums.wrapping_add(turn * SUMS_PACE);
+                            (0..SUMS_PACE).for_each(|line| lanes.prefetch_near(first.wrapping_add(line)));
+                        }
                     }
                     each_tile!(HALF < HALVES, PANEL => {
                         tiles.store_sums::<HALF, PANEL>(&mut sums[index][PANEL][HALF]);
@@ -138,7 +150,7 @@ fn dequantize<L: TileLanes, S: Source>(
     lanes: L,
     proof: L::Bf16,
     weights: &Panels<'_>,
-    panel: &[Line],
+    pair: [&[Line]; PANELS],
     first: usize,
     out: &mut [Line],
 ) {
@@ -151,27 +163,31 @@ fn dequantize<L: TileLanes, S: Source>(
             let may_overflow = S::CODES == Codes::Indices
                 || S::CODES.are_integers() && !(layout.scale == ScaleType::F16 && layout.folds_zero);
             let (mut index, mut place) = (first / layout.block_len, first % layout.block_len);
-            for out in out.as_chunks_mut::<UNIT_LINES>().0 {
-                if index == weights.blocks {
-                    *out = Zeroable::zeroed();
-                    continue;
-                }
-                let block = geometry.place(index).of(panel);
-                let lines = &block.codes[place / per_line..][..UNIT_LEN / per_line];
-                let factors = S::factors(lanes, layout, &block);
-                unroll!(pair < UNIT_LINES => {
-                    let (line, position) = (&lines[2 * pair / per_line], 2 * pair % per_line);
-                    if S::CODES == Codes::Bf16 {
-                        out[pair] = *line;
-                    } else {
-                        let mut even = S::weight(lanes, &table, &factors, line, position);
-                        let mut odd = S::weight(lanes, &table, &factors, line, position + 1);
-                        if may_overflow {
-                            (even, odd) = (saturate(lanes, even), saturate(lanes, odd));
-                        }
-                        lanes.store(lanes.pair_halves(lanes.to_bf16(proof, even, odd)), &mut out[pair]);
+            for unit in 0..TILE_K / UNIT_LEN {
+                let at = geometry.place(index);
+                for (panel, out) in pair.into_iter().zip(out.as_chunks_mut::<STEP_LINES>().0) {
+                    let out = &mut out.as_chunks_mut::<UNIT_LINES>().0[unit];
+                    if index == weights.blocks {
+                        *out = Zeroable::zeroed();
+                        continue;
                     }
-                });
+                    let block = at.of(panel);
+                    let lines = &block.codes[place / per_line..][..UNIT_LEN / per_line];
+                    let factors = S::factors(lanes, layout, &block);
+                    unroll!(k < UNIT_LINES => {
+                        let (line, position) = (&lines[2 * k / per_line], 2 * k % per_line);
+                        if S::CODES == Codes::Bf16 {
+                            out[k] = *line;
+                        } else {
+                            let mut even = S::weight(lanes, &table, &factors, line, position);
+                            let mut odd = S::weight(lanes, &table, &factors, line, position + 1);
+                            if may_overflow {
+                                (even, odd) = (saturate(lanes, even), saturate(lanes, odd));
+                            }
+                            lanes.store(lanes.pair_halves(lanes.to_bf16(proof, even, odd)), &mut out[k]);
+                        }
+                    });
+                }
                 place += UNIT_LEN;
                 if place == layout.block_len {
                     (index, place) = (index + 1, 0);

@@ -1,5 +1,6 @@
-//! What a pass does besides its products, a little after each step, while the tile unit is busy:
-//! it unpacks the next pass's weights, prefetches what comes after, and stores finished sums.
+//! What a pass does besides its products, a little at a time, while the tile unit is busy: it
+//! prefetches, stores finished sums, and unpacks the next pass's weights over those that it has
+//! finished with. A second buffer for them would not fit in L1.
 
 use std::ops::Range;
 
@@ -24,7 +25,9 @@ struct Stream {
 }
 
 impl Stream {
-    const IDLE: Self = Self { next: std::ptr::null(), apart: 0, pace: 0 };
+    fn idle(apart: usize) -> Self {
+        Self { next: std::ptr::null(), apart, pace: 0 }
+    }
 
     #[inline(always)]
     fn step(&mut self, lanes: impl Lanes) {
@@ -40,84 +43,72 @@ impl Stream {
 pub(super) struct Chores<'a, 'y, M: TileMethod> {
     lanes: M::Lanes,
     cpu: Cpu,
-    weights: &'a Panels<'a>,
+    weights: Panels<'a>,
+    ending: &'a mut Ending<'y>,
 
-    /// What is unpacked into `out`, a *part* at a time: one step of one panel.
-    piece: Piece,
-    out: &'a mut [Line],
-    parts: usize,
-    parts_done: usize,
-    /// Each step earns as much as there are parts, and a part costs as much as there are steps.
-    credit: usize,
-    steps: usize,
-
-    /// The packed weights of the pass after the next.
+    /// The steps to unpack, and their panels.
+    next_steps: Range<usize>,
+    next_panels: [&'a [Line]; PANELS],
     packed: Stream,
+
     /// This pass's share of the next stretch of X, and where it starts in the next tile of rows.
     x: Stream,
     next_x: *const Line,
 
-    ending: &'a mut Ending<'y>,
-    /// The panels that this pass finishes.
-    panels: Range<usize>,
+    /// The panels that this pass finishes, if it is of the last stretch.
+    finished: Range<usize>,
+    /// The number of the first tile of rows that the method has been given.
+    first_tile: usize,
     /// The next row of Y to prefetch, and how many after each step.
     y_row: usize,
     y_pace: usize,
-    first_tile: usize,
 }
 
 impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
+    /// `first` is the piece to unpack before any pass.
     pub fn new(
         lanes: M::Lanes,
         cpu: Cpu,
-        weights: &'a Panels<'a>,
+        weights: Panels<'a>,
         ending: &'a mut Ending<'y>,
-        piece: Piece,
-        out: &'a mut [Line],
+        half_words: usize,
+        first: Piece,
     ) -> Self {
         Self {
             lanes,
             cpu,
             weights,
-            parts: PANELS * piece.steps.len(),
-            piece,
-            out,
-            parts_done: 0,
-            credit: 0,
-            steps: 1,
-            packed: Stream::IDLE,
-            x: Stream::IDLE,
-            next_x: std::ptr::null(),
             ending,
-            panels: 0..0,
+            next_panels: pair(&weights, first.first_panel),
+            next_steps: first.steps,
+            packed: Stream::idle(weights.layout.lines(weights.blocks)),
+            x: Stream::idle(half_words / LANES),
+            next_x: std::ptr::null(),
+            finished: 0..0,
+            first_tile: 0,
             y_row: 0,
             y_pace: 0,
-            first_tile: 0,
         }
     }
 
-    /// Paces unpacking for a pass of so many steps, and with it the prefetching of `later`.
-    pub fn spread_over(&mut self, steps: usize, later: &Piece) {
+    /// Paces the chores of the pass over `now`, which meets so many tiles of rows.
+    pub fn start_pass(&mut self, now: &Piece, is_last: bool, next: Piece, tiles: usize) {
         let layout = self.weights.layout;
-        let line = |step: usize| layout.lines(step * M::BLOCKS * M::block_len(layout) / layout.block_len);
-        let (start, end) = (line(later.steps.start), line(later.steps.end));
-        let next = self.weights.panel(later.first_panel).as_ptr().wrapping_add(start);
-        (self.steps, self.packed) = (steps, Stream { next, apart: layout.lines(self.weights.blocks), pace: (end - start).div_ceil(steps) });
-    }
-
-    /// Makes this the pass that finishes a pair. A tile of rows has so many steps in it.
-    pub fn store_panels(&mut self, first: usize, steps: usize) {
-        self.panels = first..self.weights.count().min(first + PANELS);
-        self.y_pace = ROWS.div_ceil(steps);
+        let line = |step| layout.lines(step * M::BLOCKS * M::block_len(layout) / layout.block_len);
+        let (start, end) = (line(next.steps.start), line(next.steps.end));
+        (self.next_panels, self.next_steps) = (pair(&self.weights, next.first_panel), next.steps);
+        self.packed.next = self.next_panels[0].as_ptr().wrapping_add(start);
+        self.packed.pace = (end - start).div_ceil(tiles * now.steps.len());
+        let panels = now.first_panel..self.weights.count().min(now.first_panel + PANELS);
+        (self.finished, self.y_pace) =
+            if is_last { (panels, ROWS.div_ceil(now.steps.len())) } else { (0..0, 0) };
     }
 
     /// The tiles of rows from `first` on are next. Each step prefetches `pace` words from `x` on.
-    pub fn start_rows(&mut self, first: usize, x: *const u32, pace: usize, half_words: usize) {
-        (self.first_tile, self.next_x) = (first, x.cast());
-        (self.x.apart, self.x.pace) = (half_words / LANES, pace.div_ceil(LANES));
+    pub fn start_rows(&mut self, first: usize, x: *const u32, pace: usize) {
+        (self.first_tile, self.next_x, self.x.pace) = (first, x.cast(), pace.div_ceil(LANES));
     }
 
-    /// Called before the steps of each tile of rows.
     #[inline(always)]
     pub fn start_tile(&mut self, index: usize) {
         self.x.next = self.next_x;
@@ -132,16 +123,12 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
         if self.y_pace > 0 {
             self.prefetch_y();
         }
-        self.credit += self.parts;
-        if self.credit >= self.steps {
-            self.unpack_earned();
-        }
     }
 
     #[inline(never)]
     fn prefetch_y(&mut self) {
         for row in self.y_row..self.y_row + self.y_pace {
-            for panel in self.panels.start..self.panels.start + PANELS {
+            for panel in self.finished.start..self.finished.start + PANELS {
                 // The panel's last element: its first shares a line with the panel before.
                 self.lanes.prefetch(self.ending.y.address(row, (panel + 1) * LANES - 1).cast());
             }
@@ -149,41 +136,23 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
         self.y_row += self.y_pace;
     }
 
-    #[inline(never)]
-    fn unpack_earned(&mut self) {
-        while self.credit >= self.steps {
-            self.credit -= self.steps;
-            self.unpack_part();
-        }
-    }
-
-    pub fn unpack_rest(&mut self) {
-        while self.parts_done < self.parts {
-            self.unpack_part();
-        }
-    }
-
+    /// Replaces one step of `unpacked` with the next pass's.
     #[inline(always)]
-    fn unpack_part(&mut self) {
-        let (part, lines) = (self.parts_done, M::LINES);
-        // A pair that runs off the end repeats the last panel, whose sums are not stored.
-        let panel = (self.piece.first_panel + part % PANELS).min(self.weights.count() - 1);
-        let (panel, index) = (self.weights.panel(panel), self.piece.steps.start + part / PANELS);
-        M::unpack(
-            self.lanes,
-            self.cpu,
-            self.weights,
-            panel,
-            index,
-            &mut self.out[part * lines..][..lines],
-        );
-        self.parts_done += 1;
+    pub fn unpack(&self, step: usize, unpacked: &mut [Line]) {
+        if step < self.next_steps.len() {
+            let out = &mut unpacked[step * PANELS * M::LINES..][..PANELS * M::LINES];
+            M::unpack(self.lanes, self.cpu, &self.weights, self.next_panels, self.next_steps.start + step, out);
+        }
+    }
+
+    pub fn unpack_from(&self, first: usize, unpacked: &mut [Line]) {
+        (first..self.next_steps.len()).for_each(|step| self.unpack(step, unpacked));
     }
 
     /// Called once the pass has added all that it has to a tile of rows.
     #[inline(always)]
     pub fn finish_tile(&mut self, index: usize, sums: &Sums) {
-        if !self.panels.is_empty() {
+        if !self.finished.is_empty() {
             self.store(index, sums);
         }
     }
@@ -192,8 +161,13 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     fn store(&mut self, index: usize, sums: &Sums) {
         let first = (self.first_tile + index) * ROWS;
         let rows = ROWS.min(self.ending.y.rows() - first);
-        for (sums, panel) in sums.iter().zip(self.panels.clone()) {
+        for (sums, panel) in sums.iter().zip(self.finished.clone()) {
             store_sums(self.lanes, &sums.as_flattened()[..rows], first, panel, self.ending);
         }
     }
+}
+
+/// A pair that runs off the end repeats the last panel, whose sums are not stored.
+fn pair<'a>(weights: &Panels<'a>, first: usize) -> [&'a [Line]; PANELS] {
+    std::array::from_fn(|panel| weights.panel((first + panel).min(weights.count() - 1)))
 }

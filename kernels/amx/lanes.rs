@@ -34,6 +34,8 @@ pub(crate) trait TileLanes: Lanes {
     fn mul_add_halves(self, a: Self::Ints, b: Self::Ints, c: Self::Ints) -> Self::Ints;
     /// The high byte of each 16 bits of `even`, then that of `odd`.
     fn high_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
+    /// Values within the range of i8 as bytes, in order.
+    fn to_line(self, ints: [Self::Ints; 4]) -> Self::Ints;
     /// The 32 values in order, rounded to nearest even. Subnormals become zeros.
     fn to_bf16(self, proof: Self::Bf16, first: Self::Floats, second: Self::Floats) -> Self::Ints;
     /// Of 32 values of 16 bits, lane `i` gets number `i`, then number `16 + i`.
@@ -43,11 +45,16 @@ pub(crate) trait TileLanes: Lanes {
 #[derive(Clone, Copy)]
 pub(crate) struct HasBf16(());
 
-/// The operand of `vpshufb` that picks these bytes of each lane.
-#[inline(always)]
+/// The operand of `vpshufb` that picks these bytes of each lane. It is hidden from LLVM, which
+/// would replace the one instruction with two or three.
+#[inline]
+#[target_feature(enable = "avx512f")]
 fn selector(bytes: [u8; 4]) -> __m512i {
     let word = u32::from_le_bytes(bytes);
-    must_cast([[word, word + 0x0404_0404, word + 0x0808_0808, word + 0x0c0c_0c0c]; 4])
+    let mut indices = must_cast([[word, word + 0x0404_0404, word + 0x0808_0808, word + 0x0c0c_0c0c]; 4]);
+    // SAFETY: the template is only a comment, so the register and all else are left as they are.
+    unsafe { asm!("/* {} */", inout(zmm_reg) indices, options(pure, nomem, nostack, preserves_flags)) };
+    indices
 }
 
 impl TileLanes for Avx512 {
@@ -92,7 +99,31 @@ impl TileLanes for Avx512 {
 
     #[inline(always)]
     fn high_bytes(self, even: __m512i, odd: __m512i) -> __m512i {
-        avx512!(self, _mm512_mask_shuffle_epi8(odd, u64::MAX / 3, even, selector([1, 1, 3, 3])))
+        // LLVM makes a shuffle and a blend of the intrinsic.
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512bw")]
+        fn merge(even: __m512i, mut odd: __m512i) -> __m512i {
+            // SAFETY: the instruction is of AVX-512 BW, and uses only these registers.
+            unsafe {
+                asm!(
+                    "vpshufb {} {{{}}}, {}, {}",
+                    inout(zmm_reg) odd, in(kreg) u64::MAX / 3, in(zmm_reg) even, in(zmm_reg) selector([1, 1, 3, 3]),
+                    options(pure, nomem, nostack, preserves_flags),
+                );
+            }
+            odd
+        }
+        avx512!(self, merge(even, odd))
+    }
+
+    #[inline(always)]
+    fn to_line(self, [a, b, c, d]: [__m512i; 4]) -> __m512i {
+        // Packing works within each 128 bits; the permutation restores the order.
+        let order: [u32; LANES] = from_fn(|lane| (lane % 4 * 4 + lane / 4) as u32);
+        avx512!(self, {
+            let bytes = _mm512_packs_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
+            _mm512_permutexvar_epi32(must_cast(order), bytes)
+        })
     }
 
     #[inline(always)]
@@ -162,6 +193,11 @@ impl TileLanes for Model {
     fn high_bytes(self, even: Ints, odd: Ints) -> Ints {
         let sources: [Bytes; 2] = must_cast([even, odd]);
         must_cast::<Bytes, _>(from_fn(|i| sources[i % 2][i | 1]))
+    }
+
+    #[inline(never)]
+    fn to_line(self, ints: [Ints; 4]) -> Ints {
+        must_cast(ints.map(|ints| ints.map(|value| value as i8)))
     }
 
     #[inline(never)]

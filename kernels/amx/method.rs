@@ -15,13 +15,15 @@ pub(super) type Sums = [[TileSums; 2]; PANELS];
 /// One stretch of one pair of panels, and the rows that it meets.
 pub(super) struct Pass<'a> {
     /// Each step's panel 0, then its panel 1.
-    pub weights: &'a [Line],
+    pub weights: &'a mut [Line],
     /// X from the stretch's start in the first sixteen rows. The next are `half_words` further on.
     pub x: &'a [u32],
     pub half_words: usize,
     /// One for each tile of rows. In the first stretch they start as garbage.
     pub sums: &'a mut [Sums],
     pub is_first: bool,
+    /// The tile of rows after which the weights are needed no more. It may be beyond `sums`.
+    pub last_tile: usize,
     /// Room for the method's own use.
     pub ring: &'a mut [Sums; RING],
 }
@@ -59,12 +61,12 @@ pub(super) trait TileMethod: Sized {
         slot: Slot<'_>,
     );
 
-    /// Writes step number `index` of `panel`, which is one of `weights`.
+    /// Writes step number `index` of a pair of `weights`' panels.
     fn unpack(
         lanes: Self::Lanes,
         cpu: Cpu,
         weights: &Panels<'_>,
-        panel: &[Line],
+        pair: [&[Line]; PANELS],
         index: usize,
         out: &mut [Line],
     );

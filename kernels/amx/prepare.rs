@@ -11,9 +11,9 @@ use crate::kernels::vector::{Lanes, Slot, batch};
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{Layout, Panels};
 
-/// A row is an odd number of these, 128 bytes. With a power of two, the same stretch of every
+/// A row is an odd number of these, 256 bytes. With a power of two, the same stretch of every
 /// half would fall on the same sets of L2.
-const ROW_UNIT_WORDS: usize = 32;
+const ROW_UNIT_WORDS: usize = 64;
 
 pub(super) fn row_words<M: TileMethod>(layout: Layout, blocks: usize) -> usize {
     ((M::steps(layout, blocks) * M::WORDS).div_ceil(ROW_UNIT_WORDS) | 1) * ROW_UNIT_WORDS

@@ -2,11 +2,11 @@
 
 use bytemuck::Zeroable;
 
-use super::{Operands, store_scale};
+use super::{Operands, Panel, Unpacked, store_scale};
 use crate::Precision;
-use crate::kernels::amx::TileLanes;
+use crate::kernels::amx::{PANELS, TileLanes};
 use crate::kernels::vector::load_field;
-use crate::quant::{Codes, Layout, Line, Panels, Shift};
+use crate::quant::{Codes, Layout, Line, Shift};
 
 pub(crate) struct Exact;
 
@@ -30,22 +30,20 @@ impl Operands for Exact {
     }
 
     #[inline(always)]
-    fn unpack<L: TileLanes>(
-        lanes: L,
-        weights: &Panels<'_>,
-        panel: &[Line],
-        index: usize,
-        codes: &mut [Line],
-        factors: &mut [Line],
-    ) {
-        if index >= weights.blocks {
+    fn unpack<L: TileLanes>(lanes: L, pair: [Panel<'_>; PANELS], index: usize, outs: [Unpacked<'_>; PANELS]) {
+        let [left, right] = outs;
+        unpack(lanes, pair[0], index, left);
+        unpack(lanes, pair[1], index, right);
+    }
+}
+
+#[inline(always)]
+fn unpack<L: TileLanes>(lanes: L, panel: Panel<'_>, index: usize, Unpacked { codes, factors }: Unpacked<'_>) {
+        if index >= panel.blocks {
             return factors.fill(Line::zeroed());
         }
-        lanes.enter(
-            #[inline(always)]
-            move || {
-                let layout = weights.layout;
-                let (block, centre) = (layout.place(index).of(panel), layout.centre() as f32);
+                let layout = panel.layout;
+                let (block, centre) = (layout.place(index).of(panel.lines), layout.centre() as f32);
                 store_scale(
                     lanes,
                     load_field(lanes, block.header.scales(layout), 1.0),
@@ -73,7 +71,4 @@ impl Operands for Exact {
                         lanes.store(lanes.sub_bytes(lanes.high_nibbles(line), zero), high);
                     }
                 }
-            },
-        );
     }
-}

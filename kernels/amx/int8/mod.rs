@@ -15,22 +15,38 @@ mod rescaled;
 
 use std::marker::PhantomData;
 
+use bytemuck::{Zeroable, must_cast_ref};
 pub(super) use exact::Exact;
 pub(super) use rescaled::Rescaled;
 
-use super::TileLanes;
 use super::chores::Chores;
 use super::method::{Pass, TileMethod};
 use super::tiles::{Shape, Tiles};
+use super::{PANELS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
 use crate::kernels::Cpu;
 use crate::kernels::vector::int8::Rounding;
-use crate::kernels::vector::{LANES, Slot};
-use crate::quant::{Layout, Line, Panels, Shift};
+use crate::kernels::vector::{LANES, Slot, unroll};
+use crate::quant::{Codes, Layout, Line, Panels, Shift};
 
 /// Tile products along K in a step.
 const SLICES: usize = 2;
+
+/// One packed panel.
+#[derive(Clone, Copy)]
+pub(super) struct Panel<'a> {
+    layout: Layout,
+    blocks: usize,
+    lines: &'a [Line],
+}
+
+/// One block of one panel.
+pub(super) struct Unpacked<'a> {
+    codes: &'a mut [Line],
+    /// The scale, and the shift if there is room.
+    factors: &'a mut [Line],
+}
 
 /// How packed weights become signed bytes.
 pub(super) trait Operands {
@@ -39,16 +55,8 @@ pub(super) trait Operands {
     /// The length of the blocks that it makes, and the shift that is left in them.
     fn blocks(layout: Layout) -> Option<(usize, Shift)>;
 
-    /// Writes block number `index` of what it makes of `panel`: its codes, then its scale, and its
-    /// shift if there is room.
-    fn unpack<L: TileLanes>(
-        lanes: L,
-        weights: &Panels<'_>,
-        panel: &[Line],
-        index: usize,
-        codes: &mut [Line],
-        factors: &mut [Line],
-    );
+    /// Writes block number `index` of what it makes of each panel.
+    fn unpack<L: TileLanes>(lanes: L, pair: [Panel<'_>; PANELS], index: usize, outs: [Unpacked<'_>; PANELS]);
 }
 
 /// The shift that a kernel's rescaling applies.
@@ -87,9 +95,10 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     const BLOCKS: usize = BLOCKS;
     const WORDS: usize = SLICES * S::DEPTH / 4 + BLOCKS * R::FACTORS;
     const LINES: usize = Self::WORDS;
-    const STRETCH: usize = if BLOCKS == 1 { 3 } else { 512 / (SLICES * S::DEPTH) };
+    const STRETCH: usize = if BLOCKS == 1 { 4 } else { 512 / (SLICES * S::DEPTH) };
 
     /// Each layout is taken by the kernel whose slices it fills best.
+    #[inline(always)]
     fn takes(layout: Layout) -> bool {
         let longest = SLICES * S::DEPTH / BLOCKS;
         O::blocks(layout).is_some_and(|(len, shift)| {
@@ -120,20 +129,19 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         }
     }
 
-    #[inline(always)]
-    fn unpack(
-        lanes: L,
-        _: Cpu,
-        weights: &Panels<'_>,
-        panel: &[Line],
-        index: usize,
-        out: &mut [Line],
-    ) {
-        let (codes, factors) = out[..Self::LINES].split_at_mut(SLICES * S::DEPTH / 4);
-        let codes = codes.chunks_exact_mut(codes.len() / BLOCKS);
-        let blocks = codes.zip(factors.chunks_exact_mut(R::FACTORS));
-        for (index, (codes, factors)) in (index * BLOCKS..).zip(blocks) {
-            O::unpack(lanes, weights, panel, index, codes, factors);
+    fn unpack(lanes: L, _: Cpu, weights: &Panels<'_>, pair: [&[Line]; PANELS], index: usize, out: &mut [Line]) {
+        // ggml's layout for this kernel gets a loop of its own, in which all else is constant.
+        let usual = Layout::short(Codes::Nibbles, R::SHIFT);
+        if Self::takes(usual) && weights.layout == usual {
+            lanes.enter(
+                #[inline(always)]
+                || unpack::<Self, O, R>(lanes, Layout::short(Codes::Nibbles, R::SHIFT), weights.blocks, pair, index, out),
+            );
+        } else {
+            lanes.enter(
+                #[inline(always)]
+                || unpack::<Self, O, R>(lanes, weights.layout, weights.blocks, pair, index, out),
+            );
         }
     }
 
@@ -151,6 +159,27 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
 }
 
 #[inline(always)]
+fn unpack<M: TileMethod, O: Operands, R: Rescale>(
+    lanes: M::Lanes,
+    layout: Layout,
+    blocks: usize,
+    pair: [&[Line]; PANELS],
+    step: usize,
+    out: &mut [Line],
+) {
+    let pair = [Panel { layout, blocks, lines: pair[0] }, Panel { layout, blocks, lines: pair[1] }];
+    let size = M::LINES / M::BLOCKS - R::FACTORS;
+    let (left, right) = out[..PANELS * M::LINES].split_at_mut(M::LINES);
+    let (left, right) = (left.split_at_mut(M::BLOCKS * size), right.split_at_mut(M::BLOCKS * size));
+    unroll!(block < M::BLOCKS => {
+        let (codes, factors) = (block * size..(block + 1) * size, block * R::FACTORS..(block + 1) * R::FACTORS);
+        let left = Unpacked { codes: &mut left.0[codes.clone()], factors: &mut left.1[factors.clone()] };
+        let right = Unpacked { codes: &mut right.0[codes], factors: &mut right.1[factors] };
+        O::unpack(lanes, pair, step * M::BLOCKS + block, [left, right]);
+    });
+}
+
+#[inline(always)]
 fn quantize<L: TileLanes, R: Rescale, S: Shape>(
     lanes: L,
     units: &[[f32; LANES]],
@@ -162,10 +191,15 @@ fn quantize<L: TileLanes, R: Rescale, S: Shape>(
     slot.part(0, 1)[0] = if units.is_empty() { -0.0 } else { scale }.to_bits();
     let (size, mut total) = (S::DEPTH / 4, lanes.splat(0));
     for (slice, units) in units.chunks(S::DEPTH / LANES).enumerate() {
-        for (words, unit) in slot.part(R::FACTORS + slice * size, size).as_chunks_mut().0.iter_mut().zip(units) {
-            let codes = rounding.apply(lanes, lanes.load_f32(unit));
-            (total, *words) = (lanes.add_ints(total, codes), lanes.to_bytes(codes));
+        let words = slot.part(R::FACTORS + slice * size, size);
+        let mut codes = [lanes.splat(0); 4];
+        for (codes, unit) in codes.iter_mut().zip(units) {
+            *codes = rounding.apply(lanes, lanes.load_f32(unit));
+            total = lanes.add_ints(total, *codes);
         }
+        let mut line = Line::zeroed();
+        lanes.store(lanes.to_line(codes), &mut line);
+        words.copy_from_slice(&must_cast_ref::<_, [u32; LANES]>(&line)[..size]);
     }
     if R::SHIFT != Shift::None {
         slot.part(1, 1)[0] = (lanes.sum_quads(total).iter().sum::<i32>() as f32).to_bits();

@@ -25,7 +25,7 @@ const PRODUCT_ROWS: usize = TILE_M / (SLICES * PANELS);
 #[derive(Clone, Copy)]
 struct Operands<'a, const HALVES: usize> {
     x: [&'a [u32]; HALVES],
-    weights: &'a [Line],
+    step: usize,
     tile: usize,
 }
 
@@ -36,13 +36,13 @@ pub(super) fn run<M: TileMethod, R: Rescale, const HALVES: usize>(
     pass: Pass<'_>,
     chores: &mut Chores<'_, '_, M>,
 ) {
-    let Pass { weights, x, half_words, sums, is_first, ring } = pass;
+    let Pass { weights, x, half_words, sums, is_first, last_tile, ring } = pass;
     let (dots, rest) = ring.split_at_mut(M::BLOCKS);
     let mut ring = [dots, &mut rest[..M::BLOCKS]];
     let (words, lines) = (TILE_M * M::WORDS, PANELS * M::LINES);
     let steps = weights.len() / lines;
     let (mut multiplying, mut stored): (Option<Operands<'_, HALVES>>, Option<Operands<'_, HALVES>>) = (None, None);
-    // One more turn than there are steps finishes the last. It loads the first again, to no end.
+    // One more turn than there are steps finishes the last. It loads nothing.
     let (count, mut tile, mut step) = (sums.len() * steps, 0, 0);
     for turn in 0..=count {
         if step == 0 && turn < count {
@@ -53,15 +53,18 @@ pub(super) fn run<M: TileMethod, R: Rescale, const HALVES: usize>(
         }
         let start = if turn < count { 2 * tile * half_words } else { 0 } + step * words;
         let x = std::array::from_fn(|half| &x[start + half * half_words..][..words]);
-        let loading = Operands { x, weights: &weights[step * lines..][..lines], tile };
+        let loading = Operands { x, step, tile };
+        let pair = &weights[step * lines..][..lines];
         let [dots, earlier_dots] = &mut ring;
         if let Some(earlier) = stored {
-            let rescaler = Rescaler::<M, HALVES>::new::<R>(lanes, earlier);
+            let rescaler = Rescaler::<M, HALVES>::new::<R>(lanes, earlier, weights);
             let sums = &mut sums[earlier.tile];
             multiply::<M, R, HALVES>(
                 tiles,
-                loading,
+                loading.x,
+                pair,
                 dots,
+                turn == count,
                 #[inline(always)]
                 |product| {
                     let rows = product * PRODUCT_ROWS..(product + 1) * PRODUCT_ROWS;
@@ -71,8 +74,11 @@ pub(super) fn run<M: TileMethod, R: Rescale, const HALVES: usize>(
             if multiplying.is_some_and(|later| later.tile != earlier.tile) {
                 chores.finish_tile(earlier.tile, sums);
             }
+            if earlier.tile == last_tile {
+                chores.unpack(earlier.step, weights);
+            }
         } else {
-            multiply::<M, R, HALVES>(tiles, loading, dots, |_| ());
+            multiply::<M, R, HALVES>(tiles, loading.x, pair, dots, turn == count, |_| ());
         }
         (stored, multiplying) = (multiplying, Some(loading));
         std::mem::swap(dots, earlier_dots);
@@ -82,19 +88,24 @@ pub(super) fn run<M: TileMethod, R: Rescale, const HALVES: usize>(
         (tile, step) = if step + 1 == steps { (tile + 1, 0) } else { (tile, step + 1) };
     }
     if let Some(last) = stored {
-        let rescaler = Rescaler::<M, HALVES>::new::<R>(lanes, last);
+        let rescaler = Rescaler::<M, HALVES>::new::<R>(lanes, last, weights);
         rescaler.add::<R>(0..HALVES * TILE_M, ring[1], &mut sums[last.tile]);
         chores.finish_tile(last.tile, &sums[last.tile]);
+        if last.tile == last_tile {
+            chores.unpack(last.step, weights);
+        }
     }
 }
 
 /// The tile work of a turn: the second slice of the step before, whose `dots` it stores, and the
-/// first of `next`. It calls `meanwhile` with the number of each product.
+/// first of these operands, unless it `is_last`. It calls `meanwhile` with the number of each product.
 #[inline(always)]
 fn multiply<M: TileMethod, R: Rescale, const HALVES: usize>(
     tiles: &Tiles<M::Shape>,
-    next: Operands<'_, HALVES>,
+    x: [&[u32]; HALVES],
+    pair: &[Line],
     dots: &mut [Sums],
+    is_last: bool,
     mut meanwhile: impl FnMut(usize),
 ) {
     let size = M::Shape::DEPTH / 4;
@@ -107,12 +118,14 @@ fn multiply<M: TileMethod, R: Rescale, const HALVES: usize>(
                 tiles.store_sums::<HALF, PANEL>(&mut dots[block][PANEL][HALF]);
                 tiles.zero_sums::<HALF, PANEL>();
             }
-            tiles.multiply::<HALF, PANEL>();
-            if PANEL + 1 == PANELS {
-                tiles.load_x::<HALF>(&next.x[HALF][start..]);
+            if slice == 0 || !is_last {
+                tiles.multiply::<HALF, PANEL>();
             }
-            if HALF + 1 == HALVES {
-                tiles.load_weights::<PANEL>(&next.weights[PANEL * M::LINES + slice * size..]);
+            if PANEL + 1 == PANELS && !is_last {
+                tiles.load_x::<HALF>(&x[HALF][start..]);
+            }
+            if HALF + 1 == HALVES && !is_last {
+                tiles.load_weights::<PANEL>(&pair[PANEL * M::LINES + slice * size..]);
             }
             meanwhile((slice * HALVES + HALF) * PANELS + PANEL);
         });
@@ -129,8 +142,8 @@ struct Rescaler<'a, M: TileMethod, const HALVES: usize> {
 
 impl<'a, M: TileMethod, const HALVES: usize> Rescaler<'a, M, HALVES> {
     #[inline(always)]
-    fn new<R: Rescale>(lanes: M::Lanes, operands: Operands<'a, HALVES>) -> Self {
-        let weights = &operands.weights[..PANELS * M::LINES];
+    fn new<R: Rescale>(lanes: M::Lanes, operands: Operands<'a, HALVES>, weights: &[Line]) -> Self {
+        let weights = &weights[operands.step * PANELS * M::LINES..][..PANELS * M::LINES];
         let mut factors = [[[lanes.splat_f32(0.0); 2]; SLICES]; PANELS];
         for panel in 0..PANELS {
             for block in 0..M::BLOCKS {

@@ -1,12 +1,14 @@
 //! The weights of [`Precision::Int8Fast`]: short blocks rounded to one scale for 128 values, which
 //! fills the tiles and leaves a quarter of the rescaling. `scalar/fast.rs` is the specification.
 
-use super::{Operands, store_scale};
+use std::ops::Range;
+
+use super::{Operands, Panel, Unpacked, store_scale};
 use crate::Precision;
-use crate::kernels::amx::TileLanes;
+use crate::kernels::amx::{PANELS, TileLanes};
 use crate::kernels::scalar::fast::{self, BLOCK_LEN, SMALLEST_SCALE};
 use crate::kernels::vector::{load_field, unroll};
-use crate::quant::{Codes, Layout, Line, PanelBlock, Panels, Shift};
+use crate::quant::{Codes, Layout, Line, PanelBlock, Shift};
 
 pub(crate) struct Rescaled;
 
@@ -19,57 +21,54 @@ impl Operands for Rescaled {
     }
 
     #[inline(always)]
-    fn unpack<L: TileLanes>(
-        lanes: L,
-        weights: &Panels<'_>,
-        panel: &[Line],
-        index: usize,
-        codes: &mut [Line],
-        factors: &mut [Line],
-    ) {
-        const Q4_0: Layout = Layout::short(Codes::Nibbles, Shift::None);
-        let (layout, blocks, scale) = (weights.layout, weights.blocks, &mut factors[0]);
-        lanes.enter(
-            #[inline(always)]
-            move || match layout {
-                Q4_0 => rescale::<L, 4>(lanes, Q4_0, blocks, panel, index, codes, scale),
-                Layout { codes: Codes::Nibbles, .. } => {
-                    rescale::<L, 4>(lanes, layout, blocks, panel, index, codes, scale);
-                }
-                _ => rescale::<L, 8>(lanes, layout, blocks, panel, index, codes, scale),
-            },
-        );
+    fn unpack<L: TileLanes>(lanes: L, pair: [Panel<'_>; PANELS], index: usize, outs: [Unpacked<'_>; PANELS]) {
+        let Panel { layout, blocks, .. } = pair[0];
+        let count = BLOCK_LEN >> layout.block_len.ilog2();
+        let indices = index * count..blocks.min((index + 1) * count);
+        // Both scales first: each is a long chain, and one hides the other.
+        let scales = [scale(lanes, pair[0], indices.clone()), scale(lanes, pair[1], indices.clone())];
+        let unit = lanes.splat_f32(256.0);
+        let inverses = [lanes.div(unit, scales[0]), lanes.div(unit, scales[1])];
+        let [left, right] = outs;
+        store_scale(lanes, scales[0], &mut left.factors[0]);
+        store_scale(lanes, scales[1], &mut right.factors[0]);
+        if layout.codes == Codes::Nibbles {
+            rescale::<L, 4>(lanes, pair[0], indices.clone(), inverses[0], left.codes);
+            rescale::<L, 4>(lanes, pair[1], indices, inverses[1], right.codes);
+        } else {
+            rescale::<L, 8>(lanes, pair[0], indices.clone(), inverses[0], left.codes);
+            rescale::<L, 8>(lanes, pair[1], indices, inverses[1], right.codes);
+        }
     }
 }
 
-/// Codes past the end of K are left as they are: X is zero there.
+/// The scale at which any code of these blocks fits in an i8.
+#[inline(always)]
+fn scale<L: TileLanes>(lanes: L, panel: Panel<'_>, indices: Range<usize>) -> L::Floats {
+    let (layout, geometry, mut reach) = (panel.layout, panel.layout.geometry(), lanes.splat(0));
+    for index in indices {
+        let block = geometry.place(index).of(panel.lines);
+        reach = lanes.max_magnitudes(reach, weight(lanes, layout, &block, 0.0));
+        if layout.shift != Shift::None {
+            let top = f32::from((1_u16 << layout.codes.bits()) - 1);
+            reach = lanes.max_magnitudes(reach, weight(lanes, layout, &block, top));
+        }
+    }
+    let scale = lanes.mul(lanes.as_floats(reach), lanes.splat_f32(1.0 / 127.0));
+    lanes.as_floats(lanes.max_magnitudes(lanes.splat(SMALLEST_SCALE.to_bits()), scale))
+}
+
+/// `inverse` is 256 over the new scale. Codes past the end of K stay as they are: X is zero there.
 #[inline(always)]
 fn rescale<L: TileLanes, const BITS: u32>(
     lanes: L,
-    layout: Layout,
-    blocks: usize,
-    panel: &[Line],
-    index: usize,
+    Panel { layout, lines: panel, .. }: Panel<'_>,
+    indices: Range<usize>,
+    inverse: L::Floats,
     codes: &mut [Line],
-    scale: &mut Line,
 ) {
-    let (geometry, count) = (layout.geometry(), BLOCK_LEN >> layout.block_len.ilog2());
-    let indices = index * count..blocks.min((index + 1) * count);
     let (top, middle) = ((1_u16 << BITS) - 1, f32::from(1_u16 << (BITS - 1)));
-
-    let mut reach = lanes.splat(0);
-    for index in indices.clone() {
-        let block = geometry.place(index).of(panel);
-        reach = lanes.max_magnitudes(reach, weight(lanes, layout, &block, 0.0));
-        if layout.shift != Shift::None {
-            reach = lanes.max_magnitudes(reach, weight(lanes, layout, &block, top.into()));
-        }
-    }
-    let step = lanes.mul(lanes.as_floats(reach), lanes.splat_f32(1.0 / 127.0));
-    let step = lanes.as_floats(lanes.max_magnitudes(lanes.splat(SMALLEST_SCALE.to_bits()), step));
-    store_scale(lanes, step, scale);
-    let inverse = lanes.div(lanes.splat_f32(256.0), step);
-
+    let geometry = layout.geometry();
     for (index, out) in indices.zip(codes.chunks_exact_mut(layout.block_len / 4)) {
         let block = geometry.place(index).of(panel);
         let slope = lanes.mul(load_field(lanes, block.header.scales(layout), 1.0), inverse);
