@@ -33,13 +33,12 @@ fn bench_product(
 
 fn kernels(criterion: &mut Criterion) {
     unstable::start_amx();
-    for kernel in unstable::kernels() {
+    for kernel in unstable::kernels().filter(|kernel| kernel.is_selectable()) {
         let Some(gemm) = kernel.force(SerialExecutor) else { continue };
-        let Some(rows) = kernel.rows() else { continue };
-        let heights: &[usize] = match *rows.end() {
+        let heights: &[usize] = match kernel.max_rows() {
             _ if kernel.backend() == Backend::Scalar => &[1],
-            usize::MAX => &[32, 512],
-            most => &[1, 4, most],
+            Some(most) => &[1, 4, most],
+            None => &[32, 512],
         };
         let takes = |&kind: &Kind| kernel.takes(&Case::random(kind, [0, 16, 256], 0).weights);
         for kind in Kind::all().into_iter().filter(takes) {

@@ -49,7 +49,7 @@ impl Selector {
     pub fn select(&self, layout: Layout, m: usize) -> &'static Kernel {
         let mut candidates = self.forced.into_iter().chain(table::selectable().filter(|kernel| {
             self.cap.is_none_or(|cap| kernel.backend <= cap)
-                && (kernel.min_rows..=kernel.max_rows).contains(&m)
+                && ((kernel.min_rows)(layout)..=kernel.max_rows).contains(&m)
         }));
         candidates
             .find(|kernel| self.can_run(kernel, layout))
@@ -75,7 +75,8 @@ impl Selector {
                 let capped = self.cap.filter(|&cap| cap < backend).map(Obstacle::Capped);
                 let kernels = table::selectable().filter(|kernel| kernel.backend == backend);
                 let fitting = kernels.filter(|kernel| self.can_run(kernel, layout));
-                let too_few = fitting.map(|kernel| kernel.min_rows).min().map(Obstacle::TooFewRows);
+                let too_few =
+                    fitting.map(|kernel| (kernel.min_rows)(layout)).min().map(Obstacle::TooFewRows);
                 let obstacle = capped.or(unavailable(backend, self.features)).or(too_few);
                 (backend, obstacle.unwrap_or(Obstacle::NoKernelFor(precision)))
             },

@@ -77,8 +77,13 @@ impl<'a> Destination<'a> {
 
     /// Sixteen values from `column` on in each of `rows`, if they are there and are f32.
     #[inline(always)]
-    pub fn f32_panel(&mut self, rows: Range<usize>, column: usize) -> Option<impl Iterator<Item = &mut [f32; PANEL_COLUMNS]>> {
-        let is_inside = rows.end <= self.rows && self.columns.saturating_sub(column) >= PANEL_COLUMNS;
+    pub fn f32_panel(
+        &mut self,
+        rows: Range<usize>,
+        column: usize,
+    ) -> Option<impl Iterator<Item = &mut [f32; PANEL_COLUMNS]>> {
+        let is_inside =
+            rows.end <= self.rows && self.columns.saturating_sub(column) >= PANEL_COLUMNS;
         let (first, stride) = (self.address(0, column), self.stride_bytes);
         // SAFETY: as in `row`. Each row is given out once.
         let values = move |row: usize| unsafe { &mut *first.add(row * stride).cast() };

@@ -16,7 +16,7 @@ pub struct Kernel {
     pub(crate) takes: fn(Layout) -> bool,
     pub(crate) precision: Precision,
     /// The range of M that it is chosen for. It is correct at any M.
-    pub(crate) min_rows: usize,
+    pub(crate) min_rows: fn(Layout) -> usize,
     pub(crate) max_rows: usize,
     pub(crate) tile: Tile,
     /// The tallest task that suits the caches, and its width. Shorter ones may be wider.

@@ -6,6 +6,8 @@ use bytemuck::{Zeroable, must_cast};
 use half::{bf16, f16};
 use proptest::prelude::*;
 
+use super::Cpu;
+use super::amx::TileLanes;
 use super::avx2::Avx2;
 use super::avx512::{Avx512, Model, Vnni};
 use super::vector::{LANES, Lanes};
@@ -84,18 +86,38 @@ fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
     ]
 }
 
+/// The same for the operations of the tile kernels.
+fn tile_results<L: TileLanes>(l: L, cpu: Cpu, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
+    let [a, b, c] = words.map(|words| ints(l, words));
+    let small =
+        [0, 8, 16, 24].map(|shift| ints(l, words[0].map(|word| (word >> shift) as i8 as u32)));
+    // Ties, and subnormals.
+    let edges = l.load_f32(&must_cast(words[1].map(|word| word & 0x81ff_8000)));
+    let rounded = l.to_bf16(l.bf16(cpu), l.as_floats(a), edges);
+    vec![
+        ("sub_bytes", int_bits(l, l.sub_bytes(a, b))),
+        ("pick_bytes", int_bits(l, l.pick_bytes(a, [3, 0, 0, 2]))),
+        ("fields", int_bits(l, l.fields(a, words[1][0] % 16, words[1][1] as u16))),
+        ("mul_add_halves", int_bits(l, l.mul_add_halves(a, b, c))),
+        ("high_bytes", int_bits(l, l.high_bytes(a, b))),
+        ("to_line", int_bits(l, l.to_line(small))),
+        ("to_bf16", int_bits(l, rounded)),
+        ("pair_halves", int_bits(l, l.pair_halves(a))),
+    ]
+}
+
 fn dot_bytes<L: Vnni>(l: L, [sum, unsigned, signed]: [Words; 3]) -> Vec<u32> {
     int_bits(l, l.dot_bytes(ints(l, sum), ints(l, unsigned), ints(l, signed)))
 }
 
-/// Runs `extra` too, on the same inputs. Does nothing where the CPU lacks `L`.
-fn matches_model<L: Lanes>(extra: impl Fn(L, [Words; 3])) {
-    if !cpu().features().contains(L::NEEDS) {
+/// Runs `extra` too, on the same inputs. Does nothing where `cpu` lacks `L`.
+fn matches_model<L: Lanes>(cpu: Cpu, extra: impl Fn(L, [Words; 3])) {
+    if !cpu.features().contains(L::NEEDS) {
         // Written directly, because the test harness would swallow `eprintln!`.
         let notice = format!("skipped: this CPU cannot run the {} wrappers\n", L::BACKEND);
         return std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
-    let lanes = L::new(cpu());
+    let lanes = L::new(cpu);
     let mut runner = proptest::test_runner::TestRunner::deterministic();
     let outcome = runner.run(&any::<[Words; 3]>(), |words| {
         for (native, model) in results(lanes, words).into_iter().zip(results(Model, words)) {
@@ -107,10 +129,27 @@ fn matches_model<L: Lanes>(extra: impl Fn(L, [Words; 3])) {
     outcome.unwrap();
 }
 
+fn avx512_matches_model(cpu: Cpu) {
+    matches_model::<Avx512>(cpu, |lanes, words| {
+        assert_eq!(dot_bytes(lanes, words), dot_bytes(Model, words));
+        if cpu.features().contains(Avx512::BF16_NEEDS) {
+            assert_eq!(tile_results(lanes, cpu, words), tile_results(Model, cpu, words));
+        }
+    });
+}
+
 #[test]
 fn the_wrappers_that_this_cpu_has_match_the_model() {
-    matches_model::<Avx2>(|_, _| ());
-    matches_model::<Avx512>(|lanes, words| {
-        assert_eq!(dot_bytes(lanes, words), dot_bytes(Model, words));
-    });
+    matches_model::<Avx2>(cpu(), |_, _| ());
+    avx512_matches_model(cpu());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_avx512_wrappers_match_the_model_on_the_emulator() {
+    use super::Features;
+    amx_emu::install();
+    let added = if amx_emu::runs_avx512() { Features::AVX512_BACKEND } else { Features::NONE };
+    // SAFETY: the emulator executes whatever the CPU lacks of these.
+    avx512_matches_model(unsafe { Cpu::detected(added.with(Features::AVX512BF16)) });
 }

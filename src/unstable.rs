@@ -2,7 +2,6 @@
 //!
 //! **Nothing here is a promise.** It may change or vanish in any release.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::dispatch::{self, Selector, table};
@@ -53,10 +52,14 @@ impl Kernel {
         (self.tile.rows, self.tile.panels * PANEL_COLUMNS)
     }
 
-    /// The values of M that selection gives it. For a kernel that it never chooses there are none.
-    pub fn rows(&self) -> Option<RangeInclusive<usize>> {
-        let is_selectable = table::selectable().any(|kernel| std::ptr::eq(kernel, self));
-        is_selectable.then_some(self.min_rows..=self.max_rows)
+    /// The largest M that selection gives it, if there is one.
+    pub fn max_rows(&self) -> Option<usize> {
+        (self.max_rows < usize::MAX).then_some(self.max_rows)
+    }
+
+    /// Whether selection can choose it. The others are for tests.
+    pub fn is_selectable(&self) -> bool {
+        table::selectable().any(|kernel| std::ptr::eq(kernel, self))
     }
 
     pub fn takes(&self, weights: &PackedWeights) -> bool {

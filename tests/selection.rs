@@ -22,10 +22,12 @@ fn odd_shapes_get_the_fastest_back_end() {
         for (n, k) in [(896, 1024), (1024, 2880), (2880, 896), (1, 32)] {
             let case = Case::random(kind, [64, n, k], 0);
             let report = case.run_into(&gemm, &mut vec![0.0; 64 * n]).unwrap();
-            assert_eq!(report.backend(), best_backend(), "{case}");
+            // Tiles have no `F32`.
+            let limit = if kind.is_integer() { Backend::Amx } else { Backend::Avx512 };
+            assert_eq!(report.backend(), best_backend().min(limit), "{case}");
             assert_eq!(report.kernel(), gemm.plan(64, &case.weights).unwrap().kernel());
             if best_backend() > Backend::Scalar {
-                assert!(report.kernel().ends_with("prefill"));
+                assert!(report.kernel().ends_with("prefill") || report.backend() == Backend::Amx);
                 assert!(gemm.plan(1, &case.weights).unwrap().kernel().ends_with("decode"));
             }
         }
@@ -38,8 +40,8 @@ fn naming_a_back_end_caps_selection_or_is_an_error() {
         let built = Gemm::builder().backend(backend).build();
         if backend <= best_backend() {
             let gemm = built.unwrap();
-            assert_eq!(gemm.plan(1, &small().weights).unwrap().backend(), backend);
-            let passed_over = gemm.passed_over(1, &small().weights).unwrap();
+            assert_eq!(gemm.plan(512, &small().weights).unwrap().backend(), backend);
+            let passed_over = gemm.passed_over(512, &small().weights).unwrap();
             let above = Backend::ALL.iter().copied().rev().filter(|&other| other > backend);
             assert!(passed_over.iter().map(|other| other.backend()).eq(above));
         } else {
@@ -77,7 +79,7 @@ fn the_environment_caps_the_back_end() {
 
 #[test]
 fn a_bad_environment_cap_is_never_ignored() {
-    for value in ["avx3", "amx"] {
+    for value in ["avx3"].into_iter().chain((best_backend() < Backend::Amx).then_some("amx")) {
         if in_own_process("a_bad_environment_cap_is_never_ignored", &[("QGEMM_BACKEND", value)]) {
             let error = Gemm::builder().build().unwrap_err();
             assert!(error.to_string().contains(&std::env::var("QGEMM_BACKEND").unwrap()));

@@ -36,6 +36,7 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
     const BLOCKS: usize = 1;
     const WORDS: usize = LANES;
     const LINES: usize = STEP_LINES;
+    /// 20 KiB of weights. Half as much of X and two tiles' sums pass through L1 beside them.
     const STRETCH: usize = 10;
 
     fn takes(_: Layout) -> bool {
@@ -103,7 +104,10 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
                             tiles.load_sums::<HALF, PANEL>(&sums[index][PANEL][HALF]);
                         }
                     });
-                    let half = |half| &x[(2 * index + half) * half_words..].as_chunks::<{ TILE_M * LANES }>().0[..steps];
+                    let half = |half| {
+                        &x[(2 * index + half) * half_words..].as_chunks::<{ TILE_M * LANES }>().0
+                            [..steps]
+                    };
                     let x: [_; HALVES] = std::array::from_fn(half);
                     for step in 0..steps {
                         let pair = &weights[step * PANELS * STEP_LINES..][..PANELS * STEP_LINES];
@@ -121,7 +125,8 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
                             chores.unpack(step, weights);
                         } else if let Some(turn) = (step + SUMS_STEPS).checked_sub(steps) {
                             let first = next_sums.wrapping_add(turn * SUMS_PACE);
-                            (0..SUMS_PACE).for_each(|line| lanes.prefetch_near(first.wrapping_add(line)));
+                            (0..SUMS_PACE)
+                                .for_each(|line| lanes.prefetch_near(first.wrapping_add(line)));
                         }
                     }
                     each_tile!(HALF < HALVES, PANEL => {

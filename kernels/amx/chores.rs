@@ -141,7 +141,14 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     pub fn unpack(&self, step: usize, unpacked: &mut [Line]) {
         if step < self.next_steps.len() {
             let out = &mut unpacked[step * PANELS * M::LINES..][..PANELS * M::LINES];
-            M::unpack(self.lanes, self.cpu, &self.weights, self.next_panels, self.next_steps.start + step, out);
+            M::unpack(
+                self.lanes,
+                self.cpu,
+                &self.weights,
+                self.next_panels,
+                self.next_steps.start + step,
+                out,
+            );
         }
     }
 

@@ -51,9 +51,12 @@ pub(crate) struct HasBf16(());
 #[target_feature(enable = "avx512f")]
 fn selector(bytes: [u8; 4]) -> __m512i {
     let word = u32::from_le_bytes(bytes);
-    let mut indices = must_cast([[word, word + 0x0404_0404, word + 0x0808_0808, word + 0x0c0c_0c0c]; 4]);
+    let mut indices =
+        must_cast([[word, word + 0x0404_0404, word + 0x0808_0808, word + 0x0c0c_0c0c]; 4]);
     // SAFETY: the template is only a comment, so the register and all else are left as they are.
-    unsafe { asm!("/* {} */", inout(zmm_reg) indices, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe {
+        asm!("/* {} */", inout(zmm_reg) indices, options(pure, nomem, nostack, preserves_flags))
+    };
     indices
 }
 

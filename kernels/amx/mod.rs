@@ -14,7 +14,7 @@ mod probe;
 mod tiles;
 
 use bf16::Bf16;
-use int8::{Exact, Int8, Offset, Plain, Rescaled, Zero};
+use int8::{Exact, Int8, Offset, Operands, Plain, Rescaled, Zero};
 pub(super) use lanes::TileLanes;
 use method::TileMethod;
 pub(crate) use probe::multiplies_correctly;
@@ -23,6 +23,7 @@ use tiles::{FullInt8, HalfInt8, TILE_M};
 use super::avx512::{Avx512, Model};
 use super::vector::Lanes;
 use super::{Features, Kernel, Tile};
+use crate::quant::{Layout, Shift};
 use crate::{Backend, Precision};
 
 /// The rows and the panels of 2 × 2 tiles.
@@ -33,7 +34,22 @@ const PANELS: usize = 2;
 /// 320 KiB each, stay in a 2 MiB L2.
 const TASK: Tile = Tile { rows: 512, panels: 16 };
 
-const fn kernel<M: TileMethod>(name: &'static str, min_rows: usize) -> Kernel {
+/// The rows from which the cost model puts tiles ahead of what would run instead, at every M.
+/// Sixteen rows cost as much as one, and short blocks spend most of their time on rescaling.
+fn min_rows(precision: Precision, layout: Layout) -> usize {
+    let has_extra_term = Exact::blocks(layout).is_some_and(|(_, shift)| shift != Shift::None);
+    match (precision, layout.block_len, has_extra_term) {
+        (Precision::Bf16, ..) => 5,
+        (Precision::Int8Fast, 16, _) => 12,
+        (Precision::Int8Fast, 32, _) => 33,
+        (Precision::Int8Fast, ..) => 160,
+        (_, 16, _) => 64,
+        (_, 32, true) if layout.shift != Shift::Offset => 48,
+        _ => 12,
+    }
+}
+
+const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
     let mut needs = M::Lanes::NEEDS.with(Features::TILES_CHECKED);
     if matches!(M::PRECISION, Precision::Bf16) {
         needs = needs.with(Features::AMX_BF16).with(M::Lanes::BF16_NEEDS);
@@ -44,7 +60,7 @@ const fn kernel<M: TileMethod>(name: &'static str, min_rows: usize) -> Kernel {
         needs,
         takes: M::takes,
         precision: M::PRECISION,
-        min_rows,
+        min_rows: |layout| min_rows(M::PRECISION, layout),
         max_rows: usize::MAX,
         tile: Tile { rows: ROWS, panels: PANELS },
         task: TASK,
@@ -60,14 +76,17 @@ const fn kernel<M: TileMethod>(name: &'static str, min_rows: usize) -> Kernel {
 macro_rules! kernels {
     ($lanes:ty, $suffix:literal) => {
         [
-            kernel::<Int8<$lanes, Rescaled, Plain, FullInt8, 1>>(concat!("amx-int8-fast", $suffix), 48),
-            kernel::<Int8<$lanes, Exact, Plain, HalfInt8, 2>>(concat!("amx-int8-32", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 2>>(concat!("amx-int8-64", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 1>>(concat!("amx-int8-128", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Offset, HalfInt8, 2>>(concat!("amx-int8-32-offset", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Zero, FullInt8, 2>>(concat!("amx-int8-64-zero", $suffix), 8),
-            kernel::<Int8<$lanes, Exact, Zero, FullInt8, 1>>(concat!("amx-int8-128-zero", $suffix), 8),
-            kernel::<Bf16<$lanes>>(concat!("amx-bf16", $suffix), 5),
+            kernel::<Int8<$lanes, Rescaled, Plain, FullInt8, 1>>(concat!("amx-int8-fast", $suffix)),
+            kernel::<Int8<$lanes, Exact, Plain, HalfInt8, 2>>(concat!("amx-int8-32", $suffix)),
+            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 2>>(concat!("amx-int8-64", $suffix)),
+            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 1>>(concat!("amx-int8-128", $suffix)),
+            kernel::<Int8<$lanes, Exact, Offset, HalfInt8, 2>>(concat!(
+                "amx-int8-32-offset",
+                $suffix
+            )),
+            kernel::<Int8<$lanes, Exact, Zero, FullInt8, 2>>(concat!("amx-int8-64-zero", $suffix)),
+            kernel::<Int8<$lanes, Exact, Zero, FullInt8, 1>>(concat!("amx-int8-128-zero", $suffix)),
+            kernel::<Bf16<$lanes>>(concat!("amx-bf16", $suffix)),
         ]
     };
 }

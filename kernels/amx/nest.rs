@@ -29,7 +29,8 @@ pub(super) fn scratch_lines<M: TileMethod>(rows: usize, panels: usize) -> usize 
 
 pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
     let Task { activations, weights, mut ending, scratch } = task;
-    let (steps, pairs) = (M::steps(weights.layout, weights.blocks), weights.count().div_ceil(PANELS));
+    let (steps, pairs) =
+        (M::steps(weights.layout, weights.blocks), weights.count().div_ceil(PANELS));
     let stretches = steps.div_ceil(M::STRETCH);
     let stretch = |index: usize| index * steps / stretches..(index + 1) * steps / stretches;
     let piece = |pass: usize| Piece {
@@ -54,7 +55,10 @@ pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
         // After the last stretch, the next task probably starts on the same rows.
         let upcoming = stretch((pass / pairs + 1) % stretches);
         let share = (upcoming.len() * words).div_ceil(pairs);
-        for (multiply, range) in [(M::multiply::<2> as fn(_, &_, Pass<'_>, &mut _), 0..whole), (M::multiply::<1>, whole..row_tiles)] {
+        for (multiply, range) in [
+            (M::multiply::<2> as fn(_, &_, Pass<'_>, &mut _), 0..whole),
+            (M::multiply::<1>, whole..row_tiles),
+        ] {
             if range.is_empty() {
                 continue;
             }

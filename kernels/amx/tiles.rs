@@ -32,6 +32,9 @@ pub(super) trait Shape {
     const DEPTH: usize;
     /// Otherwise they are of signed bytes, with i32 sums.
     const IS_BF16: bool = false;
+    /// The half of X that is loaded with a hint not to keep it, which leaves more of L1 to the
+    /// weights. Such a load issues four times more slowly, so there is no time to hint both.
+    const HINTED: Option<usize>;
 }
 
 /// Tiles of 16 × 16 × 32 bytes.
@@ -42,15 +45,18 @@ pub(super) struct FullBf16;
 
 impl Shape for HalfInt8 {
     const DEPTH: usize = MAX_DEPTH / 2;
+    const HINTED: Option<usize> = None;
 }
 
 impl Shape for FullInt8 {
     const DEPTH: usize = MAX_DEPTH;
+    const HINTED: Option<usize> = Some(0);
 }
 
 impl Shape for FullBf16 {
     const DEPTH: usize = MAX_DEPTH;
     const IS_BF16: bool = true;
+    const HINTED: Option<usize> = Some(1);
 }
 
 const X: usize = 4;
@@ -112,16 +118,13 @@ impl<S: Shape> Tiles<S> {
     }
 
     /// Loads sixteen rows of X that follow each other, for the top or the bottom `HALF`.
-    ///
-    /// The top ones are marked as not to be kept, which leaves more of L1 to the weights. Such a
-    /// load issues four times more slowly, so there is no time to mark both.
     #[inline(always)]
     pub fn load_x<const HALF: usize>(&self, words: &[u32]) {
         const { assert!(HALF < 2) };
         assert!(size_of_val(words) >= TILE_M * S::DEPTH);
         // SAFETY: the tile has sixteen rows of `DEPTH` bytes, which are all in `words`.
         unsafe {
-            if HALF == 0 && S::DEPTH == MAX_DEPTH {
+            if S::HINTED == Some(HALF) {
                 on_tiles!("tileloaddt1 tmm{}, [{} + {}]", const X + HALF, in(reg) words.as_ptr(), in(reg) S::DEPTH);
             } else {
                 on_tiles!("tileloadd tmm{}, [{} + {}]", const X + HALF, in(reg) words.as_ptr(), in(reg) S::DEPTH);

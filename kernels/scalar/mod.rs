@@ -45,7 +45,7 @@ const INT8: Kernel = Kernel {
     needs: Features::NONE,
     takes: |layout| layout.codes.are_integers(),
     precision: Precision::Int8,
-    min_rows: 0,
+    min_rows: |_| 0,
     max_rows: usize::MAX,
     tile: Tile { rows: 1, panels: 1 },
     task: Tile { rows: 128, panels: 16 },

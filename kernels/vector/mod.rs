@@ -61,7 +61,7 @@ const fn kernel<M: Method, const ROWS: usize>(
         needs: M::Lanes::NEEDS,
         takes: M::takes,
         precision: M::PRECISION,
-        min_rows: 0,
+        min_rows: |_| 0,
         max_rows: usize::MAX,
         tile: Tile { rows: ROWS, panels },
         task: if matches!(M::PRECISION, Precision::F32) { FLOAT_TASK } else { TASK },

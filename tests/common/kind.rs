@@ -47,6 +47,8 @@ impl Kind {
         let groups = [
             GroupKind { size: Some(128), ..INT4 },
             GroupKind { zeros: Some(U8), ..INT4 },
+            GroupKind { size: Some(64), ..INT4 },
+            GroupKind { size: Some(48), zeros: Some(U8), ..INT4 },
             GroupKind { size: Some(16), scale: Bf16, zeros: Some(U8), ..INT4 },
             GroupKind { size: Some(48), scale: F32, zeros: Some(F32), ..INT4 },
             GroupKind { size: Some(75), scale: F32, zeros: Some(U8), is_shuffled: true, ..INT4 },

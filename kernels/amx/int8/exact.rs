@@ -30,7 +30,12 @@ impl Operands for Exact {
     }
 
     #[inline(always)]
-    fn unpack<L: TileLanes>(lanes: L, pair: [Panel<'_>; PANELS], index: usize, outs: [Unpacked<'_>; PANELS]) {
+    fn unpack<L: TileLanes>(
+        lanes: L,
+        pair: [Panel<'_>; PANELS],
+        index: usize,
+        outs: [Unpacked<'_>; PANELS],
+    ) {
         let [left, right] = outs;
         unpack(lanes, pair[0], index, left);
         unpack(lanes, pair[1], index, right);
@@ -38,37 +43,37 @@ impl Operands for Exact {
 }
 
 #[inline(always)]
-fn unpack<L: TileLanes>(lanes: L, panel: Panel<'_>, index: usize, Unpacked { codes, factors }: Unpacked<'_>) {
-        if index >= panel.blocks {
-            return factors.fill(Line::zeroed());
-        }
-                let layout = panel.layout;
-                let (block, centre) = (layout.place(index).of(panel.lines), layout.centre() as f32);
-                store_scale(
-                    lanes,
-                    load_field(lanes, block.header.scales(layout), 1.0),
-                    &mut factors[0],
-                );
-                let stored = load_field(lanes, block.header.shifts(layout), centre);
-                if let Some(line) = factors.get_mut(1) {
-                    let is_offset = layout.shift == Shift::Offset;
-                    let shift =
-                        if is_offset { stored } else { lanes.sub(lanes.splat_f32(centre), stored) };
-                    lanes.store_line(shift, line);
-                }
-                let zero = if holds_zero(layout) { stored } else { lanes.splat_f32(centre) };
-                let zero = lanes.pick_bytes(lanes.round(zero), [0; 4]);
-                let (codes, padding) = codes.split_at_mut(layout.block_len / 4);
-                padding.iter_mut().for_each(|line| lanes.store(lanes.splat(0), line));
-                if layout.codes == Codes::Bytes {
-                    for (line, out) in block.codes.iter().zip(codes) {
-                        lanes.store(lanes.sub_bytes(lanes.load(line), zero), out);
-                    }
-                } else {
-                    for (line, [low, high]) in block.codes.iter().zip(codes.as_chunks_mut().0) {
-                        let line = lanes.load(line);
-                        lanes.store(lanes.sub_bytes(lanes.low_nibbles(line), zero), low);
-                        lanes.store(lanes.sub_bytes(lanes.high_nibbles(line), zero), high);
-                    }
-                }
+fn unpack<L: TileLanes>(
+    lanes: L,
+    panel: Panel<'_>,
+    index: usize,
+    Unpacked { codes, factors }: Unpacked<'_>,
+) {
+    if index >= panel.blocks {
+        return factors.fill(Line::zeroed());
     }
+    let layout = panel.layout;
+    let (block, centre) = (layout.place(index).of(panel.lines), layout.centre() as f32);
+    store_scale(lanes, load_field(lanes, block.header.scales(layout), 1.0), &mut factors[0]);
+    let stored = load_field(lanes, block.header.shifts(layout), centre);
+    if let Some(line) = factors.get_mut(1) {
+        let is_offset = layout.shift == Shift::Offset;
+        let shift = if is_offset { stored } else { lanes.sub(lanes.splat_f32(centre), stored) };
+        lanes.store_line(shift, line);
+    }
+    let zero = if holds_zero(layout) { stored } else { lanes.splat_f32(centre) };
+    let zero = lanes.pick_bytes(lanes.round(zero), [0; 4]);
+    let (codes, padding) = codes.split_at_mut(layout.block_len / 4);
+    padding.iter_mut().for_each(|line| lanes.store(lanes.splat(0), line));
+    if layout.codes == Codes::Bytes {
+        for (line, out) in block.codes.iter().zip(codes) {
+            lanes.store(lanes.sub_bytes(lanes.load(line), zero), out);
+        }
+    } else {
+        for (line, [low, high]) in block.codes.iter().zip(codes.as_chunks_mut().0) {
+            let line = lanes.load(line);
+            lanes.store(lanes.sub_bytes(lanes.low_nibbles(line), zero), low);
+            lanes.store(lanes.sub_bytes(lanes.high_nibbles(line), zero), high);
+        }
+    }
+}

@@ -56,7 +56,12 @@ pub(super) trait Operands {
     fn blocks(layout: Layout) -> Option<(usize, Shift)>;
 
     /// Writes block number `index` of what it makes of each panel.
-    fn unpack<L: TileLanes>(lanes: L, pair: [Panel<'_>; PANELS], index: usize, outs: [Unpacked<'_>; PANELS]);
+    fn unpack<L: TileLanes>(
+        lanes: L,
+        pair: [Panel<'_>; PANELS],
+        index: usize,
+        outs: [Unpacked<'_>; PANELS],
+    );
 }
 
 /// The shift that a kernel's rescaling applies.
@@ -95,7 +100,8 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     const BLOCKS: usize = BLOCKS;
     const WORDS: usize = SLICES * S::DEPTH / 4 + BLOCKS * R::FACTORS;
     const LINES: usize = Self::WORDS;
-    const STRETCH: usize = if BLOCKS == 1 { 4 } else { 512 / (SLICES * S::DEPTH) };
+    /// 512 values: 17 KiB of weights, beside X, two tiles' sums and the dot products in L1.
+    const STRETCH: usize = 512 / (SLICES * S::DEPTH);
 
     /// Each layout is taken by the kernel whose slices it fills best.
     #[inline(always)]
@@ -129,13 +135,29 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         }
     }
 
-    fn unpack(lanes: L, _: Cpu, weights: &Panels<'_>, pair: [&[Line]; PANELS], index: usize, out: &mut [Line]) {
+    fn unpack(
+        lanes: L,
+        _: Cpu,
+        weights: &Panels<'_>,
+        pair: [&[Line]; PANELS],
+        index: usize,
+        out: &mut [Line],
+    ) {
         // ggml's layout for this kernel gets a loop of its own, in which all else is constant.
         let usual = Layout::short(Codes::Nibbles, R::SHIFT);
         if Self::takes(usual) && weights.layout == usual {
             lanes.enter(
                 #[inline(always)]
-                || unpack::<Self, O, R>(lanes, Layout::short(Codes::Nibbles, R::SHIFT), weights.blocks, pair, index, out),
+                || {
+                    unpack::<Self, O, R>(
+                        lanes,
+                        Layout::short(Codes::Nibbles, R::SHIFT),
+                        weights.blocks,
+                        pair,
+                        index,
+                        out,
+                    )
+                },
             );
         } else {
             lanes.enter(

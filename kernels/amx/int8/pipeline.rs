@@ -41,7 +41,10 @@ pub(super) fn run<M: TileMethod, R: Rescale, const HALVES: usize>(
     let mut ring = [dots, &mut rest[..M::BLOCKS]];
     let (words, lines) = (TILE_M * M::WORDS, PANELS * M::LINES);
     let steps = weights.len() / lines;
-    let (mut multiplying, mut stored): (Option<Operands<'_, HALVES>>, Option<Operands<'_, HALVES>>) = (None, None);
+    let (mut multiplying, mut stored): (
+        Option<Operands<'_, HALVES>>,
+        Option<Operands<'_, HALVES>>,
+    ) = (None, None);
     // One more turn than there are steps finishes the last. It loads nothing.
     let (count, mut tile, mut step) = (sums.len() * steps, 0, 0);
     for turn in 0..=count {
@@ -148,7 +151,8 @@ impl<'a, M: TileMethod, const HALVES: usize> Rescaler<'a, M, HALVES> {
         for panel in 0..PANELS {
             for block in 0..M::BLOCKS {
                 let lines = &weights[(panel + 1) * M::LINES - (M::BLOCKS - block) * R::FACTORS..];
-                factors[panel][block] = [lanes.load_line(&lines[0]), lanes.load_line(&lines[R::FACTORS - 1])];
+                factors[panel][block] =
+                    [lanes.load_line(&lines[0]), lanes.load_line(&lines[R::FACTORS - 1])];
             }
         }
         Self { lanes, factors, x: operands.x.map(|x| &x[..TILE_M * M::WORDS]) }
@@ -160,7 +164,8 @@ impl<'a, M: TileMethod, const HALVES: usize> Rescaler<'a, M, HALVES> {
         let (lanes, dots) = (self.lanes, &dots[..M::BLOCKS]);
         for row in rows {
             let (half, line) = (row / TILE_M, row % TILE_M);
-            let mut totals = [lanes.load_line(&sums[0][half][line]), lanes.load_line(&sums[1][half][line])];
+            let mut totals =
+                [lanes.load_line(&sums[0][half][line]), lanes.load_line(&sums[1][half][line])];
             for block in 0..M::BLOCKS {
                 let head = &self.x[half][TILE_M * block * M::WORDS / M::BLOCKS + line..];
                 let x_scale = lanes.splat_f32(f32::from_bits(head[0]));

@@ -21,12 +21,18 @@ impl Operands for Rescaled {
     }
 
     #[inline(always)]
-    fn unpack<L: TileLanes>(lanes: L, pair: [Panel<'_>; PANELS], index: usize, outs: [Unpacked<'_>; PANELS]) {
+    fn unpack<L: TileLanes>(
+        lanes: L,
+        pair: [Panel<'_>; PANELS],
+        index: usize,
+        outs: [Unpacked<'_>; PANELS],
+    ) {
         let Panel { layout, blocks, .. } = pair[0];
         let count = BLOCK_LEN >> layout.block_len.ilog2();
         let indices = index * count..blocks.min((index + 1) * count);
         // Both scales first: each is a long chain, and one hides the other.
-        let scales = [scale(lanes, pair[0], indices.clone()), scale(lanes, pair[1], indices.clone())];
+        let scales =
+            [scale(lanes, pair[0], indices.clone()), scale(lanes, pair[1], indices.clone())];
         let unit = lanes.splat_f32(256.0);
         let inverses = [lanes.div(unit, scales[0]), lanes.div(unit, scales[1])];
         let [left, right] = outs;

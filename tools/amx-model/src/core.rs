@@ -254,7 +254,11 @@ impl Core {
     /// When all the bytes have arrived.
     fn load(&mut self, access: Access, earliest: u64, cost: Cost) -> u64 {
         let is_tile = matches!(cost, Cost::TileLoad { .. });
-        let intent = if cost == (Cost::TileLoad { has_hint: true }) { Intent::ReadOnce } else { Intent::Read };
+        let intent = if cost == (Cost::TileLoad { has_hint: true }) {
+            Intent::ReadOnce
+        } else {
+            Intent::Read
+        };
         let is_wide = is_tile || access.bytes > 32;
         let latency =
             if is_tile || access.bytes > 8 { VECTOR_LOAD_LATENCY } else { SCALAR_LOAD_LATENCY };

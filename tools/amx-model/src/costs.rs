@@ -37,7 +37,9 @@ pub(crate) enum Cost {
     Configure,
     TileZero,
     /// With the hint, its lines are not kept in L1.
-    TileLoad { has_hint: bool },
+    TileLoad {
+        has_hint: bool,
+    },
     TileStore,
     Product,
 }

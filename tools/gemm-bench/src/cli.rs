@@ -34,9 +34,12 @@ pub enum Command {
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Options {
-    /// Use no back end above this one: scalar, avx2, avx512 or amx (no kernels) [default: the fastest]
+    /// Use no back end above this one: scalar, avx2, avx512 or amx [default: the fastest]
     #[arg(long, global = true)]
     pub backend: Option<Backend>,
+    /// Run AMX and AVX-512 on an emulator, to check their results. Timings then mean nothing
+    #[arg(long, global = true)]
+    pub emulate_amx: bool,
     /// f32, bf16, int8 or int8-fast [default: int8]
     #[arg(long, global = true)]
     pub precision: Option<Precision>,

@@ -4,6 +4,7 @@ mod check;
 mod checkpoint;
 mod cli;
 mod commands;
+mod emulation;
 mod file;
 mod gguf;
 mod measure;
@@ -32,6 +33,9 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
+    if cli.options.emulate_amx {
+        emulation::start()?;
+    }
     let settings = Settings::new(cli.options)?;
     match cli.command {
         None => commands::demo(&settings),

@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 use crate::cli::Options;
 
+const EMULATION: &str =
+    "\nAMX and AVX-512 are EMULATED: results count, and timings are meaningless.";
+
 pub struct Settings {
     pub options: Options,
     pub threads: usize,
@@ -30,7 +33,8 @@ impl Settings {
     /// The CPU and the thread count, for the head of a report.
     pub fn machine(&self) -> String {
         let plural = if self.threads == 1 { "" } else { "s" };
-        format!("{}, {} thread{plural}", bench_kit::cpu_name(), self.threads)
+        let emulation = if self.options.emulate_amx { EMULATION } else { "" };
+        format!("{}, {} thread{plural}{emulation}", bench_kit::cpu_name(), self.threads)
     }
 
     /// Prints text, unless JSON was asked for.
@@ -66,6 +70,7 @@ impl Settings {
             "threads_used": report.threads(),
             "precision": report.precision().to_string(),
             "kernel": report.kernel(),
+            "emulated": self.options.emulate_amx,
         });
         Ok(writeln!(stdout(), "{}", merged(line, extra))?)
     }

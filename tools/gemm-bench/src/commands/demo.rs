@@ -22,14 +22,20 @@ pub fn demo(settings: &Settings) -> Result<()> {
 
     let sample = Sample::new(Kind::Blocks(Format::Q4_0), N, K)?;
     let workload = Workload::new(sample.source()?, false)?;
-    // The scalar back end would need minutes for a long prompt.
+    // The scalar back end and the emulator would need minutes for a long prompt.
     let is_scalar = settings.gemm.plan(1, workload.weights())?.backend() == Backend::Scalar;
-    let prompt = if is_scalar { 4 } else { 512 };
+    let prompt = if is_scalar {
+        4
+    } else if settings.options.emulate_amx {
+        16
+    } else {
+        512
+    };
     let x = data::floats(prompt, K, 2)?;
     let error = check(&settings.gemm, &workload, &x, &sample_rows(prompt))?;
     settings.say(format_args!(
-        "Checked: rows of a {prompt} × {N} × {K} q4_0 product have the scalar reference's bits, \
-         and an RMS error of {:.2}% against f64.\n",
+        "Checked: rows of a {prompt} × {N} × {K} q4_0 product agree with the scalar reference, \
+         and have an RMS error of {:.2}% against f64.\n",
         error * 100.0
     ))?;
 

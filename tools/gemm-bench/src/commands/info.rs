@@ -32,19 +32,14 @@ pub fn info(settings: &Settings) -> Result<()> {
         chosen.push(&[&kind, &decode.kernel(), &prefill.kernel(), &prefill.precision()]);
     }
 
-    let mut all = Table::new(&["kernel", "precision", ">tile", ">M", "runs here"]);
-    for kernel in unstable::kernels() {
-        let Some(rows_taken) = kernel.rows() else { continue };
+    let mut all = Table::new(&["kernel", "precision", ">tile", ">up to M", "runs here"]);
+    for kernel in unstable::kernels().filter(|kernel| kernel.is_selectable()) {
         let (rows, columns) = kernel.tile();
         all.push(&[
             &kernel.name(),
             &kernel.precision(),
             &format_args!("{rows} × {columns}"),
-            &match rows_taken.into_inner() {
-                (0, usize::MAX) => "any".into(),
-                (0, most) => format!("up to {most}"),
-                (least, _) => format!("from {least}"),
-            },
+            &kernel.max_rows().map_or("any".into(), |most| most.to_string()),
             &if kernel.runs_here() { "yes" } else { "no" },
         ]);
     }

@@ -8,7 +8,7 @@ use bench_kit::timing;
 use bench_kit::workload::Workload;
 use qgemm::unstable::{self, Kernel};
 use qgemm::woq::Scheme;
-use qgemm::{Format, PackedWeights, RayonExecutor};
+use qgemm::{Backend, Format, PackedWeights, RayonExecutor};
 use serde_json::json;
 
 use crate::check::check;
@@ -34,18 +34,21 @@ pub fn kinds() -> Vec<Kind> {
     let others = [
         Kind::groups(Scheme::INT4, 32, Extras::default()),
         Kind::groups(Scheme::INT4, 32, asymmetric),
+        Kind::groups(Scheme::INT4, 64, Extras::default()),
+        Kind::groups(Scheme::INT8, 64, asymmetric),
+        Kind::groups(Scheme::INT8, 128, asymmetric),
         Kind::groups(Scheme::INT4, 128, Extras { act_order: true, f32_scales: true, ..asymmetric }),
     ];
     [Kind::usual(), others.into()].concat()
 }
 
 pub fn verify(settings: &Settings) -> Result<()> {
-    // The options narrow the list. A precision stands for the one that runs in its place.
+    // The options narrow the list. An allowance takes in the precision that stands in for it.
     let empty = PackedWeights::from_blocks(Format::Q4_0, &[], 0, 0)?;
-    let precision = settings.gemm.plan(1, &empty)?.precision();
+    let precisions = [settings.options.precision, Some(settings.gemm.plan(1, &empty)?.precision())];
     let (kernels, absent): (Vec<_>, Vec<_>) = unstable::kernels()
         .filter(|kernel| settings.options.backend.is_none_or(|cap| kernel.backend() <= cap))
-        .filter(|kernel| settings.options.precision.is_none() || kernel.precision() == precision)
+        .filter(|kernel| precisions[0].is_none() || precisions.contains(&Some(kernel.precision())))
         .partition(|kernel| kernel.runs_here());
 
     let example = |kind| Ok((kind, Sample::new(kind, 16, 256)?.source()?.pack()?));
@@ -59,7 +62,13 @@ pub fn verify(settings: &Settings) -> Result<()> {
         for &(kind, _) in examples.iter().filter(|(_, weights)| kernel.takes(weights)) {
             let failures = progress.suspend(|| failures(settings, kernel, kind, &executor))?;
             *if failures.is_empty() { &mut passed } else { &mut failed } += 1;
-            let host = if kernel.is_modelled() { "lane model" } else { "this CPU" };
+            let host = match (kernel.backend(), kernel.is_modelled()) {
+                (Backend::Amx, _) | (Backend::Avx512, false) if settings.options.emulate_amx => {
+                    "emulator"
+                }
+                (_, true) => "lane model",
+                (_, false) => "this CPU",
+            };
             let result = failures.first().map_or("ok".into(), |first| format!("FAILED: {first}"));
             table.push(&[&kernel.name(), &kind, &host, &result]);
         }

@@ -98,8 +98,29 @@ fn info_explains_the_choice() {
     let folder = Folder::new();
     let text = folder.text("info --backend scalar");
     assert!(text.contains("Back end: scalar") && text.contains("not avx2: "), "{text}");
-    assert!(folder.json("info").iter().all(|line| line["passed_over"]["amx"].is_string()));
-    folder.refuses("info --backend amx", "the amx back end is unavailable");
+    let is_explained = |line: &Value| line["passed_over"]["amx"].is_string();
+    if qgemm::Backend::Amx.check().is_ok() {
+        assert!(folder.text("info --backend amx").contains("Back end: amx"));
+    } else {
+        assert!(folder.json("info").iter().all(is_explained));
+        folder.refuses("info --backend amx", "the amx back end is unavailable");
+    }
+}
+
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+#[test]
+fn emulated_amx_is_checked_and_its_timings_are_disowned() {
+    let folder = Folder::new();
+    if amx_emu::host_has_amx() || !amx_emu::runs_avx512() {
+        return folder.refuses("info --emulate-amx", "--emulate-amx");
+    }
+    let arguments = "run --backend amx --emulate-amx --errors --format q4_0 -m 40 -n 20 -k 160";
+    let lines = folder.json(arguments);
+    let kernels: Vec<_> = lines.iter().map(|line| &line["kernel"]).collect();
+    assert_eq!(kernels, ["avx512-f32-prefill", "amx-bf16", "amx-int8-32", "amx-int8-fast"]);
+    assert!(lines.iter().all(|line| line["emulated"] == true && line["ceiling_gops"].is_null()));
+    let text = folder.text("info --backend amx --emulate-amx");
+    assert!(text.contains("Back end: amx") && text.contains("timings are meaningless"), "{text}");
 }
 
 #[test]
