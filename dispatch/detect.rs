@@ -57,6 +57,10 @@ mod x86 {
             (Features::OS_YMM, xcr0 & XCR0_YMM == XCR0_YMM),
             (Features::OS_ZMM, xcr0 & XCR0_ZMM == XCR0_ZMM),
             (Features::OS_TILES, xcr0 & XCR0_TILES == XCR0_TILES),
+            (
+                Features::AMD,
+                cpuid.get_vendor_info().is_some_and(|id| id.as_str() == "AuthenticAMD"),
+            ),
         ]
         .into_iter()
         .filter(|(_, present)| *present)

@@ -52,7 +52,11 @@ impl Plan {
         // as much as a line of integer ones.
         let (uses_tiles, per_line) =
             (kernel.backend == Backend::Amx, weights.layout.codes.per_line());
-        let row_cost = if kernel.precision == Precision::F32 { per_line / 2 } else { 1 };
+        let row_cost = match kernel.precision {
+            Precision::F32 => per_line / 2,
+            Precision::Bf16 if !uses_tiles => per_line.div_ceil(4),
+            _ => 1,
+        };
         let rows = if uses_tiles { slab_rows / TILE_SPEEDUP + TILE_SPEEDUP } else { slab_rows };
         let row_costs = rows.saturating_add(1).saturating_mul(row_cost);
         let worth_waking = row_costs.saturating_mul(weights.lines.len()) / LINES_PER_WORKER;

@@ -31,6 +31,8 @@ impl Features {
     pub(crate) const GRANT: Self = Self(1 << 15);
     /// A product with a known answer came out right.
     pub(crate) const KNOWN_ANSWER: Self = Self(1 << 16);
+    /// The vendor, which only tuning depends on.
+    pub(crate) const AMD: Self = Self(1 << 17);
     /// Those that are not instructions.
     pub(crate) const CONDITIONS: Self = Self::OS_YMM
         .with(Self::OS_ZMM)
@@ -54,7 +56,7 @@ impl Features {
         .with(Self::OS_ZMM);
     pub(crate) const AMX_BACKEND: Self = Self::AVX512_BACKEND.with(Self::TILES_CHECKED);
 
-    const NAMES: [(Self, &str); 17] = [
+    const NAMES: [(Self, &str); 18] = [
         (Self::AVX2, "avx2"),
         (Self::FMA, "fma"),
         (Self::F16C, "f16c"),
@@ -72,6 +74,7 @@ impl Features {
         (Self::OS_TILES, "os-tiles"),
         (Self::GRANT, "amx-granted"),
         (Self::KNOWN_ANSWER, "amx-checked"),
+        (Self::AMD, "amd"),
     ];
 
     pub(crate) const fn with(self, other: Self) -> Self {

@@ -9,7 +9,8 @@ use proptest::prelude::*;
 use super::Cpu;
 use super::amx::TileLanes;
 use super::avx2::Avx2;
-use super::avx512::{Avx512, Model, Vnni};
+use super::avx512::{Avx512, Avx512Bf16, Model, Vnni};
+use super::vector::bf16::Bf16Lanes;
 use super::vector::{LANES, Lanes};
 use crate::dispatch::cpu;
 use crate::quant::Line;
@@ -87,13 +88,10 @@ fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
 }
 
 /// The same for the operations of the tile kernels.
-fn tile_results<L: TileLanes>(l: L, cpu: Cpu, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
+fn tile_results<L: TileLanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
     let [a, b, c] = words.map(|words| ints(l, words));
     let small =
         [0, 8, 16, 24].map(|shift| ints(l, words[0].map(|word| (word >> shift) as i8 as u32)));
-    // Ties, and subnormals.
-    let edges = l.load_f32(&must_cast(words[1].map(|word| word & 0x81ff_8000)));
-    let rounded = l.to_bf16(l.bf16(cpu), l.as_floats(a), edges);
     vec![
         ("sub_bytes", int_bits(l, l.sub_bytes(a, b))),
         ("pick_bytes", int_bits(l, l.pick_bytes(a, [3, 0, 0, 2]))),
@@ -101,8 +99,20 @@ fn tile_results<L: TileLanes>(l: L, cpu: Cpu, words: [Words; 3]) -> Vec<(&'stati
         ("mul_add_halves", int_bits(l, l.mul_add_halves(a, b, c))),
         ("high_bytes", int_bits(l, l.high_bytes(a, b))),
         ("to_line", int_bits(l, l.to_line(small))),
-        ("to_bf16", int_bits(l, rounded)),
+    ]
+}
+
+fn bf16_results<L: Bf16Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
+    let [a, b, c] = words.map(|words| ints(l, words));
+    // Ties, and subnormals.
+    let edges = l.load_f32(&must_cast(words[1].map(|word| word & 0x81ff_8000)));
+    // Near one, where the order of the two roundings shows.
+    let [d, e, f] = words.map(|words| ints(l, words.map(|word| word & 0x83ff_83ff | 0x3c00_3c00)));
+    vec![
+        ("to_bf16", int_bits(l, l.to_bf16(l.as_floats(a), edges))),
         ("pair_halves", int_bits(l, l.pair_halves(a))),
+        ("dot_pairs", float_bits(l, l.dot_pairs(l.as_floats(c), a, b))),
+        ("dot_pairs near one", float_bits(l, l.dot_pairs(l.as_floats(f), d, e))),
     ]
 }
 
@@ -114,7 +124,7 @@ fn dot_bytes<L: Vnni>(l: L, [sum, unsigned, signed]: [Words; 3]) -> Vec<u32> {
 fn matches_model<L: Lanes>(cpu: Cpu, extra: impl Fn(L, [Words; 3])) {
     if !cpu.features().contains(L::NEEDS) {
         // Written directly, because the test harness would swallow `eprintln!`.
-        let notice = format!("skipped: this CPU cannot run the {} wrappers\n", L::BACKEND);
+        let notice = format!("skipped: this CPU cannot run the wrappers of {:?}\n", L::NEEDS);
         return std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     let lanes = L::new(cpu);
@@ -132,9 +142,10 @@ fn matches_model<L: Lanes>(cpu: Cpu, extra: impl Fn(L, [Words; 3])) {
 fn avx512_matches_model(cpu: Cpu) {
     matches_model::<Avx512>(cpu, |lanes, words| {
         assert_eq!(dot_bytes(lanes, words), dot_bytes(Model, words));
-        if cpu.features().contains(Avx512::BF16_NEEDS) {
-            assert_eq!(tile_results(lanes, cpu, words), tile_results(Model, cpu, words));
-        }
+        assert_eq!(tile_results(lanes, words), tile_results(Model, words));
+    });
+    matches_model::<Avx512Bf16>(cpu, |lanes, words| {
+        assert_eq!(bf16_results(lanes, words), bf16_results(Model, words));
     });
 }
 

@@ -82,12 +82,12 @@ fn tiles_without_avx512_are_not_asked_for() {
 }
 
 #[test]
-fn without_amx_bf16_only_the_integer_kernels_run() {
-    if is_emulated("without_amx_bf16_only_the_integer_kernels_run", &[]) {
+fn without_amx_bf16_only_the_integer_kernels_use_tiles() {
+    if is_emulated("without_amx_bf16_only_the_integer_kernels_use_tiles", &[]) {
         let mut machine = Machine { has_amx_bf16: false, ..Machine::default() };
         assert_eq!(run_on(&mut machine, builder()), (Backend::Amx, None));
         let gemm = builder().precision(Precision::Bf16).build().unwrap();
-        assert_eq!(gemm.plan(512, &case().weights).unwrap().precision(), Precision::F32);
+        assert_eq!(gemm.plan(512, &case().weights).unwrap().backend(), Backend::Avx512);
     }
 }
 

@@ -69,6 +69,16 @@ fn the_report_names_the_precision_that_ran() {
 }
 
 #[test]
+fn bf16_runs_on_many_rows_where_the_cpu_has_it() {
+    let has_bf16 = best_backend() >= Backend::Avx512 && common::has_bf16();
+    let gemm = Gemm::builder().precision(Precision::Bf16).build().unwrap();
+    for kind in Kind::all() {
+        let report = gemm.plan(64, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();
+        assert_eq!(report.precision() == Precision::Bf16, has_bf16, "{kind}");
+    }
+}
+
+#[test]
 fn the_environment_caps_the_back_end() {
     if in_own_process("the_environment_caps_the_back_end", &[("QGEMM_BACKEND", "scalar")]) {
         for gemm in [Gemm::new(), Gemm::builder().backend(best_backend()).build().unwrap()] {

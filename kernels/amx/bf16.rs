@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use bytemuck::{Zeroable, must_cast_ref};
+use bytemuck::Zeroable;
 use half::bf16;
 
 use super::chores::Chores;
@@ -13,13 +13,12 @@ use super::tiles::{FullBf16, MAX_DEPTH, TILE_M, Tiles, each_tile};
 use super::{PANELS, ROWS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
-use crate::kernels::Cpu;
-use crate::kernels::vector::float::{self, Source};
+use crate::kernels::vector::bf16::{Bf16Lanes, UNIT_PAIRS, round_units, weight_pair};
+use crate::kernels::vector::float::{Source, with_source};
 use crate::kernels::vector::{LANES, Slot, unroll};
-use crate::quant::{Codes, Layout, Line, Panels, ScaleType, UNIT_LEN};
+use crate::quant::{Layout, Line, Panels, UNIT_LEN};
 
 const TILE_K: usize = MAX_DEPTH / size_of::<bf16>();
-const UNIT_LINES: usize = UNIT_LEN / 2;
 const STEP_LINES: usize = TILE_K / 2;
 
 /// The next tile's sums are fetched into L1 during the last steps of this one.
@@ -28,7 +27,7 @@ const SUMS_PACE: usize = PANELS * ROWS / SUMS_STEPS;
 
 pub(super) struct Bf16<L>(PhantomData<L>);
 
-impl<L: TileLanes> TileMethod for Bf16<L> {
+impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
     type Lanes = L;
     type Shape = FullBf16;
 
@@ -49,38 +48,19 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
     }
 
     #[inline(always)]
-    fn prepare_block(
-        lanes: L,
-        cpu: Cpu,
-        units: &[[f32; LANES]],
-        _: Option<Calibration>,
-        mut slot: Slot<'_>,
-    ) {
-        let first = saturate(lanes, lanes.load_f32(&units[0]));
-        let second = saturate(lanes, lanes.load_f32(&units[1]));
-        let mut line = Line::zeroed();
-        lanes.store(lanes.to_bf16(lanes.bf16(cpu), first, second), &mut line);
-        slot.part(0, LANES).copy_from_slice(must_cast_ref::<_, [u32; LANES]>(&line));
+    fn prepare_block(lanes: L, units: &[[f32; LANES]], _: Option<Calibration>, mut slot: Slot<'_>) {
+        slot.part(0, LANES).copy_from_slice(&round_units(lanes, [&units[0], &units[1]]));
     }
 
     #[inline(always)]
     fn unpack(
         lanes: L,
-        cpu: Cpu,
         weights: &Panels<'_>,
         pair: [&[Line]; PANELS],
         index: usize,
         out: &mut [Line],
     ) {
-        let dequantize = match weights.layout.codes {
-            Codes::Nibbles if weights.layout.folds_zero => dequantize::<L, float::Nibbles<true>>,
-            Codes::Nibbles => dequantize::<L, float::Nibbles<false>>,
-            Codes::Bytes => dequantize::<L, float::Bytes>,
-            Codes::Indices => dequantize::<L, float::Indices>,
-            Codes::Bf16 => dequantize::<L, float::Bf16>,
-            Codes::F16 => dequantize::<L, float::F16>,
-        };
-        dequantize(lanes, lanes.bf16(cpu), weights, pair, index * TILE_K, out);
+        with_source!(weights.layout, S => dequantize::<L, S>(lanes, weights, pair, index * TILE_K, out));
     }
 
     fn multiply<const HALVES: usize>(
@@ -143,17 +123,9 @@ impl<L: TileLanes> TileMethod for Bf16<L> {
     }
 }
 
-/// Keeps a finite value from rounding to infinity. One that is not finite becomes NaN.
-#[inline(always)]
-fn saturate<L: TileLanes>(lanes: L, values: L::Floats) -> L::Floats {
-    let largest = bf16::MAX.to_f32_const();
-    lanes.mul_add(values, lanes.splat_f32(0.0), lanes.clamp(values, -largest, largest))
-}
-
 /// Writes a step from place `first` on. Its two units may be of different blocks.
-fn dequantize<L: TileLanes, S: Source>(
+fn dequantize<L: Bf16Lanes, S: Source>(
     lanes: L,
-    proof: L::Bf16,
     weights: &Panels<'_>,
     pair: [&[Line]; PANELS],
     first: usize,
@@ -164,14 +136,11 @@ fn dequantize<L: TileLanes, S: Source>(
         move || {
             let (layout, table) = (S::known(weights.layout), lanes.table(weights.table));
             let (geometry, per_line) = (layout.geometry(), S::CODES.per_line());
-            // A small integer times an f16 is far from the largest bf16.
-            let may_overflow = S::CODES == Codes::Indices
-                || S::CODES.are_integers() && !(layout.scale == ScaleType::F16 && layout.folds_zero);
             let (mut index, mut place) = (first / layout.block_len, first % layout.block_len);
             for unit in 0..TILE_K / UNIT_LEN {
                 let at = geometry.place(index);
                 for (panel, out) in pair.into_iter().zip(out.as_chunks_mut::<STEP_LINES>().0) {
-                    let out = &mut out.as_chunks_mut::<UNIT_LINES>().0[unit];
+                    let out = &mut out.as_chunks_mut::<UNIT_PAIRS>().0[unit];
                     if index == weights.blocks {
                         *out = Zeroable::zeroed();
                         continue;
@@ -179,18 +148,9 @@ fn dequantize<L: TileLanes, S: Source>(
                     let block = at.of(panel);
                     let lines = &block.codes[place / per_line..][..UNIT_LEN / per_line];
                     let factors = S::factors(lanes, layout, &block);
-                    unroll!(k < UNIT_LINES => {
-                        let (line, position) = (&lines[2 * k / per_line], 2 * k % per_line);
-                        if S::CODES == Codes::Bf16 {
-                            out[k] = *line;
-                        } else {
-                            let mut even = S::weight(lanes, &table, &factors, line, position);
-                            let mut odd = S::weight(lanes, &table, &factors, line, position + 1);
-                            if may_overflow {
-                                (even, odd) = (saturate(lanes, even), saturate(lanes, odd));
-                            }
-                            lanes.store(lanes.pair_halves(lanes.to_bf16(proof, even, odd)), &mut out[k]);
-                        }
+                    unroll!(k < UNIT_PAIRS => {
+                        let weights = weight_pair::<L, S>(lanes, layout, &table, &factors, lines, k);
+                        lanes.store(weights, &mut out[k]);
                     });
                 }
                 place += UNIT_LEN;

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::method::{Sums, TileMethod};
 use super::{PANELS, ROWS};
+use crate::kernels::Ending;
 use crate::kernels::vector::{LANES, Lanes, store_sums};
-use crate::kernels::{Cpu, Ending};
 use crate::quant::{Line, Panels};
 
 /// The weights of one pass.
@@ -42,7 +42,6 @@ impl Stream {
 
 pub(super) struct Chores<'a, 'y, M: TileMethod> {
     lanes: M::Lanes,
-    cpu: Cpu,
     weights: Panels<'a>,
     ending: &'a mut Ending<'y>,
 
@@ -68,7 +67,6 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     /// `first` is the piece to unpack before any pass.
     pub fn new(
         lanes: M::Lanes,
-        cpu: Cpu,
         weights: Panels<'a>,
         ending: &'a mut Ending<'y>,
         half_words: usize,
@@ -76,7 +74,6 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     ) -> Self {
         Self {
             lanes,
-            cpu,
             weights,
             ending,
             next_panels: pair(&weights, first.first_panel),
@@ -143,7 +140,6 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
             let out = &mut unpacked[step * PANELS * M::LINES..][..PANELS * M::LINES];
             M::unpack(
                 self.lanes,
-                self.cpu,
                 &self.weights,
                 self.next_panels,
                 self.next_steps.start + step,

@@ -5,22 +5,12 @@ use std::arch::x86_64::*;
 use std::array::from_fn;
 
 use bytemuck::must_cast;
-use half::bf16;
 
 use crate::kernels::avx512::{Avx512, Model, avx512};
 use crate::kernels::vector::{LANES, Lanes};
-use crate::kernels::{Cpu, Features};
 use crate::quant::Line;
 
 pub(crate) trait TileLanes: Lanes {
-    /// Proof that the CPU has [`to_bf16`](Self::to_bf16).
-    type Bf16: Copy;
-
-    const BF16_NEEDS: Features;
-
-    /// Panics if `cpu` lacks [`Self::BF16_NEEDS`], which selection rules out.
-    fn bf16(self, cpu: Cpu) -> Self::Bf16;
-
     /// [`Lanes::prefetch`] into L1.
     fn prefetch_near(self, address: *const Line);
 
@@ -36,14 +26,7 @@ pub(crate) trait TileLanes: Lanes {
     fn high_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
     /// Values within the range of i8 as bytes, in order.
     fn to_line(self, ints: [Self::Ints; 4]) -> Self::Ints;
-    /// The 32 values in order, rounded to nearest even. Subnormals become zeros.
-    fn to_bf16(self, proof: Self::Bf16, first: Self::Floats, second: Self::Floats) -> Self::Ints;
-    /// Of 32 values of 16 bits, lane `i` gets number `i`, then number `16 + i`.
-    fn pair_halves(self, ints: Self::Ints) -> Self::Ints;
 }
-
-#[derive(Clone, Copy)]
-pub(crate) struct HasBf16(());
 
 /// The operand of `vpshufb` that picks these bytes of each lane. It is hidden from LLVM, which
 /// would replace the one instruction with two or three.
@@ -60,17 +43,7 @@ fn selector(bytes: [u8; 4]) -> __m512i {
     indices
 }
 
-impl TileLanes for Avx512 {
-    type Bf16 = HasBf16;
-
-    const BF16_NEEDS: Features = Features::AVX512BF16;
-
-    #[inline(always)]
-    fn bf16(self, cpu: Cpu) -> HasBf16 {
-        assert!(cpu.features().contains(Self::BF16_NEEDS));
-        HasBf16(())
-    }
-
+impl<const BF16: bool> TileLanes for Avx512<BF16> {
     #[inline(always)]
     fn prefetch_near(self, address: *const Line) {
         // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
@@ -128,33 +101,6 @@ impl TileLanes for Avx512 {
             _mm512_permutexvar_epi32(must_cast(order), bytes)
         })
     }
-
-    #[inline(always)]
-    fn to_bf16(self, _: HasBf16, first: __m512, second: __m512) -> __m512i {
-        // The intrinsic would need its feature on the whole kernel.
-        #[inline]
-        #[target_feature(enable = "avx512f")]
-        unsafe fn convert(first: __m512, second: __m512) -> __m512i {
-            let values;
-            // SAFETY: the caller has proof of the instruction, which uses only these registers.
-            unsafe {
-                asm!(
-                    "vcvtne2ps2bf16 {}, {}, {}",
-                    lateout(zmm_reg) values, in(zmm_reg) second, in(zmm_reg) first,
-                    options(pure, nomem, nostack, preserves_flags),
-                );
-            }
-            values
-        }
-        // SAFETY: `self` proves AVX-512, and `HasBf16` its BF16 instructions.
-        unsafe { convert(first, second) }
-    }
-
-    #[inline(always)]
-    fn pair_halves(self, ints: __m512i) -> __m512i {
-        let indices: [u32; LANES] = from_fn(|lane| (lane | (LANES + lane) << 16) as u32);
-        avx512!(self, _mm512_permutexvar_epi16(must_cast(indices), ints))
-    }
 }
 
 type Ints = [i32; LANES];
@@ -162,12 +108,6 @@ type Halves = [u16; 2 * LANES];
 type Bytes = [u8; 4 * LANES];
 
 impl TileLanes for Model {
-    type Bf16 = ();
-
-    const BF16_NEEDS: Features = Features::NONE;
-
-    fn bf16(self, _: Cpu) {}
-
     fn prefetch_near(self, _: *const Line) {}
 
     #[inline(never)]
@@ -201,18 +141,5 @@ impl TileLanes for Model {
     #[inline(never)]
     fn to_line(self, ints: [Ints; 4]) -> Ints {
         must_cast(ints.map(|ints| ints.map(|value| value as i8)))
-    }
-
-    #[inline(never)]
-    fn to_bf16(self, (): (), first: [f32; LANES], second: [f32; LANES]) -> Ints {
-        let round =
-            |value: f32| bf16::from_f32(if value.is_subnormal() { value * 0.0 } else { value });
-        must_cast([first.map(round), second.map(round)])
-    }
-
-    #[inline(never)]
-    fn pair_halves(self, ints: Ints) -> Ints {
-        let halves: Halves = must_cast(ints);
-        must_cast::<Halves, _>(from_fn(|i| halves[i % 2 * LANES + i / 2]))
     }
 }

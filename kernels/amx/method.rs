@@ -5,7 +5,6 @@ use super::tiles::{Shape, TileSums, Tiles};
 use super::{PANELS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
-use crate::kernels::Cpu;
 use crate::kernels::vector::{LANES, Slot};
 use crate::quant::{Layout, Line, Panels};
 
@@ -55,7 +54,6 @@ pub(super) trait TileMethod: Sized {
     /// Writes one row's share of one block of X. No units are a block past the end of K.
     fn prepare_block(
         lanes: Self::Lanes,
-        cpu: Cpu,
         units: &[[f32; LANES]],
         calibration: Option<Calibration>,
         slot: Slot<'_>,
@@ -64,7 +62,6 @@ pub(super) trait TileMethod: Sized {
     /// Writes step number `index` of a pair of `weights`' panels.
     fn unpack(
         lanes: Self::Lanes,
-        cpu: Cpu,
         weights: &Panels<'_>,
         pair: [&[Line]; PANELS],
         index: usize,

@@ -20,7 +20,7 @@ use method::TileMethod;
 pub(crate) use probe::multiplies_correctly;
 use tiles::{FullInt8, HalfInt8, TILE_M};
 
-use super::avx512::{Avx512, Model};
+use super::avx512::{Avx512, Avx512Bf16, Model};
 use super::vector::Lanes;
 use super::{Features, Kernel, Tile};
 use crate::quant::{Layout, Shift};
@@ -52,7 +52,7 @@ fn min_rows(precision: Precision, layout: Layout) -> usize {
 const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
     let mut needs = M::Lanes::NEEDS.with(Features::TILES_CHECKED);
     if matches!(M::PRECISION, Precision::Bf16) {
-        needs = needs.with(Features::AMX_BF16).with(M::Lanes::BF16_NEEDS);
+        needs = needs.with(Features::AMX_BF16);
     }
     Kernel {
         name,
@@ -72,9 +72,9 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
     }
 }
 
-/// The back end's kernels on `$lanes`, with names that end in `$suffix`.
+/// The back end's kernels on `$lanes` and `$bf16`, with names that end in `$suffix`.
 macro_rules! kernels {
-    ($lanes:ty, $suffix:literal) => {
+    ($lanes:ty, $bf16:ty, $suffix:literal) => {
         [
             kernel::<Int8<$lanes, Rescaled, Plain, FullInt8, 1>>(concat!("amx-int8-fast", $suffix)),
             kernel::<Int8<$lanes, Exact, Plain, HalfInt8, 2>>(concat!("amx-int8-32", $suffix)),
@@ -86,12 +86,12 @@ macro_rules! kernels {
             )),
             kernel::<Int8<$lanes, Exact, Zero, FullInt8, 2>>(concat!("amx-int8-64-zero", $suffix)),
             kernel::<Int8<$lanes, Exact, Zero, FullInt8, 1>>(concat!("amx-int8-128-zero", $suffix)),
-            kernel::<Bf16<$lanes>>(concat!("amx-bf16", $suffix)),
+            kernel::<Bf16<$bf16>>(concat!("amx-bf16", $suffix)),
         ]
     };
 }
 
-pub(crate) static KERNELS: [Kernel; 8] = kernels!(Avx512, "");
+pub(crate) static KERNELS: [Kernel; 8] = kernels!(Avx512, Avx512Bf16, "");
 
 /// The same tile instructions, with the vector work on the lane model. Selection never sees them.
-pub(crate) static MODEL_KERNELS: [Kernel; 8] = kernels!(Model, "-model");
+pub(crate) static MODEL_KERNELS: [Kernel; 8] = kernels!(Model, Model, "-model");

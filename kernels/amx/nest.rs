@@ -45,7 +45,7 @@ pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
     let (ring, sums) = cast_slice_mut(scratch).split_first_chunk_mut().expect("scratch has a ring");
 
     let (lanes, tiles, words) = (M::Lanes::new(cpu), Tiles::new(cpu), TILE_M * M::WORDS);
-    let mut chores = Chores::<M>::new(lanes, cpu, weights, &mut ending, half_words, piece(0));
+    let mut chores = Chores::<M>::new(lanes, weights, &mut ending, half_words, piece(0));
     chores.unpack_from(0, unpacked);
     for pass in 0..stretches * pairs {
         let (now, pair) = (piece(pass), pass % pairs);

@@ -45,11 +45,11 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                         done += batch.len();
                         for (block, words) in batch.chunks_exact(block_len).zip(&mut slots) {
                             let (units, slot) = (block.as_chunks().0, Slot { words, row, height });
-                            M::prepare_block(lanes, cpu, units, calibration, slot);
+                            M::prepare_block(lanes, units, calibration, slot);
                         }
                     }
                     for words in slots {
-                        M::prepare_block(lanes, cpu, &[], None, Slot { words, row, height });
+                        M::prepare_block(lanes, &[], None, Slot { words, row, height });
                     }
                 }
             }

@@ -65,6 +65,12 @@ impl Lanes for Avx2 {
         Self(())
     }
 
+    // With twice the instructions for each line, one more costs Zen 3 what it gains.
+    #[inline(always)]
+    fn lookahead(_: usize) -> Option<usize> {
+        None
+    }
+
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
         #[target_feature(enable = "avx2,fma,f16c")]

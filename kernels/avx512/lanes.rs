@@ -12,14 +12,16 @@ use crate::kernels::vector::{LANES, Lanes};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Line, Table};
 
-/// Proof that the CPU has AVX-512 F, BW, VL and VNNI.
+/// Proof that the CPU has AVX-512 F, BW, VL and VNNI, and with `BF16` that extension too.
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512(());
+pub(crate) struct Avx512<const BF16: bool = false>(());
+
+pub(crate) type Avx512Bf16 = Avx512<true>;
 
 /// Evaluates intrinsics that work on registers alone, given the proof that they exist.
 macro_rules! avx512 {
     ($proof:expr, $body:expr) => {{
-        let _: $crate::kernels::avx512::Avx512 = $proof;
+        let _: $crate::kernels::avx512::Avx512<_> = $proof;
         // SAFETY: an `Avx512` exists only where the CPU has AVX-512 F, BW, VL and VNNI, and the
         // body reads and writes no memory through pointers.
         unsafe { $body }
@@ -44,13 +46,14 @@ fn pin(mut sum: __m512i) -> __m512i {
     sum
 }
 
-impl Lanes for Avx512 {
+impl<const BF16: bool> Lanes for Avx512<BF16> {
     type Ints = __m512i;
     type Floats = __m512;
     type Table = __m512;
 
     const BACKEND: Backend = Backend::Avx512;
-    const NEEDS: Features = Features::AVX512_BACKEND;
+    const NEEDS: Features =
+        Features::AVX512_BACKEND.with(if BF16 { Features::AVX512BF16 } else { Features::NONE });
     const TILE_VECTORS: usize = super::TILE_VECTORS;
     const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
     const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
@@ -58,6 +61,15 @@ impl Lanes for Avx512 {
     fn new(cpu: Cpu) -> Self {
         assert!(cpu.features().contains(Self::NEEDS));
         Self(())
+    }
+
+    #[inline(always)]
+    fn lookahead(rows: usize) -> Option<usize> {
+        Some(super::lookahead(rows))
+    }
+
+    fn most_streams(cpu: Cpu) -> usize {
+        if cpu.features().contains(Features::AMD) { super::AMD_STREAMS } else { super::STREAMS }
     }
 
     #[inline(always)]

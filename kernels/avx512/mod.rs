@@ -1,5 +1,7 @@
 //! The AVX-512 VNNI back end, and the portable model that runs its kernels on any CPU.
 
+#[cfg(target_arch = "x86_64")]
+mod bf16;
 mod dot;
 #[cfg(target_arch = "x86_64")]
 mod lanes;
@@ -8,12 +10,13 @@ mod model;
 pub(super) use dot::Vnni;
 use dot::VnniDot;
 #[cfg(target_arch = "x86_64")]
-pub(super) use lanes::{Avx512, avx512};
+pub(super) use lanes::{Avx512, Avx512Bf16, avx512};
 pub(super) use model::Model;
 
 use super::Kernel;
+use super::vector::bf16::Pairs;
 use super::vector::float::{self, Float};
-use super::vector::int8::{Centred, Grouped, Int8, WithOffset, WithZero};
+use super::vector::int8::{Blocks, Centred, Grouped, Int8, WithOffset, WithZero};
 use super::vector::{decode_kernel, prefill_kernel};
 
 /// Half of the 32 registers, and enough chains to hide the latency of two `vpdpbusd` ports.
@@ -33,35 +36,53 @@ const FLOAT_ROWS: usize = 6;
 /// An Ice Lake core needs eight to reach its memory bandwidth.
 const STREAMS: usize = 8;
 
-/// Unpacking adds a third to a tile's arithmetic, so going through L1 pays as soon as the prefill
-/// kernel's prefetches keep up with memory, which is from three tiles on.
-const DECODE_MAX_ROWS: usize = 3 * ROWS - 1;
+/// On one or two rows, Zen 4 is a tenth faster with four.
+#[cfg(target_arch = "x86_64")]
+const AMD_STREAMS: usize = 4;
 
-/// Dequantizing costs as much as three rows, so from the third tile on it is done once, into L1.
-const FLOAT_DECODE_MAX_ROWS: usize = 2 * ROWS;
+/// In lines, into L2. On Zen 4, more slows a short tile down, and less is too late for a tall one.
+const fn lookahead(rows: usize) -> usize {
+    16 + 2 * rows
+}
 
-/// The back end's kernels on `$lanes`, with names that end in `$suffix`.
+/// Up to four tiles, unpacking again for each costs less than going through L1.
+const DECODE_MAX_ROWS: usize = 4 * ROWS;
+
+/// Long blocks have less else to do, so that holds for longer.
+const GROUP_DECODE_MAX_ROWS: usize = 6 * ROWS;
+
+/// Dequantizing costs as much as three rows, so from the fourth tile on it is done once, into L1.
+const FLOAT_DECODE_MAX_ROWS: usize = 3 * ROWS;
+
+/// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
+const BF16_MIN_ROWS: usize = 8;
+
+/// The back end's kernels on `$lanes` and `$bf16`, with names that end in `$suffix`.
 macro_rules! kernels {
-    ($lanes:ty, $suffix:literal) => {
-        kernels!(@ $lanes, $suffix,
+    ($lanes:ty, $bf16:ty, $suffix:literal) => {
+        kernels!(@ $lanes, $bf16, $suffix,
             "q4": 4, Centred; "q4-offset": 4, WithOffset; "q4-zero": 4, WithZero;
             "q4-group": 4, Grouped; "q8": 8, Centred; "q8-group": 8, Grouped;
             @ "q4": float::Nibbles<true>, "q4-zero": float::Nibbles<false>, "q8": float::Bytes,
             "table": float::Indices, "bf16": float::Bf16, "f16": float::F16
         )
     };
-    (@ $lanes:ty, $suffix:literal, $($name:literal: $bits:literal, $blocks:ty;)*
+    (@ $lanes:ty, $bf16:ty, $suffix:literal, $($name:literal: $bits:literal, $blocks:ty;)*
         @ $($float_name:literal: $source:ty),*) => {
         [
             $(
                 decode_kernel::<Int8<VnniDot<$lanes, $bits>, $blocks>, ROWS, STREAMS>(
                     concat!("avx512-", $name, "-decode", $suffix),
-                    DECODE_MAX_ROWS,
+                    if <$blocks>::ARE_SHORT { DECODE_MAX_ROWS } else { GROUP_DECODE_MAX_ROWS },
                 ),
                 prefill_kernel::<Int8<VnniDot<$lanes, $bits>, $blocks>, ROWS, PANELS>(
                     concat!("avx512-", $name, "-prefill", $suffix),
                 ),
             )*
+            Kernel {
+                min_rows: |_| BF16_MIN_ROWS,
+                ..prefill_kernel::<Pairs<$bf16>, FLOAT_ROWS, PANELS>(concat!("avx512-bf16-prefill", $suffix))
+            },
             $(decode_kernel::<Float<$lanes, $source>, ROWS, STREAMS>(
                 concat!("avx512-f32-", $float_name, "-decode", $suffix),
                 FLOAT_DECODE_MAX_ROWS,
@@ -74,7 +95,7 @@ macro_rules! kernels {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) static KERNELS: [Kernel; 19] = kernels!(Avx512, "");
+pub(crate) static KERNELS: [Kernel; 20] = kernels!(Avx512, Avx512Bf16, "");
 
 /// The same kernels on the lane model. Selection never sees them.
-pub(crate) static MODEL_KERNELS: [Kernel; 19] = kernels!(Model, "-model");
+pub(crate) static MODEL_KERNELS: [Kernel; 20] = kernels!(Model, Model, "-model");

@@ -9,6 +9,7 @@ use half::{bf16, f16};
 
 use super::Vnni;
 use crate::Backend;
+use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Line, Table};
@@ -31,6 +32,31 @@ impl Vnni for Model {
     }
 }
 
+fn flush(value: f32) -> f32 {
+    if value.is_subnormal() { value * 0.0 } else { value }
+}
+
+impl Bf16Lanes for Model {
+    #[inline(never)]
+    fn to_bf16(self, first: Floats, second: Floats) -> Ints {
+        must_cast([first, second].map(|floats| floats.map(|value| bf16::from_f32(flush(value)))))
+    }
+
+    #[inline(never)]
+    fn pair_halves(self, ints: Ints) -> Ints {
+        let halves: [[u16; LANES]; 2] = must_cast(ints);
+        must_cast::<[[u16; 2]; LANES], _>(from_fn(|i| [halves[0][i], halves[1][i]]))
+    }
+
+    #[inline(never)]
+    fn dot_pairs(self, sum: Floats, a: Ints, b: Ints) -> Floats {
+        [1, 0].into_iter().fold(sum.map(flush), |sum, position| {
+            let [a, b] = [a, b].map(|pairs| self.bf16_as_float(pairs, position).map(flush));
+            self.mul_add(a, b, sum).map(flush)
+        })
+    }
+}
+
 impl Lanes for Model {
     type Ints = Ints;
     type Floats = Floats;
@@ -44,6 +70,10 @@ impl Lanes for Model {
 
     fn new(_: Cpu) -> Self {
         Self
+    }
+
+    fn lookahead(rows: usize) -> Option<usize> {
+        Some(super::lookahead(rows))
     }
 
     fn enter(self, body: impl FnOnce()) {

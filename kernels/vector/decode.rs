@@ -1,7 +1,7 @@
 //! The decode kernel: few rows, so the weights are unpacked in registers as they stream by.
 //!
-//! One stream of addresses cannot keep memory busy, so it reads `STREAMS` panels at once. Each
-//! stream walks its own run of consecutive panels, which the hardware prefetcher can follow.
+//! One stream of addresses cannot keep memory busy, so it reads up to `STREAMS` panels at once.
+//! Each stream walks its own run of consecutive panels, which the hardware prefetcher can follow.
 
 use std::hint::black_box;
 
@@ -12,7 +12,10 @@ use super::method::Sums;
 use super::store::store_sums;
 use super::{Decode, Lanes};
 use crate::kernels::{Cpu, Task};
-use crate::quant::{Layout, Line, Panels};
+use crate::quant::{Layout, Line, Panels, ScaleType};
+
+/// Up to this many rows, [`Lanes::most_streams`] applies.
+const FEW_ROWS: usize = 2;
 
 pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     cpu: Cpu,
@@ -21,7 +24,9 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     let lanes = M::Lanes::new(cpu);
     let Task { weights, activations, mut ending, .. } = task;
     let (count, row_words) = (weights.count(), weights.blocks * M::block_words(weights.layout));
-    let run = count.div_ceil(STREAMS);
+    let is_brief = ending.y.rows() <= FEW_ROWS;
+    let used = if is_brief { M::Lanes::most_streams(cpu).min(STREAMS) } else { STREAMS };
+    let run = count.div_ceil(used);
     let lead = lead(run);
     for first in 0..run {
         // A stream that has run off the end repeats the last panel.
@@ -29,7 +34,7 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
             ((first + stream * lead) % run + stream * run).min(count - 1)
         });
         let streams =
-            Streams { weights: &weights, panels: indices.map(|index| weights.panel(index)) };
+            Streams { weights: &weights, used, panels: indices.map(|index| weights.panel(index)) };
         for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
             with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
@@ -41,7 +46,7 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
                 } else {
                     streams.sweep::<M, HEIGHT, 1>(lanes, x, index == 0, &mut sums);
                 }
-                for (sums, panel) in sums.iter().zip(indices) {
+                for (sums, panel) in sums.iter().zip(indices).take(used) {
                     store_sums(lanes, sums, index * ROWS, panel, &mut ending);
                 }
             });
@@ -56,6 +61,14 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
 fn lead(run: usize) -> usize {
     let is_safe = |lead: &usize| [2, 3, 11].iter().all(|&p| !(run + lead).is_multiple_of(p));
     (0..).find(is_safe).unwrap_or(0)
+}
+
+/// Asks for the line that is `distance` after each of `lines`.
+#[inline(always)]
+pub(super) fn prefetch_lines(lanes: impl Lanes, lines: &[Line], distance: usize) {
+    for line in 0..lines.len() {
+        lanes.prefetch(lines.as_ptr().wrapping_add(distance + line));
+    }
 }
 
 /// Many prefetches with little arithmetic between them only hold up the loads behind them.
@@ -74,6 +87,8 @@ fn prefetch_distance(layout: Layout) -> usize {
 struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
     panels: [&'a [Line]; STREAMS],
+    /// How many of them count.
+    used: usize,
 }
 
 impl<const STREAMS: usize> Streams<'_, STREAMS> {
@@ -99,17 +114,25 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                 for panel in &mut panels {
                     *panel = &panel[..length];
                 }
+                // A constant lets the loop over the groups unroll.
+                let used = if ROWS <= FEW_ROWS { self.used } else { STREAMS };
                 // Hidden, the sums of a block that is not being worked on stay in L1.
                 let sums = black_box(sums);
                 for (index, x) in x.chunks_exact(ROWS * M::block_words(layout)).enumerate() {
                     let place = geometry.place(index);
-                    let groups = panels.as_chunks::<PANELS>().0.iter();
+                    let groups = panels.as_chunks::<PANELS>().0.iter().take(used / PANELS);
                     for (panels, sums) in groups.zip(sums.as_chunks_mut().0) {
                         let mut blocks = [place.of(&panels[0][..length]); PANELS];
                         unroll!(panel < PANELS => {
                             blocks[panel] = place.of(&panels[panel][..length]);
                         });
-                        if is_first && !M::PREFETCHES && prefetch_pays(layout, PANELS) {
+                        if let Some(distance) = M::Lanes::lookahead(ROWS) {
+                            // The method asks for the codes, a few lines at a time.
+                            for block in blocks.iter().filter(|_| layout.scale != ScaleType::None) {
+                                let header = std::ptr::from_ref(block.header).cast::<Line>();
+                                lanes.prefetch(header.wrapping_add(distance));
+                            }
+                        } else if is_first && !M::PREFETCHES && prefetch_pays(layout, PANELS) {
                             for line in 0..layout.code_lines() + 1 {
                                 let ahead = prefetch_distance(layout) + line;
                                 for block in blocks {

@@ -28,6 +28,15 @@ pub(crate) trait Lanes: Copy {
     /// Panics if `cpu` lacks [`Self::NEEDS`], which selection rules out.
     fn new(cpu: Cpu) -> Self;
 
+    /// How many lines ahead a decode tile of so many rows asks for every line. With `None` it mostly
+    /// relies on the hardware's prefetcher.
+    fn lookahead(rows: usize) -> Option<usize>;
+
+    /// The most places that a decode kernel should read at once for one or two rows: a multiple of four.
+    fn most_streams(_: Cpu) -> usize {
+        usize::MAX
+    }
+
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.
     fn enter(self, body: impl FnOnce());
 

@@ -1,9 +1,10 @@
 //! The vector kernels, written once over [`Lanes`].
 //!
-//! A kernel is one of two loop nests, [`decode`] or [`prefill`], around one [`Method`]: [`int8`]
-//! or [`float`]. They are safe code. Everything that they call must be `#[inline(always)]`, so
-//! that it is compiled inside [`Lanes::enter`], where the back end's instructions are allowed.
+//! A kernel is one of two loop nests, [`decode`] or [`prefill`], around one [`Method`]: [`int8`],
+//! [`float`] or [`bf16`]. They are safe code. Everything that they call must be `#[inline(always)]`,
+//! so that it is compiled inside [`Lanes::enter`], where the back end's instructions are allowed.
 
+pub(super) mod bf16;
 mod decode;
 pub(super) mod float;
 mod header;
@@ -64,7 +65,7 @@ const fn kernel<M: Method, const ROWS: usize>(
         min_rows: |_| 0,
         max_rows: usize::MAX,
         tile: Tile { rows: ROWS, panels },
-        task: if matches!(M::PRECISION, Precision::F32) { FLOAT_TASK } else { TASK },
+        task: if matches!(M::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },
         row_unit: 1,
         row_words: |layout, blocks| blocks * M::block_words(layout),
         scratch_lines: |_, _| 0,

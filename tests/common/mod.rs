@@ -84,6 +84,14 @@ pub fn native_backends() -> Vec<Backend> {
     Vec::new()
 }
 
+/// Whether the real CPU has AVX512-BF16.
+pub fn has_bf16() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512bf16");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Whether this process can have real tiles. Asking grants them.
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 pub fn has_tiles() -> bool {

@@ -105,6 +105,9 @@ fn main() {
         let is_native = kernel.runs_here()
             && match (kernel.backend(), kernel.is_modelled()) {
                 (Backend::Amx, _) => !emulates,
+                (Backend::Avx512, false) if kernel.precision() == Precision::Bf16 => {
+                    native.contains(&Backend::Avx512) && common::has_bf16()
+                }
                 (backend, is_modelled) => {
                     is_modelled || backend == Backend::Scalar || native.contains(&backend)
                 }

@@ -25,7 +25,6 @@ use super::tiles::{Shape, Tiles};
 use super::{PANELS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
-use crate::kernels::Cpu;
 use crate::kernels::vector::int8::Rounding;
 use crate::kernels::vector::{LANES, Slot, unroll};
 use crate::quant::{Codes, Layout, Line, Panels, Shift};
@@ -121,7 +120,6 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     #[inline(always)]
     fn prepare_block(
         lanes: L,
-        _: Cpu,
         units: &[[f32; LANES]],
         calibration: Option<Calibration>,
         slot: Slot<'_>,
@@ -137,7 +135,6 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
 
     fn unpack(
         lanes: L,
-        _: Cpu,
         weights: &Panels<'_>,
         pair: [&[Line]; PANELS],
         index: usize,

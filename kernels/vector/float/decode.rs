@@ -4,6 +4,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::source::{Factors, Source};
 use super::{Float, PIECE_LEN};
+use crate::kernels::vector::decode::prefetch_lines;
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
 use crate::kernels::vector::{Decode, Lanes};
@@ -36,6 +37,9 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
             let mut lines = [&[][..]; PANELS];
             unroll!(panel < PANELS => {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
+                if let Some(distance) = L::lookahead(ROWS) {
+                    prefetch_lines(lanes, lines[panel], distance);
+                }
             });
             unroll!(half < 2 => {
                 unroll!(panel < PANELS => {

@@ -17,9 +17,8 @@ mod source;
 
 use std::marker::PhantomData;
 
-#[cfg(target_arch = "x86_64")]
-pub(crate) use source::Source;
-pub(crate) use source::{Bf16, Bytes, F16, Indices, Nibbles};
+pub(super) use prefill::add_pieces;
+pub(crate) use source::{Bf16, Bytes, F16, Factors, Indices, Nibbles, Source, with_source};
 
 use super::method::Slot;
 use super::{LANES, Lanes, Method};

@@ -1,11 +1,11 @@
 //! The microkernel for many rows: a stretch is dequantized once, and then it is an f32 product.
 
-use super::source::{Bf16, Bytes, F16, Indices, Nibbles, Source};
+use super::source::{Source, with_source};
 use super::{Any, Float, PIECE_LEN};
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
 use crate::kernels::vector::{LANES, Lanes, Prefill};
-use crate::quant::{Codes, Layout, Line, Table};
+use crate::quant::{Layout, Line, Table};
 
 impl<L: Lanes> Prefill for Float<L, Any> {
     const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
@@ -23,15 +23,7 @@ impl<L: Lanes> Prefill for Float<L, Any> {
         first: usize,
         out: &mut [Line],
     ) {
-        let dequantize = match layout.codes {
-            Codes::Nibbles if layout.folds_zero => dequantize::<L, Nibbles<true>, PANELS>,
-            Codes::Nibbles => dequantize::<L, Nibbles<false>, PANELS>,
-            Codes::Bytes => dequantize::<L, Bytes, PANELS>,
-            Codes::Indices => dequantize::<L, Indices, PANELS>,
-            Codes::Bf16 => dequantize::<L, Bf16, PANELS>,
-            Codes::F16 => dequantize::<L, F16, PANELS>,
-        };
-        dequantize(lanes, layout, table, panels, first, out);
+        with_source!(layout, S => dequantize::<L, S, PANELS>(lanes, layout, table, panels, first, out));
     }
 
     #[inline(always)]
@@ -42,27 +34,48 @@ impl<L: Lanes> Prefill for Float<L, Any> {
         next_tile: usize,
         sums: &mut Sums<ROWS, PANELS>,
     ) {
-        let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
-        for row in 0..ROWS {
-            for panel in 0..PANELS {
-                totals[row][panel] = lanes.load_line(&sums[panel][row]);
-            }
+        add_pieces(
+            lanes,
+            blocks,
+            next_tile,
+            sums,
+            #[inline(always)]
+            |sum, x, weights| {
+                lanes.pin(lanes.mul_add(lanes.as_floats(x), lanes.as_floats(weights), sum))
+            },
+        );
+    }
+}
+
+/// [`Prefill::add_unpacked`], where `step` adds the products of a word of X and a line of weights.
+#[inline(always)]
+pub(crate) fn add_pieces<'a, L: Lanes, const ROWS: usize, const PANELS: usize>(
+    lanes: L,
+    blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+    next_tile: usize,
+    sums: &mut Sums<ROWS, PANELS>,
+    step: impl Fn(L::Floats, L::Ints, L::Ints) -> L::Floats,
+) {
+    let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
+    for row in 0..ROWS {
+        for panel in 0..PANELS {
+            totals[row][panel] = lanes.load_line(&sums[panel][row]);
         }
-        for (x, lines) in blocks {
-            let pieces = lines.as_chunks::<PANELS>().0.as_chunks::<PIECE_LEN>().0;
-            for (x, piece) in x.chunks_exact(ROWS * PIECE_LEN).zip(pieces) {
-                for line in 0..(ROWS * PIECE_LEN).div_ceil(LANES) {
-                    lanes.prefetch(x.as_ptr().wrapping_add(next_tile + line * LANES).cast());
-                }
-                unroll!(k < PIECE_LEN => {
-                    add_outer_product(lanes, &piece[k], &x[k..], &mut totals);
-                });
+    }
+    for (x, lines) in blocks {
+        let pieces = lines.as_chunks::<PANELS>().0.as_chunks::<PIECE_LEN>().0;
+        for (x, piece) in x.chunks_exact(ROWS * PIECE_LEN).zip(pieces) {
+            for line in 0..(ROWS * PIECE_LEN).div_ceil(LANES) {
+                lanes.prefetch(x.as_ptr().wrapping_add(next_tile + line * LANES).cast());
             }
+            unroll!(k < PIECE_LEN => {
+                add_outer_product(lanes, &piece[k], &x[k..], &mut totals, &step);
+            });
         }
-        for row in 0..ROWS {
-            for panel in 0..PANELS {
-                lanes.store_line(totals[row][panel], &mut sums[panel][row]);
-            }
+    }
+    for row in 0..ROWS {
+        for panel in 0..PANELS {
+            lanes.store_line(totals[row][panel], &mut sums[panel][row]);
         }
     }
 }
@@ -74,15 +87,16 @@ fn add_outer_product<L: Lanes, const ROWS: usize, const PANELS: usize>(
     lines: &[Line; PANELS],
     x: &[u32],
     totals: &mut [[L::Floats; PANELS]; ROWS],
+    step: &impl Fn(L::Floats, L::Ints, L::Ints) -> L::Floats,
 ) {
-    let mut weights = [lanes.splat_f32(0.0); PANELS];
+    let mut weights = [lanes.splat(0); PANELS];
     for panel in 0..PANELS {
-        weights[panel] = lanes.load_line(&lines[panel]);
+        weights[panel] = lanes.load(&lines[panel]);
     }
     for row in 0..ROWS {
-        let x = lanes.splat_f32(f32::from_bits(x[row * PIECE_LEN]));
+        let x = lanes.splat(x[row * PIECE_LEN]);
         for panel in 0..PANELS {
-            totals[row][panel] = lanes.pin(lanes.mul_add(x, weights[panel], totals[row][panel]));
+            totals[row][panel] = step(totals[row][panel], x, weights[panel]);
         }
     }
 }

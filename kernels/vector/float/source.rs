@@ -31,6 +31,26 @@ pub(crate) trait Source: Family {
     }
 }
 
+/// Evaluates `$body` with `$source` as the [`Source`] of `$layout`.
+macro_rules! with_source {
+    ($layout:expr, $source:ident => $body:expr) => {
+        with_source!(@ $layout, $source, $body,
+            Nibbles if $layout.folds_zero => Nibbles<true>, Nibbles => Nibbles<false>,
+            Bytes => Bytes, Indices => Indices, Bf16 => Bf16, F16 => F16
+        )
+    };
+    (@ $layout:expr, $source:ident, $body:expr,
+        $($codes:ident $(if $guard:expr)? => $type:ident $(<$folds:literal>)?),*) => {
+        match $layout.codes {
+            $($crate::quant::Codes::$codes $(if $guard)? => {
+                type $source = $crate::kernels::vector::float::$type $(<$folds>)?;
+                $body
+            })*
+        }
+    };
+}
+pub(crate) use with_source;
+
 /// One block's scales, and its zero points or offsets.
 #[derive(Clone, Copy)]
 pub(crate) struct Factors<L: Lanes> {

@@ -11,6 +11,7 @@ use std::ops::Range;
 use super::tile::FLOAT_BIAS;
 use super::{Blocks, Dot, Floats, Ints};
 use crate::kernels::vector::Lanes;
+use crate::kernels::vector::decode::prefetch_lines;
 use crate::kernels::vector::header::load_field;
 use crate::kernels::vector::macros::unroll;
 use crate::quant::{Layout, Line, PanelBlock, Shift, UNIT_LEN};
@@ -38,9 +39,14 @@ pub(super) trait Unit<D: Dot> {
     fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D>;
 }
 
-pub(super) struct Packed<'a, const PANELS: usize>(pub &'a [PanelBlock<'a>; PANELS]);
+/// The blocks that a tile of `ROWS` rows meets.
+pub(super) struct Packed<'a, const ROWS: usize, const PANELS: usize>(
+    pub &'a [PanelBlock<'a>; PANELS],
+);
 
-impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Packed<'_, PANELS> {
+impl<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize> Factors<D, B>
+    for Packed<'_, ROWS, PANELS>
+{
     #[inline(always)]
     fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2] {
         let scale = load_field(lanes, self.0[panel].header.scales(layout), 1.0);
@@ -63,20 +69,23 @@ impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Packed<'_, PANELS
     }
 }
 
-impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Packed<'_, PANELS> {
+impl<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize> Weights<D, B>
+    for Packed<'_, ROWS, PANELS>
+{
     #[inline(always)]
     fn units(&self, lanes: D::Lanes, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
         // A long block's prefetches, all at once, would hold up its loads. With four panels of
         // nibbles in step, the hardware does as well alone.
-        let prefetches = !B::ARE_SHORT && (PANELS < 4 || D::CODES.bits() == 8);
+        let needs_help = !B::ARE_SHORT && (PANELS < 4 || D::CODES.bits() == 8);
+        let distance = D::Lanes::lookahead(ROWS).or(needs_help.then_some(PREFETCH_LINES));
         range.map(
             #[inline(always)]
             move |unit| {
                 let mut lines = [&[][..]; PANELS];
                 unroll!(panel < PANELS => {
                     lines[panel] = &self.0[panel].codes[unit * D::LINES..(unit + 1) * D::LINES];
-                    for line in 0..if prefetches { D::LINES } else { 0 } {
-                        lanes.prefetch(lines[panel].as_ptr().wrapping_add(PREFETCH_LINES + line));
+                    if let Some(distance) = distance {
+                        prefetch_lines(lanes, lines[panel], distance);
                     }
                 });
                 lines
@@ -166,7 +175,7 @@ pub(super) fn unpack<D: Dot, B: Blocks, const PANELS: usize>(
         });
     }
     let out = &mut factors[panel * factor_lines::<B>()..][..factor_lines::<B>()];
-    let packed = Packed(&[block]);
+    let packed = Packed::<1, 1>(&[block]);
     let [scale, addend] = Factors::<D, B>::scale(&packed, lanes, layout, 0);
     lanes.store_line(scale, &mut out[0]);
     lanes.store_line(addend, &mut out[1]);

@@ -146,10 +146,13 @@ mod native {
             (Backend::Avx512, Precision::Int8) => Some((spin_avx512, 12 * 64 * 2)),
             (Backend::Avx2, Precision::F32) => Some((spin_avx2_f32, 12 * 8 * 2)),
             (Backend::Avx512, Precision::F32) => Some((spin_avx512_f32, 12 * 16 * 2)),
+            (Backend::Avx512, Precision::Bf16) if has("avx512_bf16") => {
+                Some((spin_avx512_bf16, 12 * 32 * 2))
+            }
             (Backend::Amx, Precision::Int8 | Precision::Int8Fast) => {
                 Some((spin_amx, 4 * 16 * 16 * 64 * 2))
             }
-            (Backend::Amx, Precision::Bf16) if has_amx_bf16() => {
+            (Backend::Amx, Precision::Bf16) if has("amx_bf16") => {
                 Some((spin_amx_bf16, 4 * 16 * 16 * 32 * 2))
             }
             _ => None,
@@ -190,9 +193,12 @@ mod native {
     spin!(spin_avx512_f32:
         ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vfmadd231ps zmm\\sum, zmm14, zmm15", ".endr"
     );
+    spin!(spin_avx512_bf16:
+        ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vdpbf16ps zmm\\sum, zmm14, zmm15", ".endr"
+    );
 
-    fn has_amx_bf16() -> bool {
-        qgemm::unstable::features().names().contains(&"amx_bf16")
+    fn has(feature: &str) -> bool {
+        qgemm::unstable::features().names().contains(&feature)
     }
 
     /// Defines a function that repeats a product on four tiles of sums.

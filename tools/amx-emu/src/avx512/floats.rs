@@ -64,6 +64,12 @@ pub(super) fn execute(op: &mut Operands<'_>) -> Option<()> {
             let (sources, count) = ([op.whole(2), op.whole(1)], op.count::<f32>(0));
             op.fill(|i| to_bf16(sources[i / count].get(i % count)));
         }
+        Vdpbf16ps => op.ternary(|sum: f32, a, b| {
+            let values = |pair: f32| [pair.to_bits() & !0xffff, pair.to_bits() << 16];
+            let widen = |bits| flush(f32::from_bits(bits));
+            let pairs = values(a).into_iter().zip(values(b));
+            pairs.fold(flush(sum), |sum, (a, b)| flush(widen(a).mul_add(widen(b), sum)))
+        }),
         _ => return None,
     }
     Some(())

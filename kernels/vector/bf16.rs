@@ -1,0 +1,176 @@
+//! [`Precision::Bf16`]: the float prefill kernel, with two bf16 values in place of each f32.
+//!
+//! The tile kernel rounds its operands with the same functions.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Zeroable, must_cast_ref};
+use half::bf16;
+
+use super::float::{Factors, Source, add_pieces, with_source};
+use super::macros::unroll;
+use super::method::{Slot, Sums};
+use super::{LANES, Lanes, Method, Prefill};
+use crate::Precision;
+use crate::activations::Calibration;
+use crate::quant::{Codes, Layout, Line, ScaleType, Table, UNIT_LEN};
+
+/// Pairs of values in a unit.
+pub(crate) const UNIT_PAIRS: usize = UNIT_LEN / 2;
+
+/// Lanes that have AVX512-BF16. All of it takes subnormals for zero, and gives none.
+pub(crate) trait Bf16Lanes: Lanes {
+    /// The 32 values in order, rounded to nearest even.
+    fn to_bf16(self, first: Self::Floats, second: Self::Floats) -> Self::Ints;
+    /// Of 32 values of 16 bits, lane `i` gets number `i`, then number `16 + i`.
+    fn pair_halves(self, ints: Self::Ints) -> Self::Ints;
+    /// Two multiply-adds in each lane: of the second values, and then of the first.
+    fn dot_pairs(self, sum: Self::Floats, a: Self::Ints, b: Self::Ints) -> Self::Floats;
+}
+
+/// Keeps a finite value from rounding to infinity. One that is not finite becomes NaN.
+#[inline(always)]
+fn saturate<L: Lanes>(lanes: L, values: L::Floats) -> L::Floats {
+    let largest = bf16::MAX.to_f32_const();
+    lanes.mul_add(values, lanes.splat_f32(0.0), lanes.clamp(values, -largest, largest))
+}
+
+/// Two units of activations, rounded and in order.
+#[inline(always)]
+pub(crate) fn round_units<L: Bf16Lanes>(lanes: L, units: [&[f32; LANES]; 2]) -> [u32; LANES] {
+    let first = saturate(lanes, lanes.load_f32(units[0]));
+    let second = saturate(lanes, lanes.load_f32(units[1]));
+    let mut line = Line::zeroed();
+    lanes.store(lanes.to_bf16(first, second), &mut line);
+    *must_cast_ref(&line)
+}
+
+/// The weights at places `2 · pair` and `2 · pair + 1` of `lines`, rounded.
+#[inline(always)]
+pub(crate) fn weight_pair<L: Bf16Lanes, S: Source>(
+    lanes: L,
+    layout: Layout,
+    table: &L::Table,
+    factors: &Factors<L>,
+    lines: &[Line],
+    pair: usize,
+) -> L::Ints {
+    let per_line = S::CODES.per_line();
+    let (line, position) = (&lines[2 * pair / per_line], 2 * pair % per_line);
+    if S::CODES == Codes::Bf16 {
+        return lanes.load(line);
+    }
+    let mut even = S::weight(lanes, table, factors, line, position);
+    let mut odd = S::weight(lanes, table, factors, line, position + 1);
+    // A small integer times an f16 is far from the largest bf16.
+    let is_small = layout.scale == ScaleType::F16 && layout.folds_zero;
+    if S::CODES == Codes::Indices || S::CODES.are_integers() && !is_small {
+        (even, odd) = (saturate(lanes, even), saturate(lanes, odd));
+    }
+    lanes.pair_halves(lanes.to_bf16(even, odd))
+}
+
+pub(crate) struct Pairs<L>(PhantomData<L>);
+
+impl<L: Bf16Lanes> Method for Pairs<L> {
+    type Lanes = L;
+
+    const PRECISION: Precision = Precision::Bf16;
+
+    fn takes(_: Layout) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        layout
+    }
+
+    #[inline(always)]
+    fn block_words(layout: Layout) -> usize {
+        layout.block_len / 2
+    }
+
+    #[inline(always)]
+    fn prepare_block(
+        lanes: L,
+        _: Layout,
+        units: &[[f32; LANES]],
+        _: Option<Calibration>,
+        mut slot: Slot<'_>,
+    ) {
+        for (index, unit) in units.iter().enumerate() {
+            let words = round_units(lanes, [unit; 2]);
+            slot.part(index * UNIT_PAIRS, UNIT_PAIRS).copy_from_slice(&words[..UNIT_PAIRS]);
+        }
+    }
+}
+
+impl<L: Bf16Lanes> Prefill for Pairs<L> {
+    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
+
+    #[inline(always)]
+    fn unpacked_lines(layout: Layout) -> usize {
+        layout.block_len / 2
+    }
+
+    fn unpack<const PANELS: usize>(
+        lanes: L,
+        layout: Layout,
+        table: &Table,
+        panels: &[&[Line]; PANELS],
+        first: usize,
+        out: &mut [Line],
+    ) {
+        with_source!(layout, S => dequantize::<L, S, PANELS>(lanes, layout, table, panels, first, out));
+    }
+
+    #[inline(always)]
+    fn add_unpacked<'a, const ROWS: usize, const PANELS: usize>(
+        lanes: L,
+        _: Layout,
+        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        next_tile: usize,
+        sums: &mut Sums<ROWS, PANELS>,
+    ) {
+        add_pieces(
+            lanes,
+            blocks,
+            next_tile,
+            sums,
+            #[inline(always)]
+            |sum, x, weights| lanes.dot_pairs(sum, x, weights),
+        );
+    }
+}
+
+fn dequantize<L: Bf16Lanes, S: Source, const PANELS: usize>(
+    lanes: L,
+    layout: Layout,
+    table: &Table,
+    panels: &[&[Line]; PANELS],
+    first: usize,
+    out: &mut [Line],
+) {
+    lanes.enter(
+        #[inline(always)]
+        move || {
+            let (layout, table) = (S::known(layout), lanes.table(table));
+            let geometry = layout.geometry();
+            let places = out.as_chunks_mut::<PANELS>().0;
+            for (index, places) in (first..).zip(places.chunks_exact_mut(layout.block_len / 2)) {
+                for (panel, lines) in panels.iter().enumerate() {
+                    let block = geometry.place(index).of(lines);
+                    let factors = S::factors(lanes, layout, &block);
+                    let units = block.codes.chunks_exact(2 * S::LINES);
+                    for (lines, out) in units.zip(places.as_chunks_mut::<UNIT_PAIRS>().0) {
+                        unroll!(pair < UNIT_PAIRS => {
+                            let weights = weight_pair::<L, S>(lanes, layout, &table, &factors, lines, pair);
+                            lanes.store(weights, &mut out[pair][panel]);
+                        });
+                    }
+                }
+            }
+        },
+    );
+}
