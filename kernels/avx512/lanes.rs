@@ -68,8 +68,9 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
         Some(super::lookahead(rows))
     }
 
-    fn most_streams(cpu: Cpu) -> usize {
-        if cpu.features().contains(Features::AMD) { super::AMD_STREAMS } else { super::STREAMS }
+    /// It gains a tenth on Zen 4.
+    fn prefers_few_streams(cpu: Cpu) -> bool {
+        cpu.features().contains(Features::AMD)
     }
 
     #[inline(always)]

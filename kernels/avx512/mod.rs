@@ -36,10 +36,6 @@ const FLOAT_ROWS: usize = 6;
 /// An Ice Lake core needs eight to reach its memory bandwidth.
 const STREAMS: usize = 8;
 
-/// On one or two rows, Zen 4 is a tenth faster with four.
-#[cfg(target_arch = "x86_64")]
-const AMD_STREAMS: usize = 4;
-
 /// In lines, into L2. On Zen 4, more slows a short tile down, and less is too late for a tall one.
 const fn lookahead(rows: usize) -> usize {
     16 + 2 * rows

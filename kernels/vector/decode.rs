@@ -14,8 +14,9 @@ use super::{Decode, Lanes};
 use crate::kernels::{Cpu, Task};
 use crate::quant::{Layout, Line, Panels, ScaleType};
 
-/// Up to this many rows, [`Lanes::most_streams`] applies.
+/// What [`Lanes::prefers_few_streams`] is about.
 const FEW_ROWS: usize = 2;
+const FEW_STREAMS: usize = 4;
 
 pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     cpu: Cpu,
@@ -24,8 +25,8 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     let lanes = M::Lanes::new(cpu);
     let Task { weights, activations, mut ending, .. } = task;
     let (count, row_words) = (weights.count(), weights.blocks * M::block_words(weights.layout));
-    let is_brief = ending.y.rows() <= FEW_ROWS;
-    let used = if is_brief { M::Lanes::most_streams(cpu).min(STREAMS) } else { STREAMS };
+    let is_few = ending.y.rows() <= FEW_ROWS && M::Lanes::prefers_few_streams(cpu);
+    let used = if is_few { FEW_STREAMS } else { STREAMS };
     let run = count.div_ceil(used);
     let lead = lead(run);
     for first in 0..run {
@@ -34,17 +35,19 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
             ((first + stream * lead) % run + stream * run).min(count - 1)
         });
         let streams =
-            Streams { weights: &weights, used, panels: indices.map(|index| weights.panel(index)) };
+            Streams { weights: &weights, panels: indices.map(|index| weights.panel(index)) };
         for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
             with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
-                if const { HEIGHT * 4 <= M::TILE_VECTORS } {
-                    streams.sweep::<M, HEIGHT, 4>(lanes, x, index == 0, &mut sums);
+                if const { HEIGHT <= FEW_ROWS && FEW_STREAMS < STREAMS } && is_few {
+                    streams.sweep::<M, HEIGHT, 4, FEW_STREAMS>(lanes, x, true, &mut sums);
+                } else if const { HEIGHT * 4 <= M::TILE_VECTORS } {
+                    streams.sweep::<M, HEIGHT, 4, STREAMS>(lanes, x, index == 0, &mut sums);
                 } else if const { HEIGHT * 2 <= M::TILE_VECTORS } {
-                    streams.sweep::<M, HEIGHT, 2>(lanes, x, index == 0, &mut sums);
+                    streams.sweep::<M, HEIGHT, 2, STREAMS>(lanes, x, index == 0, &mut sums);
                 } else {
-                    streams.sweep::<M, HEIGHT, 1>(lanes, x, index == 0, &mut sums);
+                    streams.sweep::<M, HEIGHT, 1, STREAMS>(lanes, x, index == 0, &mut sums);
                 }
                 for (sums, panel) in sums.iter().zip(indices).take(used) {
                     store_sums(lanes, sums, index * ROWS, panel, &mut ending);
@@ -87,21 +90,19 @@ fn prefetch_distance(layout: Layout) -> usize {
 struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
     panels: [&'a [Line]; STREAMS],
-    /// How many of them count.
-    used: usize,
 }
 
 impl<const STREAMS: usize> Streams<'_, STREAMS> {
-    /// Multiplies one tile of rows by the panels, `PANELS` of them at a time, along all of K.
-    /// Only the first tile has to wait for memory.
-    fn sweep<M: Decode, const ROWS: usize, const PANELS: usize>(
+    /// Multiplies one tile of rows by the first `USED` panels, `PANELS` of them at a time, along
+    /// all of K. Only the first tile has to wait for memory.
+    fn sweep<M: Decode, const ROWS: usize, const PANELS: usize, const USED: usize>(
         &self,
         lanes: M::Lanes,
         x: &[u32],
         is_first: bool,
         sums: &mut Sums<ROWS, STREAMS>,
     ) {
-        const { assert!(STREAMS.is_multiple_of(PANELS)) };
+        const { assert!(USED.is_multiple_of(PANELS) && USED <= STREAMS) };
         lanes.enter(
             #[inline(always)]
             move || {
@@ -114,13 +115,11 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                 for panel in &mut panels {
                     *panel = &panel[..length];
                 }
-                // A constant lets the loop over the groups unroll.
-                let used = if ROWS <= FEW_ROWS { self.used } else { STREAMS };
                 // Hidden, the sums of a block that is not being worked on stay in L1.
                 let sums = black_box(sums);
                 for (index, x) in x.chunks_exact(ROWS * M::block_words(layout)).enumerate() {
                     let place = geometry.place(index);
-                    let groups = panels.as_chunks::<PANELS>().0.iter().take(used / PANELS);
+                    let groups = panels[..USED].as_chunks::<PANELS>().0.iter();
                     for (panels, sums) in groups.zip(sums.as_chunks_mut().0) {
                         let mut blocks = [place.of(&panels[0][..length]); PANELS];
                         unroll!(panel < PANELS => {

@@ -32,9 +32,9 @@ pub(crate) trait Lanes: Copy {
     /// relies on the hardware's prefetcher.
     fn lookahead(rows: usize) -> Option<usize>;
 
-    /// The most places that a decode kernel should read at once for one or two rows: a multiple of four.
-    fn most_streams(_: Cpu) -> usize {
-        usize::MAX
+    /// Whether one or two rows are decoded faster from four places at once than from more.
+    fn prefers_few_streams(_: Cpu) -> bool {
+        false
     }
 
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.

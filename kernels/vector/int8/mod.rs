@@ -104,7 +104,7 @@ impl<D: Dot, B: Blocks> Decode for Int8<D, B> {
         sums: &mut Sums<ROWS, PANELS>,
     ) {
         let x = Records::new(layout, x);
-        add_block::<D, B, ROWS, PANELS>(lanes, layout, &Packed::<ROWS, PANELS>(weights), &x, sums);
+        add_block::<D, B, ROWS, PANELS>(lanes, layout, &Packed(weights), &x, sums);
     }
 }
 

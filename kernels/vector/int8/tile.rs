@@ -108,16 +108,16 @@ fn span<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
     }
     let words = ROWS * D::STEPS;
     let codes = x.codes[units.start * words..units.end * words].chunks_exact(words);
-    let mut pairs = weights.units(lanes, units).zip(codes);
+    let mut pairs = weights.units(units).zip(codes);
     if const { B::ARE_SHORT } {
         unroll!(_unit < 2 => {
             if let Some((unit, codes)) = pairs.next() {
-                add_unit::<D, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
+                add_unit::<D, B, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
             }
         });
     } else {
         for (unit, codes) in pairs {
-            add_unit::<D, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
+            add_unit::<D, B, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
         }
     }
     for row in 0..ROWS {
@@ -129,12 +129,13 @@ fn span<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
 }
 
 #[inline(always)]
-fn add_unit<D: Dot, const ROWS: usize, const PANELS: usize>(
+fn add_unit<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
     lanes: D::Lanes,
     weights: &impl Unit<D>,
     x: &[u32],
     dots: &mut Dots<D, ROWS, PANELS>,
 ) {
+    weights.prefetch::<B>(lanes, ROWS);
     unroll!(line < D::LINES => {
         add_line::<D, ROWS, PANELS>(lanes, weights, x, line, dots);
     });

@@ -31,22 +31,22 @@ pub(super) trait Factors<D: Dot, B: Blocks> {
 }
 
 pub(super) trait Weights<D: Dot, B: Blocks>: Factors<D, B> {
-    fn units(&self, lanes: D::Lanes, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>>;
+    /// Its `next` is not sure to be inlined unless it is trivial, so the work is in [`Unit`].
+    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>>;
 }
 
 /// One unit of all of a tile's panels.
 pub(super) trait Unit<D: Dot> {
     fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D>;
+
+    /// Asks for later weights, on behalf of a tile of so many rows.
+    #[inline(always)]
+    fn prefetch<B: Blocks>(&self, _: D::Lanes, _rows: usize) {}
 }
 
-/// The blocks that a tile of `ROWS` rows meets.
-pub(super) struct Packed<'a, const ROWS: usize, const PANELS: usize>(
-    pub &'a [PanelBlock<'a>; PANELS],
-);
+pub(super) struct Packed<'a, const PANELS: usize>(pub &'a [PanelBlock<'a>; PANELS]);
 
-impl<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize> Factors<D, B>
-    for Packed<'_, ROWS, PANELS>
-{
+impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Packed<'_, PANELS> {
     #[inline(always)]
     fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2] {
         let scale = load_field(lanes, self.0[panel].header.scales(layout), 1.0);
@@ -69,36 +69,43 @@ impl<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize> Factors<D, B>
     }
 }
 
-impl<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize> Weights<D, B>
-    for Packed<'_, ROWS, PANELS>
-{
+impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Packed<'_, PANELS> {
     #[inline(always)]
-    fn units(&self, lanes: D::Lanes, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
-        // A long block's prefetches, all at once, would hold up its loads. With four panels of
-        // nibbles in step, the hardware does as well alone.
-        let needs_help = !B::ARE_SHORT && (PANELS < 4 || D::CODES.bits() == 8);
-        let distance = D::Lanes::lookahead(ROWS).or(needs_help.then_some(PREFETCH_LINES));
-        range.map(
-            #[inline(always)]
-            move |unit| {
-                let mut lines = [&[][..]; PANELS];
-                unroll!(panel < PANELS => {
-                    lines[panel] = &self.0[panel].codes[unit * D::LINES..(unit + 1) * D::LINES];
-                    if let Some(distance) = distance {
-                        prefetch_lines(lanes, lines[panel], distance);
-                    }
-                });
-                lines
-            },
-        )
+    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
+        range.map(|index| PackedUnit { blocks: self.0, index })
     }
 }
 
-impl<D: Dot, const PANELS: usize> Unit<D> for [&[Line]; PANELS] {
+struct PackedUnit<'a, const PANELS: usize> {
+    blocks: &'a [PanelBlock<'a>; PANELS],
+    index: usize,
+}
+
+impl<D: Dot, const PANELS: usize> Unit<D> for PackedUnit<'_, PANELS> {
     #[inline(always)]
     fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D> {
-        D::operand(lanes, lanes.load(&self[panel][step / D::PARTS]), step % D::PARTS)
+        let lines = &self.blocks[panel].codes[self.index * D::LINES..(self.index + 1) * D::LINES];
+        operand::<D>(lanes, lines, step)
     }
+
+    #[inline(always)]
+    fn prefetch<B: Blocks>(&self, lanes: D::Lanes, rows: usize) {
+        // A long block's prefetches, all at once, would hold up its loads. With four panels of
+        // nibbles in step, the hardware does as well alone.
+        let needs_help = !B::ARE_SHORT && (PANELS < 4 || D::CODES.bits() == 8);
+        if let Some(distance) = D::Lanes::lookahead(rows).or(needs_help.then_some(PREFETCH_LINES)) {
+            unroll!(panel < PANELS => {
+                let lines = &self.blocks[panel].codes[self.index * D::LINES..(self.index + 1) * D::LINES];
+                prefetch_lines(lanes, lines, distance);
+            });
+        }
+    }
+}
+
+/// One step of a packed unit.
+#[inline(always)]
+fn operand<D: Dot>(lanes: D::Lanes, lines: &[Line], step: usize) -> Ints<D> {
+    D::operand(lanes, lanes.load(&lines[step / D::PARTS]), step % D::PARTS)
 }
 
 pub(super) struct Unpacked<'a, const PANELS: usize> {
@@ -144,7 +151,7 @@ impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Unpacked<'_, PANE
 
 impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Unpacked<'_, PANELS> {
     #[inline(always)]
-    fn units(&self, _: D::Lanes, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
+    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
         let lines = PANELS * D::STEPS;
         self.operands[range.start * lines..range.end * lines].chunks_exact(lines)
     }
@@ -171,11 +178,11 @@ pub(super) fn unpack<D: Dot, B: Blocks, const PANELS: usize>(
     for (unit, out) in units.zip(operands.chunks_exact_mut(PANELS * D::STEPS)) {
         let out = &mut out[panel * D::STEPS..][..D::STEPS];
         unroll!(step < D::STEPS => {
-            lanes.store(Unit::<D>::operand(&[unit], lanes, 0, step), &mut out[step]);
+            lanes.store(operand::<D>(lanes, unit, step), &mut out[step]);
         });
     }
     let out = &mut factors[panel * factor_lines::<B>()..][..factor_lines::<B>()];
-    let packed = Packed::<1, 1>(&[block]);
+    let packed = Packed(&[block]);
     let [scale, addend] = Factors::<D, B>::scale(&packed, lanes, layout, 0);
     lanes.store_line(scale, &mut out[0]);
     lanes.store_line(addend, &mut out[1]);
