@@ -5,7 +5,7 @@
 //! emulator, which then also answers `cpuid`, `xgetbv` and the request for AMX as a [`Machine`]
 //! would. So an unmodified library that detects its CPU inside `run` uses AMX from then on.
 //!
-//! Of AVX-512 it knows what qgemm, ggml and oneDNN use, and it needs AVX2 for the code around
+//! Of AVX-512 it knows what qgemm and ggml use, and it needs AVX2 for the code around
 //! that. It names any other instruction and ends the process. On other targets the crate is empty.
 
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]

@@ -12,7 +12,8 @@ const XCR0_ZMM: u64 = 0b111 << 5;
 pub struct Machine {
     /// CPUID names AVX-512 with VNNI and BF16.
     pub has_avx512: bool,
-    /// CPUID names AMX-TILE and AMX-INT8.
+    /// CPUID names AMX-TILE and AMX-INT8, and the rest of what came with them: AVX-VNNI and
+    /// AVX512-FP16.
     pub has_amx: bool,
     /// CPUID names AMX-BF16 too.
     pub has_amx_bf16: bool,
@@ -50,6 +51,8 @@ const TMUL_LEAF: u32 = 0x1e;
 const AVX512_F_DQ_CD_BW_VL: u32 = 1 << 16 | 1 << 17 | 1 << 28 | 1 << 30 | 1 << 31;
 const AVX512_VNNI: u32 = 1 << 11;
 const AVX512_BF16: u32 = 1 << 5;
+const AVX512_FP16: u32 = 1 << 23;
+const AVX_VNNI: u32 = 1 << 4;
 const AMX_BF16: u32 = 1 << 22;
 const AMX_TILE_INT8: u32 = 0b11 << 24;
 
@@ -70,10 +73,14 @@ impl Machine {
                 answer.eax = answer.eax.max(1);
                 set(&mut answer.ebx, AVX512_F_DQ_CD_BW_VL, self.has_avx512);
                 set(&mut answer.ecx, AVX512_VNNI, self.has_avx512);
+                set(&mut answer.edx, AVX512_FP16, self.has_avx512 && self.has_amx);
                 set(&mut answer.edx, AMX_TILE_INT8, self.has_amx);
                 set(&mut answer.edx, AMX_BF16, self.has_amx && self.has_amx_bf16);
             }
-            (7, 1, _) => set(&mut answer.eax, AVX512_BF16, self.has_avx512),
+            (7, 1, _) => {
+                set(&mut answer.eax, AVX512_BF16, self.has_avx512);
+                set(&mut answer.eax, AVX_VNNI, self.has_avx512 && self.has_amx);
+            }
             (TILE_LEAF, 0, Some(_)) => answer.eax = 1,
             (TILE_LEAF, 1, Some(rows)) => {
                 answer.eax = (rows * 64) << 16 | (8 * rows * 64);

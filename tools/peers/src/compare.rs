@@ -37,6 +37,8 @@ pub struct Setup<'a> {
     pub threads: usize,
     /// The same on one thread, if `gemm` has more.
     pub serial: Option<&'a Gemm>,
+    /// The same on a lower back end.
+    pub capped: Option<&'a Gemm>,
     pub workload: &'a Workload<'a>,
     /// The same weights without zero points, act-order or f32 scales, if they have any.
     pub plain: Option<&'a Workload<'a>>,
@@ -55,6 +57,8 @@ pub struct Outcome {
     pub difference: f64,
     /// qgemm's speed over that of [`Setup::serial`].
     pub scaling: Option<f64>,
+    /// Its speed over that of [`Setup::capped`].
+    pub gain: Option<f64>,
     /// Its time over that of [`Setup::plain`].
     pub cost: Option<f64>,
 }
@@ -76,6 +80,7 @@ pub fn compare(setup: &Setup<'_>, x: &[f32], m: usize, rivals: Vec<Rival<'_>>) -
     let ceiling = ArithmeticCeiling::new(report.backend(), report.precision(), setup.threads);
     let others = [
         setup.serial.map(|serial| workload.contender(serial, x, m)).transpose()?,
+        setup.capped.map(|capped| workload.contender(capped, x, m)).transpose()?,
         setup.plain.map(|plain| plain.contender(gemm, x, m)).transpose()?,
         read.map(ReadCeiling::contender).or(ceiling.map(ArithmeticCeiling::contender)),
     ];
@@ -86,7 +91,7 @@ pub fn compare(setup: &Setup<'_>, x: &[f32], m: usize, rivals: Vec<Rival<'_>>) -
         Some(contenders.len() - 1)
     });
     let medians = alternate(&mut contenders, setup.seconds);
-    let [serial, plain, ceiling] = places.map(|place| place.map(|place| medians[place]));
+    let [serial, capped, plain, ceiling] = places.map(|place| place.map(|place| medians[place]));
 
     let source = workload.source;
     let work =
@@ -101,6 +106,7 @@ pub fn compare(setup: &Setup<'_>, x: &[f32], m: usize, rivals: Vec<Rival<'_>>) -
         ceiling: ceiling.map(|seconds| 1e-9 / seconds),
         difference,
         scaling: serial.map(|seconds| seconds / medians[own]),
+        gain: capped.map(|seconds| seconds / medians[own]),
         cost: plain.map(|seconds| medians[own] / seconds),
     })
 }

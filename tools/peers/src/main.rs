@@ -39,6 +39,9 @@ struct Cli {
     /// Use no back end above this one
     #[arg(long)]
     backend: Option<Backend>,
+    /// Time qgemm with no back end above this one too, and give the speed over that
+    #[arg(long, value_name = "BACKEND")]
+    versus: Option<Backend>,
     /// Rows of X, separated by commas, in place of the suite's own
     #[arg(short, value_delimiter = ',')]
     m: Vec<NonZero<usize>>,
@@ -49,7 +52,7 @@ struct Cli {
     #[arg(short)]
     k: Option<NonZero<usize>>,
     /// Emulate AMX, and give the cost model's figures for one thread instead of timings
-    #[arg(long, conflicts_with_all = ["threads", "seconds"])]
+    #[arg(long, conflicts_with_all = ["threads", "seconds", "versus"])]
     model_amx: bool,
     /// Leave out the peers
     #[arg(long)]
@@ -71,6 +74,7 @@ struct Bench {
     seconds: f64,
     gemm: Gemm,
     serial: Gemm,
+    capped: Option<Gemm>,
     read: Option<ReadCeiling>,
     ggml: Option<Ggml>,
     served: Vec<Served>,
@@ -122,9 +126,9 @@ fn main() -> Result<()> {
 impl Bench {
     fn new(cli: &Cli, cases: &[Case]) -> Result<Self> {
         let threads = cli.threads.get();
-        let gemm = |threads| {
+        let gemm = |threads, cap: Option<Backend>| {
             let builder = bench_kit::on_threads(threads)?.precision(cli.precision);
-            cli.backend.into_iter().fold(builder, |builder, cap| builder.backend(cap)).build()
+            cap.into_iter().fold(builder, |builder, cap| builder.backend(cap)).build()
         };
         let any = |wanted: fn(&Case) -> bool| cases.iter().any(wanted);
         let names = served::NAMES
@@ -134,8 +138,9 @@ impl Bench {
         Ok(Self {
             threads,
             seconds: cli.seconds,
-            gemm: gemm(threads)?,
-            serial: gemm(1)?,
+            gemm: gemm(threads, cli.backend)?,
+            serial: gemm(1, cli.backend)?,
+            capped: cli.versus.map(|cap| gemm(threads, Some(cap))).transpose()?,
             read: any(|case| case.cold).then(|| ReadCeiling::new(threads)).transpose()?,
             ggml: wants_ggml.then(Ggml::build).transpose()?,
             served: names.map(Served::start).collect::<Result<_>>()?,
@@ -166,6 +171,7 @@ impl Bench {
             gemm: &self.gemm,
             threads: self.threads,
             serial: (self.threads > 1).then_some(&self.serial),
+            capped: self.capped.as_ref(),
             workload: &workload,
             plain: plain.as_ref(),
             read: self.read.as_ref().filter(|_| cold),

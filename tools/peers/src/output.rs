@@ -13,7 +13,7 @@ fn unit(case: &Case) -> &'static str {
 pub fn table() -> Table {
     Table::new(&[
         "format",
-        "precision",
+        "kernel",
         ">M",
         ">N",
         ">K",
@@ -26,6 +26,7 @@ pub fn table() -> Table {
         ">share",
         ">difference",
         ">scaling",
+        ">versus",
         ">time over plain",
     ])
 }
@@ -36,7 +37,7 @@ pub fn add_row(table: &mut Table, case: &Case, m: usize, outcome: &Outcome) {
     let (ours, fastest) = (outcome.ours, outcome.theirs.first());
     table.push(&[
         &case.kind,
-        &outcome.report.precision(),
+        &outcome.report.kernel(),
         &m,
         &case.n,
         &case.k,
@@ -49,6 +50,7 @@ pub fn add_row(table: &mut Table, case: &Case, m: usize, outcome: &Outcome) {
         &percent(outcome.ceiling.map(|ceiling| ours / ceiling)),
         &format_args!("{:.3}%", outcome.difference * 100.0),
         &times(outcome.scaling),
+        &times(outcome.gain),
         &times(outcome.cost),
     ]);
 }
@@ -62,6 +64,6 @@ pub fn json(case: &Case, m: usize, threads: usize, outcome: &Outcome) -> Value {
         "unit": unit(case), "qgemm": outcome.ours, "peers": peers,
         "ratio": outcome.theirs.first().map(|peer| outcome.ours / peer.1),
         "ceiling": outcome.ceiling, "difference": outcome.difference,
-        "scaling": outcome.scaling, "time_over_plain": outcome.cost,
+        "scaling": outcome.scaling, "versus": outcome.gain, "time_over_plain": outcome.cost,
     })
 }

@@ -1,4 +1,4 @@
-//! The AVX-512 instructions that qgemm, ggml and oneDNN use, from Intel's Software Developer's
+//! The AVX-512 instructions that qgemm and ggml use, from Intel's Software Developer's
 //! Manual. Floating-point exceptions are not recorded, and rounding is to nearest.
 
 #![allow(clippy::enum_glob_use, reason = "the files are tables of mnemonics")]
