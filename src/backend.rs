@@ -26,8 +26,9 @@ impl Backend {
 
     /// Checks that this back end can run on this machine.
     ///
-    /// For `Amx` it asks the operating system, as making a [`Gemm`](crate::Gemm) does, unless
-    /// `QGEMM_BACKEND` names a lower back end.
+    /// For `Amx` it asks the operating system, as making a [`Gemm`](crate::Gemm) does. If
+    /// `QGEMM_BACKEND` names a lower back end it does not ask, and checks only the CPU. So `Ok` is no
+    /// proof that your own code may use tiles.
     ///
     /// # Errors
     ///

@@ -44,7 +44,9 @@ pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
     let (unpacked, scratch) = scratch.split_at_mut(stretch_lines::<M>());
     let (ring, sums) = cast_slice_mut(scratch).split_first_chunk_mut().expect("scratch has a ring");
 
-    let (lanes, tiles, words) = (M::Lanes::new(cpu), Tiles::new(cpu), TILE_M * M::WORDS);
+    // SAFETY: only this kernel runs until the function returns, and it configures tiles only here.
+    let tiles = unsafe { Tiles::new(cpu) };
+    let (lanes, words) = (M::Lanes::new(cpu), TILE_M * M::WORDS);
     let mut chores = Chores::<M>::new(lanes, weights, &mut ending, half_words, piece(0));
     chores.unpack_from(0, unpacked);
     for pass in 0..stretches * pairs {

@@ -39,7 +39,8 @@ fn check<S: Shape, const BLOCK: usize>(
     let weights: [Line; MAX_DEPTH / 4] =
         from_fn(|place| Line(from_fn(|column| lane(weight, column, place))));
     let mut sums = TileSums::zeroed();
-    let tiles = Tiles::<S>::new(cpu);
+    // SAFETY: nothing else in this function configures tiles.
+    let tiles = unsafe { Tiles::<S>::new(cpu) };
     tiles.load_x::<0>(must_cast_slice(&rows));
     tiles.load_weights::<0>(&weights);
     tiles.zero_sums::<0, 0>();

@@ -88,8 +88,6 @@ macro_rules! on_tiles {
 
 /// Proof that this thread's tiles are configured as drawn above. Dropping it restores the
 /// configuration that it found, because other libraries load theirs once and trust it.
-///
-/// Only kernel code runs while one lives, so nothing else configures the tiles meanwhile.
 pub(super) struct Tiles<S> {
     found: Config,
     /// The pointer keeps it on its thread.
@@ -98,7 +96,11 @@ pub(super) struct Tiles<S> {
 
 impl<S: Shape> Tiles<S> {
     /// Panics if `cpu` may not take these products, which selection rules out.
-    pub fn new(cpu: Cpu) -> Self {
+    ///
+    /// # Safety
+    ///
+    /// While it lives, nothing else may configure this thread's tiles, another `Tiles` included.
+    pub unsafe fn new(cpu: Cpu) -> Self {
         const { assert!(matches!(S::DEPTH, 4..=MAX_DEPTH) && S::DEPTH.is_multiple_of(4)) };
         assert!(cpu.features().contains(Features::TILES_GRANTED));
         assert!(!S::IS_BF16 || cpu.features().contains(Features::AMX_BF16));

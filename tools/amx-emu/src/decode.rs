@@ -165,10 +165,16 @@ impl Program {
         let is_avx512 = instruction.encoding() == EncodingKind::EVEX
             || instruction.cpuid_features().contains(&CpuidFeature::AVX_VNNI)
             || (0..instruction.op_count()).any(|i| instruction.op_register(i).is_k());
+        let lacks_avx512 = is_avx512 && !host::has_avx512_for(&instruction);
+        let is_address_unusual =
+            matches!(instruction.memory_segment(), Register::FS | Register::GS)
+                || instruction.memory_base().is_gpr32()
+                || instruction.memory_index().is_gpr32();
         let mut stub = || self.stubs.add(instruction, reads, writes);
         match instruction.mnemonic() {
+            _ if (is_tile || lacks_avx512) && is_address_unusual => Action::Unknown,
             _ if is_tile => Action::Tile,
-            _ if is_avx512 && !host::has_avx512_for(&instruction) => Action::Avx512,
+            _ if lacks_avx512 => Action::Avx512,
             Mnemonic::Ud1 if instruction.op0_register() == Register::R15D => Action::Marker,
             Mnemonic::Nop | Mnemonic::Endbr64 | Mnemonic::Reservednop => Action::Nothing,
             Mnemonic::Vzeroupper => Action::ClearVectors(16),

@@ -1,11 +1,19 @@
 //! What a program is told when it asks about its CPU.
 
 use std::arch::x86_64::{__cpuid_count, CpuidResult};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::host;
 
 pub(crate) const XCR0_TILES: u64 = 0b11 << 17;
 const XCR0_ZMM: u64 = 0b111 << 5;
+
+static IS_GRANTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether any machine has granted AMX. As in Linux, that holds for the whole process.
+pub(crate) fn is_granted_to_process() -> bool {
+    IS_GRANTED.load(Ordering::Relaxed)
+}
 
 /// The real machine with AMX added, or with one of the ways in which AMX can be half there.
 #[derive(Clone, Debug)]
@@ -118,6 +126,7 @@ impl Machine {
             }
             REQUEST if argument == TILE_DATA => {
                 self.requests += 1;
+                IS_GRANTED.fetch_or(self.has_granted(), Ordering::Relaxed);
                 Some(-i64::from(self.refusal.unwrap_or(0)))
             }
             _ => None,

@@ -1,5 +1,8 @@
 //! The arithmetic of tile products, from the pseudocode in Intel's Software Developer's Manual.
 
+use std::arch::asm;
+use std::hint::black_box;
+
 /// Sixteen rows of sixteen 32-bit elements.
 pub(crate) type Tile = [[u32; 16]; 16];
 
@@ -16,11 +19,27 @@ pub(crate) fn multiply(elements: Elements, c: &mut [[u32; 16]], a: &Tile, b: &[[
     fn quickly(elements: Elements, c: &mut [[u32; 16]], a: &Tile, b: &[[u32; 16]]) {
         anywhere(elements, c, a, b);
     }
-    if crate::runs_avx512() {
-        // SAFETY: the features have just been detected.
-        unsafe { quickly(elements, c, a, b) }
-    } else {
-        anywhere(elements, c, a, b);
+    ignoring_mxcsr(&mut || {
+        if crate::runs_avx512() {
+            // SAFETY: the features have just been detected.
+            unsafe { quickly(elements, c, a, b) }
+        } else {
+            anywhere(elements, c, a, b);
+        }
+    });
+}
+
+/// Runs `body` as bf16 instructions run: it rounds to nearest, has no subnormals, raises no
+/// exception, and leaves the thread's MXCSR as it was.
+pub(crate) fn ignoring_mxcsr(body: &mut dyn FnMut()) {
+    const FIXED: u32 = 0x9fc0;
+    let mut found = 0_u32;
+    // SAFETY: each operand has four bytes. Only `body`, whose operands are not known at compile
+    // time, runs with the other setting.
+    unsafe {
+        asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut found, in(reg) &FIXED);
+        black_box(body)();
+        asm!("ldmxcsr [{}]", in(reg) &found);
     }
 }
 

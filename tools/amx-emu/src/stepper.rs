@@ -176,6 +176,8 @@ unsafe fn answer(
             [general[RAX], general[RBX], general[RCX], general[RDX]] =
                 [answer.eax, answer.ebx, answer.ecx, answer.edx].map(u64::from);
         }
+        // SAFETY: it is the thread's own instruction.
+        Mnemonic::Xgetbv if general[RCX] as u32 != 0 => unsafe { stub(registers) },
         Mnemonic::Xgetbv => [general[RAX], general[RDX]] = [machine.xcr0(), 0],
         _ if [SYS_clone, SYS_clone3, SYS_vfork].contains(&(general[RAX] as i64)) => {
             return Err(Fault::Undefined("a run cannot start threads or processes"));

@@ -3,6 +3,7 @@
 use bytemuck::{Zeroable, must_cast_mut, must_cast_ref};
 use iced_x86::{Instruction, Mnemonic};
 
+use crate::machine::is_granted_to_process;
 use crate::products::{Elements, Tile, multiply};
 use crate::registers::Registers;
 use crate::{Access, Machine};
@@ -60,7 +61,7 @@ pub(crate) fn product_of(mnemonic: Mnemonic) -> Option<Elements> {
 }
 
 impl Tiles {
-    /// Without a `machine`, AMX is there and has been granted.
+    /// Without a `machine`, AMX is there, and is granted if an earlier run has asked for it.
     ///
     /// # Safety
     ///
@@ -87,8 +88,10 @@ impl Tiles {
                 return Ok((None, config));
             }
             Mnemonic::Tilerelease => return self.configure([0; 64]).map(|()| (None, None)),
-            _ => require(allows(Machine::has_granted), Fault::Undefined("AMX was not granted"))?,
+            _ => {}
         }
+        let is_granted = machine.map_or_else(is_granted_to_process, Machine::has_granted);
+        require(is_granted, Fault::Undefined("AMX was not granted"))?;
 
         let tile = |operand| instruction.op_register(operand).number();
         let mut accesses = (None, None);

@@ -30,12 +30,20 @@ struct Thread {
 
 thread_local! {
     static THREAD: Thread = Thread {
-        stack: MmapMut::map_anon(STACK_BYTES).expect("cannot map a stack"),
+        stack: guarded_stack(),
         stepper: UnsafeCell::new(None),
     };
     /// The `Run` that the next marker starts.
     static RUN: Cell<*mut c_void> = const { Cell::new(null_mut()) };
     static IS_EMULATING: Cell<bool> = const { Cell::new(false) };
+}
+
+fn guarded_stack() -> MmapMut {
+    let mut stack = MmapMut::map_anon(STACK_BYTES).expect("cannot map a stack");
+    // SAFETY: it is the mapping's own lowest page, which only an overflow reaches.
+    let status = unsafe { libc::mprotect(stack.as_mut_ptr().cast(), 1, libc::PROT_NONE) };
+    assert_eq!(status, 0, "cannot guard a stack");
+    stack
 }
 
 /// From now on, every thread emulates the AMX and AVX-512 instructions that the CPU refuses.
@@ -61,14 +69,18 @@ pub fn install() {
 ///
 /// `body` must not start a thread or a process, or another run. Other threads see the real CPU.
 pub fn run<T>(machine: &mut Machine, body: impl FnOnce() -> T) -> T {
-    trace(machine, &mut |_| (), body)
+    // SAFETY: the observer does nothing.
+    unsafe { trace(machine, &mut |_| (), body) }
 }
 
-/// [`run`]s `body`, and shows `observer` each of its instructions.
+/// [`run`]s `body`, and shows `observer` each of its instructions. A panic in the observer ends the
+/// process.
 ///
-/// The observer interrupts `body` anywhere, so it must not allocate or take a lock. A panic in it
-/// ends the process.
-pub fn trace<T>(
+/// # Safety
+///
+/// The observer interrupts `body` anywhere, as a signal handler would, so it must not allocate or
+/// take a lock.
+pub unsafe fn trace<T>(
     machine: &mut Machine,
     observer: &mut (dyn FnMut(&Executed<'_>) + Send),
     body: impl FnOnce() -> T,

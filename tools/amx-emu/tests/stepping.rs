@@ -19,7 +19,9 @@ fn workload() -> (String, bool) {
 #[test]
 fn ordinary_code_gives_the_same_result() {
     let (expected, mut count) = (workload(), 0);
-    assert_eq!(amx_emu::trace(&mut Machine::default(), &mut |_| count += 1, workload), expected);
+    // SAFETY: the observer only counts.
+    let actual = unsafe { amx_emu::trace(&mut Machine::default(), &mut |_| count += 1, workload) };
+    assert_eq!(actual, expected);
     assert!(count > 100_000);
 }
 
@@ -32,10 +34,12 @@ fn a_trace_has_each_access() {
             executed.load.is_some_and(|load| (load.address, load.bytes) == (address, 16)),
         );
     };
-    // SAFETY: it reads two of the words into a declared register.
-    amx_emu::trace(&mut Machine::default(), &mut observer, || unsafe {
-        asm!(".rept 5", "movups xmm0, [{} + 8]", ".endr", in(reg) &words, out("xmm0") _);
-    });
+    // SAFETY: the observer only counts. The body reads two of the words into a declared register.
+    unsafe {
+        amx_emu::trace(&mut Machine::default(), &mut observer, || {
+            asm!(".rept 5", "movups xmm0, [{} + 8]", ".endr", in(reg) &words, out("xmm0") _);
+        });
+    }
     assert_eq!(seen, 5);
 }
 

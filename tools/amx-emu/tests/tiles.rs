@@ -121,6 +121,31 @@ fn bf16_sums_even_and_odd_products_apart_and_has_no_subnormals() {
 }
 
 #[test]
+fn bf16_neither_obeys_nor_changes_mxcsr() {
+    const TOWARD_ZERO: u32 = 0x7f80;
+    // 2²⁴ + 3 lies halfway between two floats, and the even one is further from zero.
+    let mut tiles = filled([2_f32.powi(24).to_bits(), 0, 0]);
+    [tiles[1][0][0], tiles[2][0][0]] = [3_f32, 1.0].map(|value| value.to_bits() >> 16);
+    tiles[0][1][0] = TOWARD_ZERO;
+    let sums = amx_emu::run(&mut granted(), || {
+        execute!(
+            whole(),
+            tiles,
+            "tileloadd tmm0, [rdi + rsi]",
+            "tileloadd tmm1, [rdi + rsi + 1024]",
+            "tileloadd tmm2, [rdi + rsi + 2048]",
+            "stmxcsr [rdi + 1024]",
+            "ldmxcsr [rdi + 64]",
+            "tdpbf16ps tmm0, tmm1, tmm2",
+            "tilestored [rdi + rsi], tmm0",
+            "stmxcsr [rdi + 4]",
+            "ldmxcsr [rdi + 1024]"
+        )
+    });
+    assert_eq!((f32::from_bits(sums[0][0]), sums[0][1]), (2_f32.powi(24) + 4.0, TOWARD_ZERO));
+}
+
+#[test]
 fn a_configuration_clears_the_tiles_and_a_store_resumes_at_its_start_row() {
     let (cleared, resumed) = amx_emu::run(&mut granted(), || {
         let tiles = filled([7; 3]);
@@ -187,6 +212,13 @@ fn faults() -> Vec<Fault> {
         unsafe { asm!("ud2") }
     };
     faults.push((Box::new(unknown), SIGILL, "this CPU refuses it"));
+    let never_asked = || {
+        amx_emu::install();
+        execute!(whole(), filled([0; 3]), "tilezero tmm0");
+    };
+    // On a CPU with AMX, Linux reports this one.
+    let reason = if amx_emu::host_has_amx() { "" } else { "not granted" };
+    faults.push((Box::new(never_asked), SIGILL, reason));
     faults
 }
 

@@ -24,7 +24,8 @@ pub fn model(mut body: impl FnMut()) -> [Usage; 2] {
         let mut execute = |executed: &amx_emu::Executed<'_>| {
             cores.iter_mut().for_each(|core| core.execute(executed));
         };
-        amx_emu::trace(&mut machine, &mut execute, &mut body);
+        // SAFETY: a core allocates only when it is made, and takes no lock.
+        unsafe { amx_emu::trace(&mut machine, &mut execute, &mut body) };
     }
     cores.each_ref().map(Core::usage)
 }

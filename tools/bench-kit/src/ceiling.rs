@@ -149,6 +149,8 @@ mod native {
             (Backend::Avx512, Precision::Bf16) if has("avx512_bf16") => {
                 Some((spin_avx512_bf16, 12 * 32 * 2))
             }
+            // Under a lower `QGEMM_BACKEND` the check passes, and yet AMX has not been started.
+            (Backend::Amx, _) if !has("amx-checked") => None,
             (Backend::Amx, Precision::Int8 | Precision::Int8Fast) => {
                 Some((spin_amx, 4 * 16 * 16 * 64 * 2))
             }
@@ -250,5 +252,22 @@ mod native {
         } else {
             read_words::<STREAMS>(lines);
         }
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64", target_os = "linux"))]
+#[test]
+fn the_tile_ceilings_do_the_work_that_they_count() {
+    if !amx_emu::runs_avx512() {
+        return;
+    }
+    let machine = &mut amx_emu::Machine::default();
+    for (precision, depth) in [(Precision::Int8, 64), (Precision::Bf16, 32)] {
+        let ceiling = amx_emu::run(machine, || ArithmeticCeiling::new(Backend::Amx, precision, 1));
+        let ArithmeticCeiling { spin, operations_per_turn, .. } = ceiling.unwrap();
+        let before = amx_emu::tile_products();
+        amx_emu::run(machine, || spin(10));
+        let products = (amx_emu::tile_products() - before) as usize;
+        assert_eq!(products * 2 * 16 * 16 * depth, 10 * operations_per_turn);
     }
 }

@@ -1,6 +1,7 @@
 //! `--emulate-amx`.
 
 use anyhow::Result;
+use qgemm::unstable::Kernel;
 
 /// Has the library find AMX on the emulator, which from then on runs what this CPU cannot.
 /// It must come before anything else asks the library about the CPU.
@@ -15,4 +16,16 @@ pub fn start() -> Result<()> {
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
 pub fn start() -> Result<()> {
     anyhow::bail!("--emulate-amx needs x86-64 Linux")
+}
+
+/// Whether the real CPU lacks some of the instructions of an AVX-512 `kernel`.
+#[cfg(target_arch = "x86_64")]
+pub fn is_needed_by(kernel: &Kernel) -> bool {
+    let needs_bf16 = kernel.precision() == qgemm::Precision::Bf16;
+    !is_x86_feature_detected!("avx512vnni") || needs_bf16 && !is_x86_feature_detected!("avx512bf16")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn is_needed_by(_: &Kernel) -> bool {
+    false
 }

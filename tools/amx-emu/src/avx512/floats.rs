@@ -4,7 +4,7 @@ use half::f16;
 use iced_x86::Mnemonic::*;
 
 use super::Operands;
-use crate::products::flush;
+use crate::products::{flush, ignoring_mxcsr};
 use crate::registers::{CARRY, PARITY, ZERO};
 
 pub(super) fn execute(op: &mut Operands<'_>) -> Option<()> {
@@ -64,12 +64,7 @@ pub(super) fn execute(op: &mut Operands<'_>) -> Option<()> {
             let (sources, count) = ([op.whole(2), op.whole(1)], op.count::<f32>(0));
             op.fill(|i| to_bf16(sources[i / count].get(i % count)));
         }
-        Vdpbf16ps => op.ternary(|sum: f32, a, b| {
-            let values = |pair: f32| [pair.to_bits() & !0xffff, pair.to_bits() << 16];
-            let widen = |bits| flush(f32::from_bits(bits));
-            let pairs = values(a).into_iter().zip(values(b));
-            pairs.fold(flush(sum), |sum, (a, b)| flush(widen(a).mul_add(widen(b), sum)))
-        }),
+        Vdpbf16ps => ignoring_mxcsr(&mut || op.ternary(dot_pairs)),
         _ => return None,
     }
     Some(())
@@ -98,6 +93,13 @@ fn compare(a: f32, b: f32, predicate: usize) -> bool {
     let is_unordered = a.is_nan() || b.is_nan();
     let plain = [a == b, a < b, a <= b, is_unordered][predicate & 3];
     plain ^ (predicate & 4 != 0) ^ (predicate & 8 != 0 && is_unordered)
+}
+
+fn dot_pairs(sum: f32, a: f32, b: f32) -> f32 {
+    let values = |pair: f32| [pair.to_bits() & !0xffff, pair.to_bits() << 16];
+    let widen = |bits| flush(f32::from_bits(bits));
+    let pairs = values(a).into_iter().zip(values(b));
+    pairs.fold(flush(sum), |sum, (a, b)| flush(widen(a).mul_add(widen(b), sum)))
 }
 
 fn to_bf16(value: f32) -> u16 {

@@ -12,6 +12,7 @@ use qgemm::{Backend, Format, PackedWeights, RayonExecutor};
 use serde_json::json;
 
 use crate::check::check;
+use crate::emulation;
 use crate::settings::Settings;
 
 /// Every tile height, partial panels, odd block counts, and several tasks and stretches of K.
@@ -63,9 +64,8 @@ pub fn verify(settings: &Settings) -> Result<()> {
             let failures = progress.suspend(|| failures(settings, kernel, kind, &executor))?;
             *if failures.is_empty() { &mut passed } else { &mut failed } += 1;
             let host = match (kernel.backend(), kernel.is_modelled()) {
-                (Backend::Amx, _) | (Backend::Avx512, false) if settings.options.emulate_amx => {
-                    "emulator"
-                }
+                (Backend::Amx, _) if settings.options.emulate_amx => "emulator",
+                (Backend::Avx512, false) if emulation::is_needed_by(kernel) => "emulator",
                 (_, true) => "lane model",
                 (_, false) => "this CPU",
             };
