@@ -1,6 +1,6 @@
 //! Choosing a kernel, and explaining the choice.
 
-use std::fmt;
+use std::{fmt, io};
 
 use super::{cpu, start_amx, table};
 use crate::kernels::{Features, Kernel};
@@ -57,9 +57,11 @@ impl Selector {
     }
 
     fn can_run(&self, kernel: &Kernel, layout: Layout) -> bool {
-        self.features.contains(kernel.needs)
-            && self.precision_for(layout).admits(kernel.precision)
-            && (kernel.takes)(layout)
+        self.features.contains(kernel.needs) && self.suits(kernel, layout)
+    }
+
+    fn suits(&self, kernel: &Kernel, layout: Layout) -> bool {
+        self.precision_for(layout).admits(kernel.precision) && (kernel.takes)(layout)
     }
 
     fn precision_for(&self, layout: Layout) -> Precision {
@@ -73,11 +75,18 @@ impl Selector {
         Backend::ALL.iter().rev().take_while(move |&&backend| backend > chosen).map(
             move |&backend| {
                 let capped = self.cap.filter(|&cap| cap < backend).map(Obstacle::Capped);
-                let kernels = table::selectable().filter(|kernel| kernel.backend == backend);
-                let fitting = kernels.filter(|kernel| self.can_run(kernel, layout));
-                let too_few =
-                    fitting.map(|kernel| (kernel.min_rows)(layout)).min().map(Obstacle::TooFewRows);
-                let obstacle = capped.or(unavailable(backend, self.features)).or(too_few);
+                let kernels = table::selectable()
+                    .filter(|kernel| kernel.backend == backend && self.suits(kernel, layout));
+                let missing = |kernel: &Kernel| kernel.needs.without(self.features);
+                let nearest = kernels
+                    .min_by_key(|kernel| {
+                        (missing(kernel) != Features::NONE, (kernel.min_rows)(layout))
+                    })
+                    .map(|kernel| match missing(kernel) {
+                        Features::NONE => Obstacle::TooFewRows((kernel.min_rows)(layout)),
+                        missing => Obstacle::Missing(missing),
+                    });
+                let obstacle = capped.or(unavailable(backend, self.features)).or(nearest);
                 (backend, obstacle.unwrap_or(Obstacle::NoKernelFor(precision)))
             },
         )
@@ -123,7 +132,13 @@ fn explain(missing: Features, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the operating system has not enabled its registers")
     } else if missing.contains(Features::GRANT) {
         f.write_str("the operating system has not granted it to this process")?;
-        start_amx::refusal().map_or(Ok(()), |error| write!(f, ": {error}"))
+        match start_amx::refusal() {
+            Some(error) if error.kind() == io::ErrorKind::StorageFull => {
+                f.write_str(": a thread's sigaltstack is too small")
+            }
+            Some(error) => write!(f, ": {error}"),
+            None => Ok(()),
+        }
     } else {
         f.write_str("a tile product with a known answer came out wrong")
     }
@@ -157,7 +172,7 @@ mod tests {
         let amx = |precision| reasons(Features::AMX_BACKEND, None, precision);
         assert!(amx(Precision::Int8)[0].starts_with("amx: it pays only from "));
         assert_eq!(amx(Precision::F32), ["amx: it has no f32 kernel for the format"]);
-        assert_eq!(amx(Precision::Bf16), ["amx: it has no bf16 kernel for the format"]);
+        assert_eq!(amx(Precision::Bf16), ["amx: this CPU lacks avx512_bf16, amx_bf16"]);
         assert_eq!(
             reasons(Features::AMX_BACKEND, Some(Backend::Avx2), Precision::F32),
             ["amx: the back end is capped at avx2", "avx512: the back end is capped at avx2"]

@@ -1,7 +1,7 @@
 //! The instruction sets that kernels are written for.
 
-use crate::builder::environment_cap;
-use crate::{Result, dispatch};
+use crate::builder::{BACKEND_VARIABLE, environment_cap};
+use crate::{Error, Result, dispatch};
 
 /// A family of kernels for one instruction set. Back ends are ordered from slowest to fastest.
 ///
@@ -17,6 +17,8 @@ pub enum Backend {
     Avx512,
     /// AMX tiles beside AVX-512: Intel servers since Sapphire Rapids, on Linux or Windows. Products
     /// of few rows, and those in [`Precision::F32`](crate::Precision::F32), still run on AVX-512.
+    ///
+    /// These kernels are tested on an emulator, and have not run on AMX hardware.
     Amx,
 }
 
@@ -24,17 +26,23 @@ impl Backend {
     /// Every back end, slowest first.
     pub const ALL: &'static [Self] = &[Self::Scalar, Self::Avx2, Self::Avx512, Self::Amx];
 
-    /// Checks that this back end can run on this machine.
+    /// Checks that products can use this back end: the machine has it, and `QGEMM_BACKEND` allows it.
     ///
-    /// For `Amx` it asks the operating system, as making a [`Gemm`](crate::Gemm) does. If
-    /// `QGEMM_BACKEND` names a lower back end it does not ask, and checks only the CPU. So `Ok` is no
-    /// proof that your own code may use tiles.
+    /// For `Amx` that means asking the operating system, with the effect that
+    /// [`GemmBuilder::backend`](crate::GemmBuilder::backend) describes.
     ///
     /// # Errors
     ///
-    /// [`Error::BackendUnavailable`](crate::Error::BackendUnavailable), with the reason.
+    /// [`Error::BackendUnavailable`] with the reason, or if `QGEMM_BACKEND` names no back end.
     pub fn check(self) -> Result<()> {
-        // A bad value is for `Gemm` to report. It was surely not meant to allow AMX.
-        dispatch::check_backend(self, environment_cap().unwrap_or(Some(Self::Scalar)))
+        let cap = environment_cap()?;
+        dispatch::check_backend(self, cap)?;
+        match cap {
+            Some(cap) if cap < self => Err(Error::BackendUnavailable {
+                backend: self,
+                reason: format!("{BACKEND_VARIABLE} caps the back end at {cap}"),
+            }),
+            _ => Ok(()),
+        }
     }
 }

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::dispatch::{self, Selector};
-use crate::{Backend, Executor, Gemm, Precision, RayonExecutor, Result, names};
+use crate::{Backend, Error, Executor, Gemm, Precision, RayonExecutor, Result, names};
 
 /// The environment variable that caps the back end of a deployed program.
-const BACKEND_VARIABLE: &str = "QGEMM_BACKEND";
+pub(crate) const BACKEND_VARIABLE: &str = "QGEMM_BACKEND";
 
 /// Settings for a [`Gemm`], from [`Gemm::builder`].
 ///
@@ -64,9 +64,14 @@ impl GemmBuilder {
     }
 
     pub(crate) fn selector(&self) -> Result<Selector> {
-        let caps = [self.backend, environment_cap()?];
-        let cap = caps.into_iter().flatten().min();
-        caps.into_iter().flatten().try_for_each(|named| dispatch::check_backend(named, cap))?;
+        let deployed = environment_cap()?;
+        let cap = self.backend.into_iter().chain(deployed).min();
+        if let Some(backend) = self.backend {
+            dispatch::check_backend(backend, cap)?;
+        }
+        if let Some(backend) = deployed {
+            dispatch::check_backend(backend, cap).map_err(blame_variable)?;
+        }
         Ok(Selector::new(dispatch::features_up_to(cap), cap, self.precision))
     }
 
@@ -81,6 +86,13 @@ pub(crate) fn environment_cap() -> Result<Option<Backend>> {
         "" => Ok(None),
         name => names::parse(BACKEND_VARIABLE, name, Backend::ALL).map(Some),
     }
+}
+
+fn blame_variable(mut error: Error) -> Error {
+    if let Error::BackendUnavailable { reason, .. } = &mut error {
+        *reason += &format!(", but {BACKEND_VARIABLE} names it");
+    }
+    error
 }
 
 impl fmt::Debug for GemmBuilder {

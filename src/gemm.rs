@@ -46,7 +46,7 @@ impl<'a> MatmulOptions<'a> {
 
 impl Gemm {
     /// The fastest kernels that this CPU has, [`Precision::Int8`], and every core that the process
-    /// may use.
+    /// may use. On a CPU with AMX it asks the operating system for that: see [`GemmBuilder::backend`].
     ///
     /// If `QGEMM_BACKEND` names a back end that is unknown or unavailable, each call on this value
     /// returns that error. [`GemmBuilder::build`] returns it at once.
@@ -112,8 +112,9 @@ impl Gemm {
         self.run(x.into(), weights, y.erase(), options)
     }
 
-    /// What a product of `m` rows with `weights` would run on, without running it. Static
-    /// quantization may run in a more exact [`Precision`].
+    /// What a product of `m` rows with `weights` would run on, without running it. It takes X to
+    /// be plain floats: static quantization may run in a more exact [`Precision`], and so on another
+    /// back end.
     ///
     /// # Errors
     ///
@@ -123,7 +124,7 @@ impl Gemm {
         Ok(report(&Plan::new(kernel, m, weights.panels(), &*self.executor)))
     }
 
-    /// The back ends above the one that such a product runs on, each with the reason, fastest first.
+    /// The back ends above the one that [`plan`](Self::plan) gives, each with the reason, fastest first.
     ///
     /// # Errors
     ///

@@ -4,7 +4,8 @@
 ///
 /// `F32` and `Int8` are recipes. `Bf16` and `Int8Fast` are allowances. They are used only on enough
 /// rows, and on a CPU with AMX, or for `Bf16` with AVX512-BF16. Elsewhere `F32` and `Int8` run in
-/// their place, so a row's result may depend on its batch. The [`Report`](crate::Report) names the precision that ran.
+/// their place, so a row's result may depend on its batch. The [`Report`](crate::Report) names the
+/// precision that ran.
 ///
 /// Weights that are not integers (BF16, F16, NF4 and other tables) run as `F32` unless `Bf16` is
 /// asked for.
@@ -17,6 +18,9 @@ pub enum Precision {
     F32,
     /// Allows activations and weights to be rounded to bf16, and subnormals to count as zero. Sums
     /// are f32. X and Y can be bf16 in any precision.
+    ///
+    /// Decoding runs as `F32`, which on 4-bit integers has half the speed of `Int8` or less. To
+    /// avoid that, keep a second [`Gemm`](crate::Gemm) for decoding.
     Bf16,
     /// Activations rounded to int8 in blocks along K, and exact weights. For Q4_0, Q4_1 and Q8_0
     /// a block is 32 values. For [`woq`](crate::woq) weights it is a group, or a part of one, of
@@ -25,8 +29,8 @@ pub enum Precision {
     /// A row of Y has the same bits on every back end, at every thread count and in every batch.
     #[default]
     Int8,
-    /// Allows int8 activations in blocks of 128, and weights in shorter blocks to be rounded to
-    /// int8 in those too. Static quantization runs as `Int8`.
+    /// Allows int8 activations in blocks of 128, and weights in blocks of 16, 32 or 64 to be
+    /// rounded to int8 in those too. Static quantization runs as `Int8`.
     Int8Fast,
 }
 

@@ -14,9 +14,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// The kernel's name, such as `avx2-q4-prefill`.
-    ///
-    /// It starts with the back end's name. The rest is for people, and may change.
+    /// The kernel's name, such as `avx2-q4-prefill`. It is for people, and may change.
     pub fn kernel(&self) -> &'static str {
         self.kernel.name
     }

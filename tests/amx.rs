@@ -55,7 +55,7 @@ fn each_failure_of_start_up_falls_back_with_its_reason() {
         (Machine { tile_rows: None, ..machine() }, "describes no tiles", 0),
         (Machine { tile_rows: Some(8), ..machine() }, "describes no tiles", 0),
         (Machine { enables_tiles: false, ..machine() }, "has not enabled", 0),
-        (Machine { refusal: Some(libc::ENOSPC), ..machine() }, "(os error 28)", 1),
+        (Machine { refusal: Some(libc::ENOSPC), ..machine() }, "sigaltstack is too small", 1),
         (Machine { refusal: Some(libc::EPERM), ..machine() }, "has not granted", 1),
         (Machine { miscalculates: true, ..machine() }, "came out wrong", 1),
     ];
@@ -112,8 +112,19 @@ fn so_does_the_environment_whatever_the_program_names() {
     if is_emulated("so_does_the_environment_whatever_the_program_names", &cap) {
         let mut machine = Machine::default();
         assert_eq!(run_on(&mut machine, builder().backend(Backend::Amx)).0, Backend::Avx512);
-        amx_emu::run(&mut machine, || Backend::Amx.check()).unwrap();
+        let error = amx_emu::run(&mut machine, || Backend::Amx.check()).unwrap_err();
+        assert!(error.to_string().contains("QGEMM_BACKEND caps the back end at avx512"), "{error}");
         assert_eq!(machine.requests, 0);
+    }
+}
+
+#[test]
+fn an_error_says_that_the_environment_named_the_back_end() {
+    let cap = [("QGEMM_BACKEND", "amx")];
+    if is_emulated("an_error_says_that_the_environment_named_the_back_end", &cap) {
+        let mut machine = Machine { has_amx: false, ..Machine::default() };
+        let error = amx_emu::run(&mut machine, || builder().build()).unwrap_err().to_string();
+        assert!(error.ends_with("lacks amx_tile, amx_int8, but QGEMM_BACKEND names it"), "{error}");
     }
 }
 

@@ -149,8 +149,6 @@ mod native {
             (Backend::Avx512, Precision::Bf16) if has("avx512_bf16") => {
                 Some((spin_avx512_bf16, 12 * 32 * 2))
             }
-            // Under a lower `QGEMM_BACKEND` the check passes, and yet AMX has not been started.
-            (Backend::Amx, _) if !has("amx-checked") => None,
             (Backend::Amx, Precision::Int8 | Precision::Int8Fast) => {
                 Some((spin_amx, 4 * 16 * 16 * 64 * 2))
             }
