@@ -41,6 +41,7 @@ mod x86 {
         let leaf7 = cpuid.get_extended_feature_info();
         let extended = |has: fn(&Leaf7) -> bool| leaf7.as_ref().is_some_and(has);
         let xcr0 = if leaf1.has_oxsave() { xcr0() } else { 0 };
+        let is_amd = cpuid.get_vendor_info().is_some_and(|id| id.as_str() == "AuthenticAMD");
         [
             (Features::AVX2, leaf1.has_avx() && extended(Leaf7::has_avx2)),
             (Features::FMA, leaf1.has_fma()),
@@ -57,10 +58,8 @@ mod x86 {
             (Features::OS_YMM, xcr0 & XCR0_YMM == XCR0_YMM),
             (Features::OS_ZMM, xcr0 & XCR0_ZMM == XCR0_ZMM),
             (Features::OS_TILES, xcr0 & XCR0_TILES == XCR0_TILES),
-            (
-                Features::AMD,
-                cpuid.get_vendor_info().is_some_and(|id| id.as_str() == "AuthenticAMD"),
-            ),
+            (Features::AMD, is_amd),
+            (Features::ZEN5, is_amd && leaf1.family_id() >= 26),
         ]
         .into_iter()
         .filter(|(_, present)| *present)

@@ -33,6 +33,8 @@ impl Features {
     pub(crate) const KNOWN_ANSWER: Self = Self(1 << 16);
     /// The vendor, which only tuning depends on.
     pub(crate) const AMD: Self = Self(1 << 17);
+    /// AMD's family 26 or a later one.
+    pub(crate) const ZEN5: Self = Self(1 << 18);
     /// Those that are not instructions.
     pub(crate) const CONDITIONS: Self = Self::OS_YMM
         .with(Self::OS_ZMM)
@@ -56,7 +58,7 @@ impl Features {
         .with(Self::OS_ZMM);
     pub(crate) const AMX_BACKEND: Self = Self::AVX512_BACKEND.with(Self::TILES_CHECKED);
 
-    const NAMES: [(Self, &str); 18] = [
+    const NAMES: [(Self, &str); 19] = [
         (Self::AVX2, "avx2"),
         (Self::FMA, "fma"),
         (Self::F16C, "f16c"),
@@ -75,6 +77,7 @@ impl Features {
         (Self::GRANT, "amx-granted"),
         (Self::KNOWN_ANSWER, "amx-checked"),
         (Self::AMD, "amd"),
+        (Self::ZEN5, "zen5"),
     ];
 
     pub(crate) const fn with(self, other: Self) -> Self {

@@ -8,12 +8,8 @@ use bytemuck::must_cast;
 
 use crate::kernels::avx512::{Avx512, Model, avx512};
 use crate::kernels::vector::{LANES, Lanes};
-use crate::quant::Line;
 
 pub(crate) trait TileLanes: Lanes {
-    /// [`Lanes::prefetch`] into L1.
-    fn prefetch_near(self, address: *const Line);
-
     /// Each byte wraps.
     fn sub_bytes(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// These bytes of each lane.
@@ -44,12 +40,6 @@ fn selector(bytes: [u8; 4]) -> __m512i {
 }
 
 impl<const BF16: bool> TileLanes for Avx512<BF16> {
-    #[inline(always)]
-    fn prefetch_near(self, address: *const Line) {
-        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
-    }
-
     #[inline(always)]
     fn sub_bytes(self, a: __m512i, b: __m512i) -> __m512i {
         avx512!(self, _mm512_sub_epi8(a, b))
@@ -108,8 +98,6 @@ type Halves = [u16; 2 * LANES];
 type Bytes = [u8; 4 * LANES];
 
 impl TileLanes for Model {
-    fn prefetch_near(self, _: *const Line) {}
-
     #[inline(never)]
     fn sub_bytes(self, a: Ints, b: Ints) -> Ints {
         let [a, b]: [Bytes; 2] = must_cast([a, b]);

@@ -6,10 +6,10 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
-use crate::Backend;
-use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::vector::{LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Line, Table};
+use crate::{Backend, Precision};
 
 /// Proof that the CPU has AVX2, FMA and F16C.
 #[derive(Clone, Copy)]
@@ -59,16 +59,16 @@ impl Lanes for Avx2 {
     const INT8_STRETCH_LINES: usize = 384;
     /// 16 KiB, since a tile of X is 6 KiB more.
     const FLOAT_STRETCH_LINES: usize = 256;
+    // With twice the instructions for each line, one more costs Zen 3 what it gains.
+    const LOOKS_AHEAD: bool = false;
 
     fn new(cpu: Cpu) -> Self {
         assert!(cpu.features().contains(Self::NEEDS));
         Self(())
     }
 
-    // With twice the instructions for each line, one more costs Zen 3 what it gains.
-    #[inline(always)]
-    fn lookahead(_: usize) -> Option<usize> {
-        None
+    fn reading(_: Cpu, _: usize, _: usize, _: Precision) -> Reading {
+        Reading::FourNear
     }
 
     #[inline(always)]
@@ -85,6 +85,11 @@ impl Lanes for Avx2 {
     fn prefetch(self, address: *const Line) {
         // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_near(self, address: *const Line) {
+        self.prefetch(address);
     }
 
     #[inline(always)]

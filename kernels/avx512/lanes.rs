@@ -7,10 +7,10 @@ use bytemuck::must_cast;
 use half::{bf16, f16};
 
 use super::Vnni;
-use crate::Backend;
-use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::vector::{LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Line, Table};
+use crate::{Backend, Precision};
 
 /// Proof that the CPU has AVX-512 F, BW, VL and VNNI, and with `BF16` that extension too.
 #[derive(Clone, Copy)]
@@ -57,20 +57,15 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
     const TILE_VECTORS: usize = super::TILE_VECTORS;
     const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
     const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
+    const LOOKS_AHEAD: bool = true;
 
     fn new(cpu: Cpu) -> Self {
         assert!(cpu.features().contains(Self::NEEDS));
         Self(())
     }
 
-    #[inline(always)]
-    fn lookahead(rows: usize) -> Option<usize> {
-        Some(super::lookahead(rows))
-    }
-
-    /// It gains a tenth on Zen 4.
-    fn prefers_few_streams(cpu: Cpu) -> bool {
-        cpu.features().contains(Features::AMD)
+    fn reading(cpu: Cpu, rows: usize, k: usize, precision: Precision) -> Reading {
+        super::reading(cpu.features(), rows, k, precision)
     }
 
     #[inline(always)]
@@ -87,6 +82,12 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
     fn prefetch(self, address: *const Line) {
         // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+
+    #[inline(always)]
+    fn prefetch_near(self, address: *const Line) {
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
 
     #[inline(always)]

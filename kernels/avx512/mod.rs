@@ -13,11 +13,12 @@ use dot::VnniDot;
 pub(super) use lanes::{Avx512, Avx512Bf16, avx512};
 pub(super) use model::Model;
 
-use super::Kernel;
 use super::vector::bf16::Pairs;
-use super::vector::float::{self, Float};
+use super::vector::float::{self, Float, Source};
 use super::vector::int8::{Blocks, Centred, Grouped, Int8, WithOffset, WithZero};
-use super::vector::{decode_kernel, prefill_kernel};
+use super::vector::{Reading, decode_kernel, prefill_kernel};
+use super::{Features, Kernel};
+use crate::Precision;
 
 /// Half of the 32 registers, and enough chains to hide the latency of two `vpdpbusd` ports.
 const TILE_VECTORS: usize = ROWS * PANELS;
@@ -36,9 +37,20 @@ const FLOAT_ROWS: usize = 6;
 /// An Ice Lake core needs eight to reach its memory bandwidth.
 const STREAMS: usize = 8;
 
-/// In lines, into L2. On Zen 4, more slows a short tile down, and less is too late for a tall one.
-const fn lookahead(rows: usize) -> usize {
-    16 + 2 * rows
+/// On Zen 5, two streams are a tenth faster than four from memory, but a quarter slower from L2. A
+/// model with a smaller K may well stay in cache.
+const TWO_STREAM_MIN_K: usize = 2048;
+
+/// What measures fastest on Zen 4 and Zen 5.
+fn reading(cpu: Features, rows: usize, k: usize, precision: Precision) -> Reading {
+    if cpu.contains(Features::ZEN5) {
+        let is_short = rows <= Reading::TWO_STREAM_ROWS && precision == Precision::Int8;
+        if is_short && k >= TWO_STREAM_MIN_K { Reading::TwoNear } else { Reading::FourNear }
+    } else if cpu.contains(Features::AMD) && rows <= 2 {
+        Reading::FourFar
+    } else {
+        Reading::AllFar
+    }
 }
 
 /// Up to four tiles, unpacking again for each costs less than going through L1.
@@ -48,6 +60,7 @@ const DECODE_MAX_ROWS: usize = 4 * ROWS;
 const GROUP_DECODE_MAX_ROWS: usize = 6 * ROWS;
 
 /// Dequantizing costs as much as three rows, so from the fourth tile on it is done once, into L1.
+/// Dense weights, which only need widening, follow [`DECODE_MAX_ROWS`].
 const FLOAT_DECODE_MAX_ROWS: usize = 3 * ROWS;
 
 /// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
@@ -81,7 +94,7 @@ macro_rules! kernels {
             },
             $(decode_kernel::<Float<$lanes, $source>, ROWS, STREAMS>(
                 concat!("avx512-f32-", $float_name, "-decode", $suffix),
-                FLOAT_DECODE_MAX_ROWS,
+                if <$source>::CODES.bits() < 16 { FLOAT_DECODE_MAX_ROWS } else { DECODE_MAX_ROWS },
             ),)*
             prefill_kernel::<Float<$lanes, float::Any>, FLOAT_ROWS, PANELS>(
                 concat!("avx512-f32-prefill", $suffix),

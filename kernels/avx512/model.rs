@@ -8,11 +8,11 @@ use bytemuck::must_cast;
 use half::{bf16, f16};
 
 use super::Vnni;
-use crate::Backend;
 use crate::kernels::vector::bf16::Bf16Lanes;
-use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::vector::{LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Line, Table};
+use crate::{Backend, Precision};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Model;
@@ -67,13 +67,17 @@ impl Lanes for Model {
     const TILE_VECTORS: usize = super::TILE_VECTORS;
     const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
     const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
+    const LOOKS_AHEAD: bool = true;
 
     fn new(_: Cpu) -> Self {
         Self
     }
 
-    fn lookahead(rows: usize) -> Option<usize> {
-        Some(super::lookahead(rows))
+    /// CPUs take turns, so that tests meet each way of reading on any machine.
+    fn reading(_: Cpu, rows: usize, _: usize, precision: Precision) -> Reading {
+        let is_zen5 = rows <= Reading::TWO_STREAM_ROWS || rows.is_multiple_of(2);
+        let cpu = if is_zen5 { Features::ZEN5 } else { Features::NONE };
+        super::reading(cpu, rows, super::TWO_STREAM_MIN_K, precision)
     }
 
     fn enter(self, body: impl FnOnce()) {
@@ -81,6 +85,8 @@ impl Lanes for Model {
     }
 
     fn prefetch(self, _: *const Line) {}
+
+    fn prefetch_near(self, _: *const Line) {}
 
     fn load(self, line: &Line) -> Ints {
         must_cast(*line)

@@ -10,13 +10,10 @@ use bytemuck::Zeroable;
 use super::macros::{unroll, with_height};
 use super::method::Sums;
 use super::store::store_sums;
-use super::{Decode, Lanes};
+use super::{Decode, Lanes, Reading};
+use crate::Precision;
 use crate::kernels::{Cpu, Task};
 use crate::quant::{Layout, Line, Panels, ScaleType};
-
-/// What [`Lanes::prefers_few_streams`] is about.
-const FEW_ROWS: usize = 2;
-const FEW_STREAMS: usize = 4;
 
 pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     cpu: Cpu,
@@ -25,8 +22,8 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
     let lanes = M::Lanes::new(cpu);
     let Task { weights, activations, mut ending, .. } = task;
     let (count, row_words) = (weights.count(), weights.blocks * M::block_words(weights.layout));
-    let is_few = ending.y.rows() <= FEW_ROWS && M::Lanes::prefers_few_streams(cpu);
-    let used = if is_few { FEW_STREAMS } else { STREAMS };
+    let reading = M::Lanes::reading(cpu, ending.y.rows(), weights.k, M::PRECISION);
+    let used = reading.streams(STREAMS);
     let run = count.div_ceil(used);
     let lead = lead(run);
     for first in 0..run {
@@ -34,14 +31,17 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
         let indices: [usize; STREAMS] = std::array::from_fn(|stream| {
             ((first + stream * lead) % run + stream * run).min(count - 1)
         });
-        let streams =
-            Streams { weights: &weights, panels: indices.map(|index| weights.panel(index)) };
+        let streams = Streams {
+            weights: &weights,
+            reading,
+            panels: indices.map(|index| weights.panel(index)),
+        };
         for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
             with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
-                if const { HEIGHT <= FEW_ROWS && FEW_STREAMS < STREAMS } && is_few {
-                    streams.sweep::<M, HEIGHT, 4, FEW_STREAMS>(lanes, x, true, &mut sums);
+                if const { may_read_two::<M>(HEIGHT) } && reading == Reading::TwoNear {
+                    streams.sweep::<M, HEIGHT, 2, 2>(lanes, x, true, &mut sums);
                 } else if const { HEIGHT * 4 <= M::TILE_VECTORS } {
                     streams.sweep::<M, HEIGHT, 4, STREAMS>(lanes, x, index == 0, &mut sums);
                 } else if const { HEIGHT * 2 <= M::TILE_VECTORS } {
@@ -66,12 +66,10 @@ fn lead(run: usize) -> usize {
     (0..).find(is_safe).unwrap_or(0)
 }
 
-/// Asks for the line that is `distance` after each of `lines`.
-#[inline(always)]
-pub(super) fn prefetch_lines(lanes: impl Lanes, lines: &[Line], distance: usize) {
-    for line in 0..lines.len() {
-        lanes.prefetch(lines.as_ptr().wrapping_add(distance + line));
-    }
+const fn may_read_two<M: Decode>(rows: usize) -> bool {
+    M::Lanes::LOOKS_AHEAD
+        && rows <= Reading::TWO_STREAM_ROWS
+        && matches!(M::PRECISION, Precision::Int8)
 }
 
 /// Many prefetches with little arithmetic between them only hold up the loads behind them.
@@ -89,26 +87,30 @@ fn prefetch_distance(layout: Layout) -> usize {
 /// The panel that each stream has reached.
 struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
+    reading: Reading,
     panels: [&'a [Line]; STREAMS],
 }
 
 impl<const STREAMS: usize> Streams<'_, STREAMS> {
-    /// Multiplies one tile of rows by the first `USED` panels, `PANELS` of them at a time, along
+    /// Multiplies one tile of rows by the panels in use, at `MOST` so many, `PANELS` of them at a time, along
     /// all of K. Only the first tile has to wait for memory.
-    fn sweep<M: Decode, const ROWS: usize, const PANELS: usize, const USED: usize>(
+    fn sweep<M: Decode, const ROWS: usize, const PANELS: usize, const MOST: usize>(
         &self,
         lanes: M::Lanes,
         x: &[u32],
         is_first: bool,
         sums: &mut Sums<ROWS, STREAMS>,
     ) {
-        const { assert!(USED.is_multiple_of(PANELS) && USED <= STREAMS) };
+        const { assert!(MOST.is_multiple_of(PANELS) && MOST <= STREAMS) };
+        let used = self.reading.streams(STREAMS);
+        assert!(used <= MOST);
         lanes.enter(
             #[inline(always)]
             move || {
                 let (layout, table) =
                     (M::known(self.weights.layout), lanes.table(self.weights.table));
                 let geometry = layout.geometry();
+                let lookahead = self.reading.lookahead(ROWS, MOST == 2);
                 // Cut to one length, the panels share one bounds check.
                 let mut panels = self.panels;
                 let length = panels[0].len();
@@ -119,18 +121,24 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                 let sums = black_box(sums);
                 for (index, x) in x.chunks_exact(ROWS * M::block_words(layout)).enumerate() {
                     let place = geometry.place(index);
-                    let groups = panels[..USED].as_chunks::<PANELS>().0.iter();
-                    for (panels, sums) in groups.zip(sums.as_chunks_mut().0) {
+                    let groups = panels[..MOST].as_chunks::<PANELS>().0.iter();
+                    for (group, (panels, sums)) in groups.zip(sums.as_chunks_mut().0).enumerate() {
+                        if group * PANELS >= 4 && used == 4 {
+                            break;
+                        }
                         let mut blocks = [place.of(&panels[0][..length]); PANELS];
                         unroll!(panel < PANELS => {
                             blocks[panel] = place.of(&panels[panel][..length]);
                         });
-                        if let Some(distance) = M::Lanes::lookahead(ROWS) {
+                        if M::Lanes::LOOKS_AHEAD {
                             // The method asks for the codes, a few lines at a time.
-                            for block in blocks.iter().filter(|_| layout.scale != ScaleType::None) {
-                                let header = std::ptr::from_ref(block.header).cast::<Line>();
-                                lanes.prefetch(header.wrapping_add(distance));
-                            }
+                            let headers =
+                                blocks.map(|block| std::ptr::from_ref(block.header).cast());
+                            lookahead.ask(
+                                lanes,
+                                headers,
+                                usize::from(layout.scale != ScaleType::None),
+                            );
                         } else if is_first && !M::PREFETCHES && prefetch_pays(layout, PANELS) {
                             for line in 0..layout.code_lines() + 1 {
                                 let ahead = prefetch_distance(layout) + line;
@@ -139,7 +147,9 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                                 }
                             }
                         }
-                        M::add_packed::<ROWS, PANELS>(lanes, layout, &table, &blocks, x, sums);
+                        M::add_packed::<ROWS, PANELS>(
+                            lanes, layout, lookahead, &table, &blocks, x, sums,
+                        );
                     }
                 }
             },

@@ -3,9 +3,10 @@
 use bytemuck::{must_cast_mut, must_cast_ref};
 use half::{bf16, f16};
 
-use crate::Backend;
+use super::Reading;
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Line, PANEL_COLUMNS, Table};
+use crate::{Backend, Precision};
 
 /// Lanes in a vector: one for each column of a panel.
 pub(crate) const LANES: usize = PANEL_COLUMNS;
@@ -24,24 +25,23 @@ pub(crate) trait Lanes: Copy {
     /// The size of the prefill kernels' unpacked weights, which must stay in L1.
     const INT8_STRETCH_LINES: usize;
     const FLOAT_STRETCH_LINES: usize;
+    /// Whether decoding asks for every line, as [`reading`](Self::reading) says. Otherwise it mostly
+    /// relies on the hardware's prefetcher.
+    const LOOKS_AHEAD: bool;
 
     /// Panics if `cpu` lacks [`Self::NEEDS`], which selection rules out.
     fn new(cpu: Cpu) -> Self;
 
-    /// How many lines ahead a decode tile of so many rows asks for every line. With `None` it mostly
-    /// relies on the hardware's prefetcher.
-    fn lookahead(rows: usize) -> Option<usize>;
-
-    /// Whether one or two rows are decoded faster from four places at once than from more.
-    fn prefers_few_streams(_: Cpu) -> bool {
-        false
-    }
+    /// How to decode so many rows of `k` values on this CPU.
+    fn reading(cpu: Cpu, rows: usize, k: usize, precision: Precision) -> Reading;
 
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.
     fn enter(self, body: impl FnOnce());
 
     /// Asks for the line at `address`, which need not be valid, ahead of its use.
     fn prefetch(self, address: *const Line);
+    /// [`prefetch`](Self::prefetch) into L1.
+    fn prefetch_near(self, address: *const Line);
 
     fn load(self, line: &Line) -> Self::Ints;
     fn store(self, ints: Self::Ints, line: &mut Line);

@@ -7,7 +7,7 @@
 //! tile | block 0 | block 1 | …                   all of the tile's rows, as the method likes
 //! ```
 
-use super::{LANES, Lanes};
+use super::{LANES, Lanes, Lookahead};
 use crate::Precision;
 use crate::activations::Calibration;
 use crate::quant::{Layout, Line, PanelBlock, Table};
@@ -67,6 +67,7 @@ pub(crate) trait Decode: Method {
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: Self::Lanes,
         layout: Layout,
+        lookahead: Lookahead,
         table: &<Self::Lanes as Lanes>::Table,
         weights: &[PanelBlock<'_>; PANELS],
         x: &[u32],

@@ -14,10 +14,13 @@ mod macros;
 mod method;
 mod prefill;
 mod prepare;
+mod reading;
 mod store;
 
 pub(super) use lanes::{LANES, Lanes};
 pub(super) use method::{Decode, Method, Prefill};
+use reading::Lookahead;
+pub(super) use reading::Reading;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {
     header::load_field, macros::unroll, method::Slot, prepare::batch, store::store_sums,

@@ -4,10 +4,9 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::source::{Factors, Source};
 use super::{Float, PIECE_LEN};
-use crate::kernels::vector::decode::prefetch_lines;
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
-use crate::kernels::vector::{Decode, Lanes};
+use crate::kernels::vector::{Decode, Lanes, Lookahead};
 use crate::quant::{Layout, Line, PanelBlock};
 
 impl<L: Lanes, S: Source> Decode for Float<L, S> {
@@ -19,6 +18,7 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: L,
         layout: Layout,
+        lookahead: Lookahead,
         table: &L::Table,
         weights: &[PanelBlock<'_>; PANELS],
         x: &[u32],
@@ -37,10 +37,10 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
             let mut lines = [&[][..]; PANELS];
             unroll!(panel < PANELS => {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
-                if let Some(distance) = L::lookahead(ROWS) {
-                    prefetch_lines(lanes, lines[panel], distance);
-                }
             });
+            if L::LOOKS_AHEAD {
+                lookahead.ask(lanes, lines.map(<[Line]>::as_ptr), S::LINES);
+            }
             unroll!(half < 2 => {
                 unroll!(panel < PANELS => {
                     // Or the compiler keeps each line for its second half, and spills it.

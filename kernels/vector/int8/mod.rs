@@ -16,7 +16,7 @@ use tile::add_block;
 use weights::{Packed, Unpacked};
 
 use super::method::{Slot, Sums};
-use super::{Decode, LANES, Lanes, Method, Prefill};
+use super::{Decode, LANES, Lanes, Lookahead, Method, Prefill};
 use crate::Precision;
 use crate::activations::Calibration;
 use crate::quant::{Layout, Line, PanelBlock, Shift, Table};
@@ -98,13 +98,20 @@ impl<D: Dot, B: Blocks> Decode for Int8<D, B> {
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: D::Lanes,
         layout: Layout,
+        lookahead: Lookahead,
         _: &<D::Lanes as Lanes>::Table,
         weights: &[PanelBlock<'_>; PANELS],
         x: &[u32],
         sums: &mut Sums<ROWS, PANELS>,
     ) {
         let x = Records::new(layout, x);
-        add_block::<D, B, ROWS, PANELS>(lanes, layout, &Packed(weights), &x, sums);
+        add_block::<D, B, ROWS, PANELS>(
+            lanes,
+            layout,
+            &Packed(weights, D::Lanes::LOOKS_AHEAD.then_some(lookahead)),
+            &x,
+            sums,
+        );
     }
 }
 

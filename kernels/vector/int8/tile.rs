@@ -135,7 +135,7 @@ fn add_unit<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
     x: &[u32],
     dots: &mut Dots<D, ROWS, PANELS>,
 ) {
-    weights.prefetch::<B>(lanes, ROWS);
+    weights.prefetch::<B>(lanes);
     unroll!(line < D::LINES => {
         add_line::<D, ROWS, PANELS>(lanes, weights, x, line, dots);
     });

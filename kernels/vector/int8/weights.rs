@@ -10,10 +10,9 @@ use std::ops::Range;
 
 use super::tile::FLOAT_BIAS;
 use super::{Blocks, Dot, Floats, Ints};
-use crate::kernels::vector::Lanes;
-use crate::kernels::vector::decode::prefetch_lines;
 use crate::kernels::vector::header::load_field;
 use crate::kernels::vector::macros::unroll;
+use crate::kernels::vector::{Lanes, Lookahead};
 use crate::quant::{Layout, Line, PanelBlock, Shift, UNIT_LEN};
 
 /// About one trip to memory.
@@ -39,12 +38,16 @@ pub(super) trait Weights<D: Dot, B: Blocks>: Factors<D, B> {
 pub(super) trait Unit<D: Dot> {
     fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D>;
 
-    /// Asks for later weights, on behalf of a tile of so many rows.
+    /// Asks for later weights.
     #[inline(always)]
-    fn prefetch<B: Blocks>(&self, _: D::Lanes, _rows: usize) {}
+    fn prefetch<B: Blocks>(&self, _: D::Lanes) {}
 }
 
-pub(super) struct Packed<'a, const PANELS: usize>(pub &'a [PanelBlock<'a>; PANELS]);
+/// With a [`Lookahead`], every line is asked for ahead.
+pub(super) struct Packed<'a, const PANELS: usize>(
+    pub &'a [PanelBlock<'a>; PANELS],
+    pub Option<Lookahead>,
+);
 
 impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Packed<'_, PANELS> {
     #[inline(always)]
@@ -72,12 +75,13 @@ impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Packed<'_, PANELS
 impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Packed<'_, PANELS> {
     #[inline(always)]
     fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
-        range.map(|index| PackedUnit { blocks: self.0, index })
+        range.map(|index| PackedUnit { blocks: self.0, lookahead: self.1, index })
     }
 }
 
 struct PackedUnit<'a, const PANELS: usize> {
     blocks: &'a [PanelBlock<'a>; PANELS],
+    lookahead: Option<Lookahead>,
     index: usize,
 }
 
@@ -89,15 +93,15 @@ impl<D: Dot, const PANELS: usize> Unit<D> for PackedUnit<'_, PANELS> {
     }
 
     #[inline(always)]
-    fn prefetch<B: Blocks>(&self, lanes: D::Lanes, rows: usize) {
+    fn prefetch<B: Blocks>(&self, lanes: D::Lanes) {
         // A long block's prefetches, all at once, would hold up its loads. With four panels of
         // nibbles in step, the hardware does as well alone.
         let needs_help = !B::ARE_SHORT && (PANELS < 4 || D::CODES.bits() == 8);
-        if let Some(distance) = D::Lanes::lookahead(rows).or(needs_help.then_some(PREFETCH_LINES)) {
-            unroll!(panel < PANELS => {
-                let lines = &self.blocks[panel].codes[self.index * D::LINES..(self.index + 1) * D::LINES];
-                prefetch_lines(lanes, lines, distance);
-            });
+        let help = Lookahead::near(PREFETCH_LINES);
+        if let Some(lookahead) = self.lookahead.or(needs_help.then_some(help)) {
+            let first =
+                self.blocks.map(|block| block.codes.as_ptr().wrapping_add(self.index * D::LINES));
+            lookahead.ask(lanes, first, D::LINES);
         }
     }
 }
@@ -182,7 +186,7 @@ pub(super) fn unpack<D: Dot, B: Blocks, const PANELS: usize>(
         });
     }
     let out = &mut factors[panel * factor_lines::<B>()..][..factor_lines::<B>()];
-    let packed = Packed(&[block]);
+    let packed = Packed(&[block], None);
     let [scale, addend] = Factors::<D, B>::scale(&packed, lanes, layout, 0);
     lanes.store_line(scale, &mut out[0]);
     lanes.store_line(addend, &mut out[1]);

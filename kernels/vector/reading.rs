@@ -1,0 +1,77 @@
+//! How a decode kernel reads the weights, which is worth a quarter of its speed.
+
+use super::Lanes;
+use crate::quant::Line;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// All of the kernel's streams, prefetched into L2.
+    AllFar,
+    FourFar,
+    /// Four streams, prefetched into L1.
+    FourNear,
+    /// Only for integer products of up to [`Reading::TWO_STREAM_ROWS`].
+    TwoNear,
+}
+
+impl Reading {
+    /// A taller tile needs the work of more panels to hide its latencies.
+    pub const TWO_STREAM_ROWS: usize = 3;
+
+    #[inline(always)]
+    pub(super) fn streams(self, all: usize) -> usize {
+        match self {
+            Self::AllFar => all,
+            Self::FourFar | Self::FourNear => 4,
+            Self::TwoNear => 2,
+        }
+    }
+
+    /// For a tile of so many rows. Further slows a short tile down, and less is too late for a
+    /// tall one. Measured on Zen 4 for L2, and on Zen 5 for L1.
+    #[inline(always)]
+    pub(super) fn lookahead(self, rows: usize, reads_two: bool) -> Lookahead {
+        if reads_two {
+            return Lookahead::near(64);
+        }
+        Lookahead { is_near: self == Self::FourNear, near: 32 + 2 * rows, far: 16 + 2 * rows }
+    }
+}
+
+/// How many lines ahead to prefetch into L1, or else into L2. Both are kept, so that both are
+/// constants in the loop.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookahead {
+    is_near: bool,
+    near: usize,
+    far: usize,
+}
+
+impl Lookahead {
+    pub(super) const fn near(lines: usize) -> Self {
+        Self { is_near: true, near: lines, far: 0 }
+    }
+
+    /// Asks for what lies ahead of `count` lines, from `first` on, of each stream.
+    #[inline(always)]
+    pub(super) fn ask<const PANELS: usize>(
+        self,
+        lanes: impl Lanes,
+        first: [*const Line; PANELS],
+        count: usize,
+    ) {
+        if self.is_near {
+            for first in first {
+                for line in 0..count {
+                    lanes.prefetch_near(first.wrapping_add(self.near + line));
+                }
+            }
+        } else {
+            for first in first {
+                for line in 0..count {
+                    lanes.prefetch(first.wrapping_add(self.far + line));
+                }
+            }
+        }
+    }
+}
