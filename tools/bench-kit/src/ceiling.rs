@@ -147,7 +147,7 @@ mod native {
             (Backend::Avx2, Precision::F32) => Some((spin_avx2_f32, 12 * 8 * 2)),
             (Backend::Avx512, Precision::F32) => Some((spin_avx512_f32, 12 * 16 * 2)),
             (Backend::Avx512, Precision::Bf16) if has("avx512_bf16") => {
-                Some((spin_avx512_bf16, 12 * 32 * 2))
+                Some((spin_avx512_bf16, 20 * 32 * 2))
             }
             (Backend::Amx, Precision::Int8 | Precision::Int8Fast) => {
                 Some((spin_amx, 4 * 16 * 16 * 64 * 2))
@@ -193,8 +193,10 @@ mod native {
     spin!(spin_avx512_f32:
         ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vfmadd231ps zmm\\sum, zmm14, zmm15", ".endr"
     );
+    // Twelve sums do not quite hide its latency on Zen 5. Its speed depends on no value.
     spin!(spin_avx512_bf16:
-        ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vdpbf16ps zmm\\sum, zmm14, zmm15", ".endr"
+        ".irp sum, 0,1,2,3,4,5,6,7,8,9,20,21,22,23,24,25,26,27,28,29",
+        "vdpbf16ps zmm\\sum, zmm14, zmm15", ".endr"
     );
 
     fn has(feature: &str) -> bool {

@@ -33,7 +33,7 @@ struct Cli {
     suite: Suite,
     #[command(flatten)]
     kinds: KindOptions,
-    /// With f32, ONNX Runtime and OpenVINO may not round activations either
+    /// With f32, ONNX Runtime and OpenVINO may not round activations either; with bf16, only to bf16
     #[arg(long, default_value = "int8")]
     precision: Precision,
     /// Use no back end above this one
@@ -72,6 +72,7 @@ struct Cli {
 struct Bench {
     threads: usize,
     seconds: f64,
+    precision: Precision,
     gemm: Gemm,
     serial: Gemm,
     capped: Option<Gemm>,
@@ -138,6 +139,7 @@ impl Bench {
         Ok(Self {
             threads,
             seconds: cli.seconds,
+            precision: cli.precision,
             gemm: gemm(threads, cli.backend)?,
             serial: gemm(1, cli.backend)?,
             capped: cli.versus.map(|cap| gemm(threads, Some(cap))).transpose()?,
@@ -162,7 +164,11 @@ impl Bench {
 
         let paths = self.ggml.as_ref().map(|ggml| ggml.paths(&workload)).transpose()?;
         let served = if served::takes(kind) { &self.served[..] } else { &[] };
-        let precision = self.gemm.plan(1, workload.weights())?.precision();
+        // One row runs in no allowance, but a peer may use bf16 wherever qgemm may.
+        let precision = match self.precision {
+            Precision::Bf16 => Precision::Bf16,
+            _ => self.gemm.plan(1, workload.weights())?.precision(),
+        };
         served
             .iter()
             .try_for_each(|peer| peer.load(&sample, &workload, precision, self.threads))?;

@@ -83,7 +83,7 @@ def settings(p: Problem, group: int) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {"f32": {}}
     if p.precision == "f32":
         return found
-    if p.codes.startswith("int"):
+    if p.precision == "int8" and p.codes.startswith("int"):
         for size in [group] if group < p.k else [group, math.gcd(group, 128)]:
             found[f"dq{size}"] = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": str(size)}
     if "BF16" in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):

@@ -32,8 +32,8 @@ class Problem:
     def __post_init__(self) -> None:
         if self.codes not in BITS:
             raise ValueError(f"codes must be one of {', '.join(BITS)}")
-        if self.precision not in ("int8", "f32"):
-            raise ValueError("precision must be int8 or f32")
+        if self.precision not in ("int8", "bf16", "f32"):
+            raise ValueError("precision must be int8, bf16 or f32")
         if min(self.n, self.k, self.copies, self.threads) < 1:
             raise ValueError("n, k, copies and threads must be positive")
         if self.bits < 16 and self.group < 1:

@@ -7,7 +7,8 @@ The first line out is {"version"}. A command that fails is answered with {"error
     codes.bin   u8 [N, ceil(K * bits / 8)], unsigned, low nibble first; or [N, K] 16-bit floats
     scales.bin  f32 [N, ceil(K / group)]
     zeros.bin   u8 [N, ceil(K / group)] if asymmetric; otherwise the zero point is 8 or 128
-    Precision "f32" rules out the paths that quantize or round activations.
+    Precision "f32" rules out the paths that quantize or round activations, and "bf16" those
+    that quantize them.
 {"command": "product", "m"} -> {"paths": [names]}
     Reads x.bin, f32 [M, K], and readies each setting that could be the peer's fastest.
     Writes the result of each to y-<index>.bin, f32 [M, N]. No paths means no support.
