@@ -34,7 +34,7 @@ const FLOAT_STRETCH_LINES: usize = 512;
 /// With four panels, 24 sums. The weights and one activation take five more registers.
 const FLOAT_ROWS: usize = 6;
 
-/// An Ice Lake core needs eight to reach its memory bandwidth.
+/// A prototype on Ice Lake needed eight to reach one core's memory bandwidth.
 const STREAMS: usize = 8;
 
 /// On Zen 5, two streams are a tenth faster than four from memory, but a quarter slower from L2. A

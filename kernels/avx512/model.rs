@@ -73,7 +73,7 @@ impl Lanes for Model {
         Self
     }
 
-    /// CPUs take turns, so that tests meet each way of reading on any machine.
+    /// CPUs take turns, so that tests meet each number of streams on any machine.
     fn reading(_: Cpu, rows: usize, _: usize, precision: Precision) -> Reading {
         let is_zen5 = rows <= Reading::TWO_STREAM_ROWS || rows.is_multiple_of(2);
         let cpu = if is_zen5 { Features::ZEN5 } else { Features::NONE };
