@@ -92,8 +92,8 @@ struct Streams<'a, const STREAMS: usize> {
 }
 
 impl<const STREAMS: usize> Streams<'_, STREAMS> {
-    /// Multiplies one tile of rows by the panels in use, at `MOST` so many, `PANELS` of them at a time, along
-    /// all of K. Only the first tile has to wait for memory.
+    /// Multiplies one tile of rows by the panels in use, up to `MOST`, `PANELS` of them at a time,
+    /// along all of K. Only the first tile has to wait for memory.
     fn sweep<M: Decode, const ROWS: usize, const PANELS: usize, const MOST: usize>(
         &self,
         lanes: M::Lanes,
