@@ -18,7 +18,7 @@ fn bench_product(
     kind: Kind,
     [m, n, k]: [usize; 3],
 ) {
-    let mut case = None;
+    let (k, mut case) = (kind.k(k), None);
     let mut y = vec![0.0; m * n];
     criterion
         .benchmark_group(name)

@@ -46,6 +46,7 @@ mod x86 {
             (Features::AVX2, leaf1.has_avx() && extended(Leaf7::has_avx2)),
             (Features::FMA, leaf1.has_fma()),
             (Features::F16C, leaf1.has_f16c()),
+            (Features::AVX_VNNI, extended(Leaf7::has_avx_vnni)),
             (Features::AVX512F, extended(Leaf7::has_avx512f)),
             (Features::AVX512BW, extended(Leaf7::has_avx512bw)),
             (Features::AVX512VL, extended(Leaf7::has_avx512vl)),
@@ -99,12 +100,20 @@ mod tests {
     const LEAF7: u32 = AVX2 | AVX512F | AVX512BW | AVX512VL;
     const VNNI: u32 = 1 << 11;
 
-    fn chosen(leaf1_ecx: u32, leaf7_ebx: u32, leaf7_ecx: u32, xcr0: u64) -> Backend {
-        let cpuid = move |leaf, _| {
-            let (eax, ebx, ecx) = match leaf {
-                0 => (7, 0, 0),
-                1 => (0, 0, leaf1_ecx),
-                7 => (0, leaf7_ebx, leaf7_ecx),
+    /// In EAX of leaf 7, subleaf 1.
+    const AVX_VNNI: u32 = 1 << 4;
+
+    fn selector(
+        leaf1_ecx: u32,
+        [leaf7_ebx, leaf7_ecx, leaf7_1_eax]: [u32; 3],
+        xcr0: u64,
+    ) -> Selector {
+        let cpuid = move |leaf, subleaf| {
+            let (eax, ebx, ecx) = match (leaf, subleaf) {
+                (0, _) => (7, 0, 0),
+                (1, _) => (0, 0, leaf1_ecx),
+                (7, 0) => (1, leaf7_ebx, leaf7_ecx),
+                (7, 1) => (leaf7_1_eax, 0, 0),
                 _ => (0, 0, 0),
             };
             CpuIdResult { eax, ebx, ecx, edx: 0 }
@@ -113,7 +122,11 @@ mod tests {
             assert!(leaf1_ecx & OSXSAVE != 0, "xgetbv faults without OSXSAVE");
             xcr0
         });
-        let selector = Selector::new(features, None, Precision::Int8);
+        Selector::new(features, None, Precision::Int8)
+    }
+
+    fn chosen(leaf1_ecx: u32, leaf7_ebx: u32, leaf7_ecx: u32, xcr0: u64) -> Backend {
+        let selector = selector(leaf1_ecx, [leaf7_ebx, leaf7_ecx, 0], xcr0);
         let backend = selector.select(Format::Q4_0.codec().layout, 1).backend;
         for format in Format::ALL {
             for m in [1, 512] {
@@ -124,9 +137,24 @@ mod tests {
     }
 
     #[test]
-    fn avx512_needs_vnni_and_its_registers_enabled() {
+    fn vnni_is_used_only_in_a_width_that_the_cpu_names() {
+        for (leaf7, expected) in [
+            ([LEAF7, VNNI, 0], "avx512-q4k-decode"),
+            ([LEAF7, 0, 0], "avx512-bw-q4k-decode"),
+            ([AVX2, 0, AVX_VNNI], "avx2-vnni-q4k-decode"),
+            ([AVX2, VNNI, 0], "avx2-q4k-decode"),
+        ] {
+            assert_eq!(
+                selector(LEAF1, leaf7, 0xe7).select(Format::Q4K.codec().layout, 1).name,
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn avx512_needs_three_extensions_and_its_registers_enabled() {
         assert_eq!(chosen(LEAF1, LEAF7, VNNI, 0xe7), Backend::Avx512);
-        assert_eq!(chosen(LEAF1, LEAF7, 0, 0xe7), Backend::Avx2);
+        assert_eq!(chosen(LEAF1, LEAF7, 0, 0xe7), Backend::Avx512);
         for missing in [AVX512F, AVX512BW, AVX512VL] {
             assert_eq!(chosen(LEAF1, LEAF7 & !missing, VNNI, 0xe7), Backend::Avx2);
         }

@@ -53,7 +53,7 @@ impl Plan {
         let (uses_tiles, per_line) =
             (kernel.backend == Backend::Amx, weights.layout.codes.per_line());
         let row_cost = match kernel.precision {
-            Precision::F32 => per_line / 2,
+            Precision::F32 => per_line.div_ceil(2),
             Precision::Bf16 if !uses_tiles => per_line.div_ceil(4),
             _ => 1,
         };

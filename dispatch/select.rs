@@ -36,6 +36,10 @@ impl Selector {
         Self { forced: Some(kernel), ..Self::new(features, None, kernel.precision) }
     }
 
+    pub fn without(self, features: Features) -> Self {
+        Self { features: self.features.without(features), ..self }
+    }
+
     /// The selector for this X. What static quantization has fixed is not rounded again.
     pub fn for_activations(self, x: &Activations<'_>) -> Self {
         let precision = match self.precision {
@@ -47,17 +51,23 @@ impl Selector {
     }
 
     pub fn select(&self, layout: Layout, m: usize) -> &'static Kernel {
-        let mut candidates = self.forced.into_iter().chain(table::selectable().filter(|kernel| {
+        let precision = self.precision_for(layout);
+        // Selection is part of every product, so what takes a call is asked last.
+        let can_run = |kernel: &Kernel| {
+            self.features.contains(kernel.needs)
+                && precision.admits(kernel.precision)
+                && (kernel.takes)(layout)
+        };
+        let pays = |kernel: &Kernel| {
             self.cap.is_none_or(|cap| kernel.backend <= cap)
-                && ((kernel.min_rows)(layout)..=kernel.max_rows).contains(&m)
-        }));
-        candidates
-            .find(|kernel| self.can_run(kernel, layout))
+                && m <= kernel.max_rows
+                && can_run(kernel)
+                && m >= (kernel.min_rows)(layout)
+        };
+        let forced = self.forced.filter(|kernel| can_run(kernel));
+        forced
+            .or_else(|| table::selectable().find(|kernel| pays(kernel)))
             .expect("the scalar back end takes every layout in every precision")
-    }
-
-    fn can_run(&self, kernel: &Kernel, layout: Layout) -> bool {
-        self.features.contains(kernel.needs) && self.suits(kernel, layout)
     }
 
     fn suits(&self, kernel: &Kernel, layout: Layout) -> bool {
@@ -96,7 +106,7 @@ impl Selector {
 /// What this machine has for the back ends up to `cap`. Only a cap that allows AMX starts it.
 pub(crate) fn features_up_to(cap: Option<Backend>) -> Features {
     let allows_amx = cap.is_none_or(|cap| cap >= Backend::Amx);
-    if allows_amx { start_amx(Features::AVX512_BACKEND) } else { cpu() }.features()
+    if allows_amx { start_amx(Features::AVX512_VNNI_SET) } else { cpu() }.features()
 }
 
 /// Under a `cap` that keeps AMX from being started, only what the CPU has is checked.
@@ -177,10 +187,10 @@ mod tests {
             reasons(Features::AMX_BACKEND, Some(Backend::Avx2), Precision::F32),
             ["amx: the back end is capped at avx2", "avx512: the back end is capped at avx2"]
         );
-        let skylake = Features::AVX512_BACKEND.without(Features::AVX512VNNI);
+        let knights_landing = Features::AVX512_BACKEND.without(Features::AVX512BW);
         assert_eq!(
-            reasons(skylake, None, Precision::Int8)[1],
-            "avx512: this CPU lacks avx512_vnni"
+            reasons(knights_landing, None, Precision::Int8)[1],
+            "avx512: this CPU lacks avx512bw"
         );
         let disabled = Features::AVX512_BACKEND.without(Features::OS_ZMM);
         assert_eq!(

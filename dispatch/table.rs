@@ -2,31 +2,33 @@
 
 use crate::kernels::{self, Kernel};
 
-/// Fastest back end first. Within a back end, a layout's kernels are in order of `max_rows`, and
-/// a coarser precision comes before the one that may stand in for it.
-static BACKENDS: &[&[Kernel]] = &[
+/// Fastest back end first, and within it the fastest instructions. A layout's kernels are in order
+/// of `max_rows`, and a coarser precision comes before the one that may stand in for it.
+static BACKENDS: &[&[&[Kernel]]] = &[
     #[cfg(target_arch = "x86_64")]
-    &kernels::amx::KERNELS,
+    &[kernels::amx::KERNELS],
     #[cfg(target_arch = "x86_64")]
-    &kernels::avx512::KERNELS,
+    kernels::avx512::KERNELS,
     #[cfg(target_arch = "x86_64")]
-    &kernels::avx2::KERNELS,
-    &kernels::scalar::KERNELS,
+    kernels::avx2::KERNELS,
+    &[&kernels::scalar::KERNELS],
+];
+
+static MODELS: &[&[&[Kernel]]] = &[
+    #[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
+    &[kernels::amx::MODEL_KERNELS],
+    #[cfg(feature = "lane-model")]
+    kernels::avx512::MODEL_KERNELS,
 ];
 
 /// The kernels that selection chooses from, best first.
 pub(crate) fn selectable() -> impl Iterator<Item = &'static Kernel> {
-    BACKENDS.iter().copied().flatten()
+    BACKENDS.iter().copied().flatten().copied().flatten()
 }
 
 /// The kernels that run on the lane model, for tests and tools.
 pub(crate) fn modelled() -> impl Iterator<Item = &'static Kernel> {
-    let backends: [&[Kernel]; _] = [
-        #[cfg(target_arch = "x86_64")]
-        &kernels::amx::MODEL_KERNELS,
-        &kernels::avx512::MODEL_KERNELS,
-    ];
-    backends.into_iter().flatten()
+    MODELS.iter().copied().flatten().copied().flatten()
 }
 
 /// The scalar kernels that only say what faster ones must give.

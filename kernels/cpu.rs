@@ -35,6 +35,7 @@ impl Features {
     pub(crate) const AMD: Self = Self(1 << 17);
     /// AMD's family 26 or a later one.
     pub(crate) const ZEN5: Self = Self(1 << 18);
+    pub(crate) const AVX_VNNI: Self = Self(1 << 19);
     /// Those that are not instructions.
     pub(crate) const CONDITIONS: Self = Self::OS_YMM
         .with(Self::OS_ZMM)
@@ -54,14 +55,15 @@ impl Features {
         .with(Self::AVX512F)
         .with(Self::AVX512BW)
         .with(Self::AVX512VL)
-        .with(Self::AVX512VNNI)
         .with(Self::OS_ZMM);
-    pub(crate) const AMX_BACKEND: Self = Self::AVX512_BACKEND.with(Self::TILES_CHECKED);
+    pub(crate) const AVX512_VNNI_SET: Self = Self::AVX512_BACKEND.with(Self::AVX512VNNI);
+    pub(crate) const AMX_BACKEND: Self = Self::AVX512_VNNI_SET.with(Self::TILES_CHECKED);
 
-    const NAMES: [(Self, &str); 19] = [
+    const NAMES: [(Self, &str); 20] = [
         (Self::AVX2, "avx2"),
         (Self::FMA, "fma"),
         (Self::F16C, "f16c"),
+        (Self::AVX_VNNI, "avx_vnni"),
         (Self::AVX512F, "avx512f"),
         (Self::AVX512BW, "avx512bw"),
         (Self::AVX512VL, "avx512vl"),

@@ -8,9 +8,10 @@ use proptest::prelude::*;
 
 use super::Cpu;
 use super::amx::TileLanes;
-use super::avx2::Avx2;
-use super::avx512::{Avx512, Avx512Bf16, Model, Vnni};
+use super::avx2::{Avx2, AvxVnni};
+use super::avx512::{Avx512, Avx512Bf16, Avx512Vnni, Model};
 use super::vector::bf16::Bf16Lanes;
+use super::vector::int8::{Products, Vnni};
 use super::vector::{LANES, Lanes};
 use crate::dispatch::cpu;
 use crate::quant::Line;
@@ -38,11 +39,12 @@ fn float_bits<L: Lanes>(lanes: L, floats: L::Floats) -> Vec<u32> {
 }
 
 /// The result of every operation on the same inputs.
-fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
+fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
     let [a, b, c] = words.map(|words| l.load_f32(&must_cast(words)));
     let bytes = ints(l, words[0]);
     let (more_bytes, table) = (ints(l, words[1]), l.table(&must_cast(words[2])));
     let small = ints(l, words[0].map(|word| word as i8 as u32));
+    let nibbles = ints(l, words[0].map(|word| word & 0x0f0f_0f0f));
     let quarters = l.load_f32(&words[0].map(|word| f32::from(word as i16) / 4.0));
     let halves = words[0].map(|word| word as u16);
     let in_f16_range = l.load_f32(&words[0].map(|word| word as i32 as f32 / 30_000.0));
@@ -58,8 +60,19 @@ fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
     vec![
         ("load and store", int_bits(l, bytes)),
         ("splat", int_bits(l, l.splat(words[0][0]))),
-        ("low_nibbles", int_bits(l, l.low_nibbles(bytes))),
-        ("high_nibbles", int_bits(l, l.high_nibbles(bytes))),
+        ("bits", int_bits(l, l.bits(bytes, words[1][0] % 32, words[1][1]))),
+        ("look_up_bytes", int_bits(l, l.look_up_bytes(words[1].map(|word| word as u8), nibbles))),
+        ("load_i8", int_bits(l, l.load_i8(&words[0].map(|word| word as i8)))),
+        ("load_pairs", int_bits(l, l.load_pairs(&halves.map(u16::to_le_bytes)))),
+        ("dot_byte_pairs", int_bits(l, l.dot_byte_pairs(bytes, more_bytes))),
+        ("dot_halves", int_bits(l, l.dot_halves(bytes, more_bytes))),
+        ("add_halves", int_bits(l, l.add_halves(bytes, more_bytes))),
+        ("sub_halves", int_bits(l, l.sub_halves(bytes, more_bytes))),
+        ("mul_ints", int_bits(l, l.mul_ints(bytes, more_bytes))),
+        ("odd_bytes", int_bits(l, l.odd_bytes(bytes))),
+        ("repeat_half", int_bits(l, l.repeat_half(bytes))),
+        ("to_halves", l.to_halves(small).to_vec()),
+        ("pin_ints", int_bits(l, l.pin_ints(bytes))),
         ("as_floats", float_bits(l, l.as_floats(bytes))),
         ("add_ints", int_bits(l, l.add_ints(bytes, more_bytes))),
         ("convert", float_bits(l, l.convert(bytes))),
@@ -77,6 +90,8 @@ fn results<L: Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
         ("mul", float_bits(l, l.mul(a, b))),
         ("div", float_bits(l, l.div(a, b))),
         ("mul_add", float_bits(l, l.mul_add(a, b, c))),
+        ("min", float_bits(l, l.min(a, b))),
+        ("max", float_bits(l, l.max(a, b))),
         ("clamp", float_bits(l, l.clamp(quarters, -3000.0, 1000.0))),
         ("pin", float_bits(l, l.pin(a))),
         ("max_magnitudes", int_bits(l, magnitudes)),
@@ -98,6 +113,7 @@ fn tile_results<L: TileLanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec
         ("fields", int_bits(l, l.fields(a, words[1][0] % 16, words[1][1] as u16))),
         ("mul_add_halves", int_bits(l, l.mul_add_halves(a, b, c))),
         ("high_bytes", int_bits(l, l.high_bytes(a, b))),
+        ("low_bytes", int_bits(l, l.low_bytes(a, b))),
         ("to_line", int_bits(l, l.to_line(small))),
     ]
 }
@@ -116,12 +132,13 @@ fn bf16_results<L: Bf16Lanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec
     ]
 }
 
-fn dot_bytes<L: Vnni>(l: L, [sum, unsigned, signed]: [Words; 3]) -> Vec<u32> {
-    int_bits(l, l.dot_bytes(ints(l, sum), ints(l, unsigned), ints(l, signed)))
+fn vnni_results<L: Vnni>(l: L, words: [Words; 3]) -> [Vec<u32>; 2] {
+    let [sum, a, b] = words.map(|words| ints(l, words));
+    [l.add_dot_bytes(sum, a, b), l.add_dot_halves(sum, a, b)].map(|ints| int_bits(l, ints))
 }
 
 /// Runs `extra` too, on the same inputs. Does nothing where `cpu` lacks `L`.
-fn matches_model<L: Lanes>(cpu: Cpu, extra: impl Fn(L, [Words; 3])) {
+fn matches_model<L: Products>(cpu: Cpu, extra: impl Fn(L, [Words; 3])) {
     if !cpu.features().contains(L::NEEDS) {
         // Written directly, because the test harness would swallow `eprintln!`.
         let notice = format!("skipped: this CPU cannot run the wrappers of {:?}\n", L::NEEDS);
@@ -139,9 +156,13 @@ fn matches_model<L: Lanes>(cpu: Cpu, extra: impl Fn(L, [Words; 3])) {
     outcome.unwrap();
 }
 
-fn avx512_matches_model(cpu: Cpu) {
-    matches_model::<Avx512>(cpu, |lanes, words| {
-        assert_eq!(dot_bytes(lanes, words), dot_bytes(Model, words));
+fn newer_wrappers_match_model(cpu: Cpu) {
+    matches_model::<AvxVnni>(cpu, |lanes, words| {
+        assert_eq!(vnni_results(lanes, words), vnni_results(Model, words));
+    });
+    matches_model::<Avx512>(cpu, |_, _| ());
+    matches_model::<Avx512Vnni>(cpu, |lanes, words| {
+        assert_eq!(vnni_results(lanes, words), vnni_results(Model, words));
         assert_eq!(tile_results(lanes, words), tile_results(Model, words));
     });
     matches_model::<Avx512Bf16>(cpu, |lanes, words| {
@@ -152,15 +173,19 @@ fn avx512_matches_model(cpu: Cpu) {
 #[test]
 fn the_wrappers_that_this_cpu_has_match_the_model() {
     matches_model::<Avx2>(cpu(), |_, _| ());
-    avx512_matches_model(cpu());
+    newer_wrappers_match_model(cpu());
 }
 
 #[cfg(target_os = "linux")]
 #[test]
-fn the_avx512_wrappers_match_the_model_on_the_emulator() {
+fn the_avx512_and_vnni_wrappers_match_the_model_on_the_emulator() {
     use super::Features;
     amx_emu::install();
-    let added = if amx_emu::runs_avx512() { Features::AVX512_BACKEND } else { Features::NONE };
+    let added = if amx_emu::runs_avx512() {
+        Features::AVX512_VNNI_SET.with(Features::AVX_VNNI)
+    } else {
+        Features::NONE
+    };
     // SAFETY: the emulator executes whatever the CPU lacks of these.
-    avx512_matches_model(unsafe { Cpu::detected(added.with(Features::AVX512BF16)) });
+    newer_wrappers_match_model(unsafe { Cpu::detected(added.with(Features::AVX512BF16)) });
 }

@@ -1,37 +1,59 @@
 //! What a format must say about itself: how one block decodes, and how floats become one.
 
-use half::f16;
+use std::array::from_fn;
 
-use super::{Layout, Shift};
+use half::{bf16, f16};
 
-/// Consecutive values along K that share a scale.
-pub(super) const BLOCK_LEN: usize = 32;
+use super::{Layout, MAX_SUB_BLOCKS, ScaleType, Shift};
 
 /// One block of one output column, free of any byte order.
 ///
-/// Weight `i` is `(codes[i] − centre) · scale + offset`, where `centre` belongs to the [`Layout`].
+/// A weight is `(integer − centre) · scale · sub_scale + offset · sub_offset`. The [`Layout`] says
+/// which integer a code stands for, and what the centre is.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Block {
-    pub codes: [u8; BLOCK_LEN],
-    pub scale: f16,
+pub(super) struct Block<const LEN: usize> {
+    pub codes: [u8; LEN],
+    /// The bits of the layout's type of scale.
+    pub scale: u16,
     /// Zero where the layout has no offset.
     pub offset: f16,
+    /// Ones where it has no sub-blocks.
+    pub sub_scales: [i8; MAX_SUB_BLOCKS],
+    pub sub_offsets: [u8; MAX_SUB_BLOCKS],
 }
 
-impl Block {
+impl<const LEN: usize> Block<LEN> {
+    /// A block with no offset and no sub-blocks.
+    #[inline(always)]
+    pub fn new(codes: [u8; LEN], scale: u16) -> Self {
+        Self { codes, scale, offset: f16::ZERO, sub_scales: [1; _], sub_offsets: [1; _] }
+    }
+
+    pub fn scale(&self, layout: Layout) -> f32 {
+        match layout.scale {
+            ScaleType::F16 => f16::from_bits(self.scale).into(),
+            _ => bf16::from_bits(self.scale).into(),
+        }
+    }
+
     /// The weights that the block stands for.
-    pub fn values(&self, layout: Layout) -> [f32; BLOCK_LEN] {
-        let (scale, offset) = (self.scale.to_f32(), self.offset.to_f32());
-        self.codes.map(|code| {
-            let scaled = (i32::from(code) - layout.centre()) as f32 * scale;
+    pub fn values(&self, layout: Layout) -> [f32; LEN] {
+        let (scale, offset) = (self.scale(layout), self.offset.to_f32());
+        from_fn(|place| {
+            let sub = layout.sub_block_of(place);
+            let integer = i32::from(layout.integer(self.codes[place])) - layout.centre();
+            let scaled = integer as f32 * (scale * f32::from(self.sub_scales[sub]));
             // Adding a zero offset would turn −0 into +0.
-            if layout.shift == Shift::Offset { scaled + offset } else { scaled }
+            match layout.shift {
+                Shift::Offset => scaled + offset * f32::from(self.sub_offsets[sub]),
+                _ => scaled,
+            }
         })
     }
 }
 
-/// A source format, as it is stored in a file.
-pub(super) trait BlockFormat {
+/// A source format with `LEN` weights in a block, as it is stored in a file.
+pub(super) trait BlockFormat<const LEN: usize> {
     const NAME: &'static str;
     /// The format's number in ggml's `ggml_type` and in GGUF files.
     const GGML_TYPE: u32;
@@ -39,43 +61,29 @@ pub(super) trait BlockFormat {
     const LAYOUT: Layout;
 
     /// Reads [`Self::BYTES`] bytes without loss. Any bytes are a valid block.
-    fn decode(bytes: &[u8]) -> Block;
+    fn decode(bytes: &[u8]) -> Block<LEN>;
 
-    /// The inverse of [`Self::decode`].
-    fn encode(block: &Block, bytes: &mut [u8]);
+    /// The inverse of [`Self::decode`], into bytes that start as zero.
+    fn encode(block: &Block<LEN>, bytes: &mut [u8]);
 
-    /// Rounds finite values to a block, exactly as ggml's reference quantizer does.
-    fn quantize(values: &[f32; BLOCK_LEN]) -> Block;
-}
-
-/// `1 / scale`, or zero for the scale of an all-zero block.
-pub(super) fn reciprocal(scale: f32) -> f32 {
-    if scale == 0.0 { 0.0 } else { 1.0 / scale }
+    /// Rounds finite values to a block. Others give any block.
+    fn quantize(values: &[f32; LEN]) -> Block<LEN>;
 }
 
 #[inline(always)]
-pub(super) fn read_f16(bytes: &[u8]) -> f16 {
-    f16::from_le_bytes([bytes[0], bytes[1]])
+pub(super) fn read_u16(bytes: &[u8], at: usize) -> u16 {
+    u16::from_le_bytes([bytes[at], bytes[at + 1]])
 }
 
-/// ggml's nibble order: byte `j` holds code `j` in its low half and code `j + 16` in its high half.
+pub(super) fn write_u16(value: u16, bytes: &mut [u8], at: usize) {
+    bytes[at..at + 2].copy_from_slice(&value.to_le_bytes());
+}
+
 #[inline(always)]
-pub(super) fn split_nibbles(bytes: &[u8]) -> [u8; BLOCK_LEN] {
-    const LOW_NIBBLES: u64 = u64::from_le_bytes([0x0f; 8]);
-    let mut codes = [0; BLOCK_LEN];
-    let words = codes.as_chunks_mut::<8>().0;
-    // Eight at a time: byte by byte, this would be most of the cost of packing.
-    for (j, &word) in bytes[..BLOCK_LEN / 2].as_chunks().0.iter().enumerate() {
-        let word = u64::from_le_bytes(word);
-        words[j] = (word & LOW_NIBBLES).to_le_bytes();
-        words[j + 2] = (word >> 4 & LOW_NIBBLES).to_le_bytes();
-    }
-    codes
+pub(super) fn read_f16(bytes: &[u8], at: usize) -> f16 {
+    f16::from_bits(read_u16(bytes, at))
 }
 
-/// The inverse of [`split_nibbles`].
-pub(super) fn join_nibbles(codes: &[u8; BLOCK_LEN], bytes: &mut [u8]) {
-    for (j, byte) in bytes[..BLOCK_LEN / 2].iter_mut().enumerate() {
-        *byte = codes[j] | codes[j + BLOCK_LEN / 2] << 4;
-    }
+pub(super) fn write_f16(value: f16, bytes: &mut [u8], at: usize) {
+    write_u16(value.to_bits(), bytes, at);
 }

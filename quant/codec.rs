@@ -2,8 +2,8 @@
 
 use half::f16;
 
-use super::block::{BLOCK_LEN, BlockFormat};
-use super::{Codes, Layout, Line, PANEL_COLUMNS, Shift};
+use super::block::BlockFormat;
+use super::{Codes, Layout, Line, PANEL_COLUMNS, RUN_LEN, Shift};
 use crate::element::{Floats, FloatsMut};
 
 /// A format with its type erased. Its routines work on whole rows.
@@ -22,26 +22,30 @@ pub(crate) struct Codec {
 }
 
 impl Codec {
-    pub(super) const fn of<F: BlockFormat>() -> Self {
+    pub(super) const fn of<F: BlockFormat<LEN>, const LEN: usize>() -> Self {
+        assert!(LEN == F::LAYOUT.block_len);
         Self {
             name: F::NAME,
             ggml_type: F::GGML_TYPE,
-            block_len: BLOCK_LEN,
+            block_len: LEN,
             block_bytes: F::BYTES,
             layout: F::LAYOUT,
-            quantize: quantize::<F>,
-            dequantize: dequantize::<F>,
-            pack_panel: pack_panel::<F>,
+            quantize: quantize::<F, LEN>,
+            dequantize: dequantize::<F, LEN>,
+            pack_panel: pack_panel::<F, LEN>,
         }
     }
 }
 
-fn quantize<F: BlockFormat>(row: Floats<'_>, out: &mut [u8]) -> Result<(), usize> {
+fn quantize<F: BlockFormat<LEN>, const LEN: usize>(
+    row: Floats<'_>,
+    out: &mut [u8],
+) -> Result<(), usize> {
     for (index, stored) in out.chunks_exact_mut(F::BYTES).enumerate() {
-        let values = row.widen(index * BLOCK_LEN);
+        let values = row.widen(index * LEN);
         let block = F::quantize(&values);
         let finite = values.iter().all(|value| value.is_finite());
-        if !(finite && block.scale.is_finite() && block.offset.is_finite()) {
+        if !(finite && block.scale(F::LAYOUT).is_finite() && block.offset.is_finite()) {
             return Err(index);
         }
         F::encode(&block, stored);
@@ -49,34 +53,50 @@ fn quantize<F: BlockFormat>(row: Floats<'_>, out: &mut [u8]) -> Result<(), usize
     Ok(())
 }
 
-fn dequantize<F: BlockFormat>(row: &[u8], out: &mut FloatsMut<'_>, start: usize) {
+fn dequantize<F: BlockFormat<LEN>, const LEN: usize>(
+    row: &[u8],
+    out: &mut FloatsMut<'_>,
+    start: usize,
+) {
     for (index, stored) in row.chunks_exact(F::BYTES).enumerate() {
-        out.narrow(start + index * BLOCK_LEN, &F::decode(stored).values(F::LAYOUT));
+        out.narrow(start + index * LEN, &F::decode(stored).values(F::LAYOUT));
     }
 }
 
-fn pack_panel<F: BlockFormat>(rows: &[u8], k: usize, panel: &mut [Line]) {
-    let row_bytes = k / BLOCK_LEN * F::BYTES;
+fn pack_panel<F: BlockFormat<LEN>, const LEN: usize>(rows: &[u8], k: usize, panel: &mut [Line]) {
+    let (layout, row_bytes) = (F::LAYOUT, k / LEN * F::BYTES);
     // Block by block, so that each line of the panel is finished while it is in L1.
-    for index in 0..k / BLOCK_LEN {
-        let (mut scales, mut offsets) = ([f16::ZERO; PANEL_COLUMNS], [f16::ZERO; PANEL_COLUMNS]);
-        let lines = F::LAYOUT.place(index).codes_mut(panel);
+    for index in 0..k / LEN {
+        let (mut scales, mut offsets) = ([0; PANEL_COLUMNS], [f16::ZERO; PANEL_COLUMNS]);
+        let place = layout.place(index);
         for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks_exact(row_bytes)) {
             let block = F::decode(&row[index * F::BYTES..][..F::BYTES]);
-            let quads = block.codes.as_chunks::<4>().0;
-            let quad = |index: usize| u32::from_le_bytes(quads[index]);
-            for (index, line) in lines.iter_mut().enumerate() {
-                line.0[column] = match F::LAYOUT.codes {
-                    Codes::Bytes => quads[index],
-                    _ => (quad(2 * index) | quad(2 * index + 1) << 4).to_le_bytes(),
-                };
+            let runs = place.codes_mut(panel).chunks_exact_mut(layout.codes.bits());
+            for (run, lines) in block.codes.as_chunks().0.iter().zip(runs) {
+                pack_run(layout.codes, run, column, lines);
             }
             (scales[column], offsets[column]) = (block.scale, block.offset);
+            if layout.sub_len.is_some() {
+                place.sub_header_mut(panel).set(column, &block.sub_scales, &block.sub_offsets);
+            }
         }
-        let header = F::LAYOUT.place(index).header_mut(panel);
-        *header.field_mut::<f16, 2>(0) = scales;
-        if F::LAYOUT.shift == Shift::Offset {
-            *header.field_mut::<f16, 2>(F::LAYOUT.scale.quarters()) = offsets;
+        let header = place.header_mut(panel);
+        *header.field_mut::<u16, 2>(0) = scales;
+        if layout.shift == Shift::Offset {
+            *header.field_mut::<f16, 2>(layout.scale.quarters()) = offsets;
         }
+    }
+}
+
+#[inline(always)]
+fn pack_run(codes: Codes, run: &[u8; RUN_LEN], column: usize, lines: &mut [Line]) {
+    let mut lanes = [0; u8::BITS as usize];
+    for (quad, &word) in run.as_chunks().0.iter().enumerate() {
+        for part in codes.parts(quad) {
+            lanes[part.line] |= (u32::from_le_bytes(word) & part.mask) << part.shift;
+        }
+    }
+    for (line, lane) in lines.iter_mut().zip(lanes) {
+        line.0[column] = lane.to_le_bytes();
     }
 }

@@ -1,12 +1,12 @@
 //! A packed block's scales, and its zero points or offsets: one of each for every column.
 
-use bytemuck::{Pod, Zeroable, must_cast_mut, must_cast_ref};
+use bytemuck::{Pod, Zeroable, must_cast_mut, must_cast_ref, must_cast_slice, must_cast_slice_mut};
 use half::{bf16, f16};
 
 use super::{LINE_BYTES, Layout, PANEL_COLUMNS};
 
 /// One byte for each column. Headers are measured in these.
-pub(super) type Quarter = [u32; PANEL_COLUMNS / 4];
+pub(crate) type Quarter = [u32; PANEL_COLUMNS / 4];
 
 /// Quarters in a line.
 pub(super) const QUARTERS: usize = LINE_BYTES / size_of::<Quarter>();
@@ -18,6 +18,8 @@ pub(crate) enum ScaleType {
     F16,
     Bf16,
     F32,
+    /// Any power of two that bf16 holds, and stored as one.
+    Power,
 }
 
 /// What moves a block's weights, besides its scale.
@@ -38,7 +40,7 @@ impl ScaleType {
     pub(super) const fn quarters(self) -> usize {
         match self {
             Self::None => 0,
-            Self::F16 | Self::Bf16 => 2,
+            Self::F16 | Self::Bf16 | Self::Power => 2,
             Self::F32 => 4,
         }
     }
@@ -100,7 +102,7 @@ impl Header {
         match layout.scale {
             ScaleType::None => Field::Absent,
             ScaleType::F16 => Field::F16(must_cast_ref(part::<2>(&self.0, 0))),
-            ScaleType::Bf16 => Field::Bf16(must_cast_ref(part::<2>(&self.0, 0))),
+            ScaleType::Bf16 | ScaleType::Power => Field::Bf16(must_cast_ref(part::<2>(&self.0, 0))),
             ScaleType::F32 => Field::F32(must_cast_ref(part::<4>(&self.0, 0))),
         }
     }
@@ -125,6 +127,39 @@ impl Header {
         start: usize,
     ) -> &mut [T; PANEL_COLUMNS] {
         must_cast_mut(part_mut::<QUARTERS>(&mut self.0, start))
+    }
+}
+
+/// The end of a super-block's header. Other blocks have an empty one.
+#[derive(Clone, Copy)]
+pub(crate) struct SubHeader<Quarters> {
+    pub(super) scales: Quarters,
+    /// Empty unless the layout has offsets.
+    pub(super) offsets: Quarters,
+}
+
+impl<'a> SubHeader<&'a [Quarter]> {
+    #[inline(always)]
+    pub fn scales(self) -> &'a [[i8; PANEL_COLUMNS]] {
+        must_cast_slice(self.scales)
+    }
+
+    /// For each two sub-blocks.
+    #[inline(always)]
+    pub fn offsets(self) -> &'a [[[u8; 2]; PANEL_COLUMNS]] {
+        must_cast_slice(self.offsets.as_chunks::<2>().0)
+    }
+}
+
+impl SubHeader<&mut [Quarter]> {
+    #[inline(always)]
+    pub(super) fn set(&mut self, column: usize, scales: &[i8], offsets: &[u8]) {
+        let stored: &mut [[i8; PANEL_COLUMNS]] = must_cast_slice_mut(self.scales);
+        stored.iter_mut().zip(scales).for_each(|(stored, &scale)| stored[column] = scale);
+        let stored: &mut [[[u8; 2]; PANEL_COLUMNS]] =
+            must_cast_slice_mut(self.offsets.as_chunks_mut::<2>().0);
+        let pairs = offsets.as_chunks().0;
+        stored.iter_mut().zip(pairs).for_each(|(stored, &pair)| stored[column] = pair);
     }
 }
 

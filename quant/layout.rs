@@ -5,17 +5,23 @@
 //! each column owns one 32-bit lane:
 //!
 //! ```text
-//! line            | column 0    | column 1    | … | column 15   |
-//! 4-bit lane, low | k0 k1 k2 k3 |
-//!            high | k4 k5 k6 k7 |
-//! 8-bit lane      | k0 k1 k2 k3 |
-//! bf16 lane       | k0    k1    |
+//! line       | column 0    | column 1    | … | column 15   |
+//! 8-bit lane | k0 k1 k2 k3 |                                    for narrower codes, see `codes.rs`
+//! bf16 lane  | k0    k1    |
+//! f32 lane   | k0          |
 //! ```
 //!
 //! f16 has no lanes, because it is widened half a line at a time: k0 of every column, then k1.
 //!
 //! A block's *header* is its sixteen scales, then its sixteen zero points or offsets if it has
-//! any. One, two or four blocks pool their headers, whichever first fills whole lines, so that
+//! any. In a *super-block*, integers follow that multiply these for each of its *sub-blocks*:
+//!
+//! ```text
+//! sub-scales  | sub-block 0: column 0, column 1, … | sub-block 1: … | …        one i8 each
+//! sub-offsets | sub-blocks 0 and 1: column 0, column 1, … | 2 and 3: … | …     two u8 each
+//! ```
+//!
+//! One, two or four blocks pool their headers, whichever first fills whole lines, so that
 //! codes stay aligned and nothing is wasted:
 //!
 //! ```text
@@ -23,9 +29,12 @@
 //! f16 scales alone    | scales 0, scales 1  | codes 0 | codes 1 | scales 2, scales 3 | …
 //! ```
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable, must_cast_slice, must_cast_slice_mut};
 
-use super::header::{Header, QUARTERS, ScaleType, Shift};
+use super::header::{Header, QUARTERS, Quarter, ScaleType, Shift, SubHeader};
+use super::{Codes, Levels, RUN_LEN};
 
 /// Output columns in a panel: the 32-bit lanes of a line.
 pub(crate) const PANEL_COLUMNS: usize = 16;
@@ -36,47 +45,18 @@ pub(crate) const LINE_BYTES: usize = size_of::<Line>();
 pub(crate) const UNIT_LEN: usize = 16;
 
 /// Activations are quantized block by block, and lose too much accuracy in longer ones.
-pub(crate) const MAX_BLOCK_LEN: usize = 128;
+pub(crate) const MAX_GROUP_BLOCK_LEN: usize = 128;
+
+/// As in ggml, whose activations share a scale for as long.
+pub(crate) const SUPER_BLOCK_LEN: usize = 256;
+
+pub(crate) const MAX_BLOCK_LEN: usize = SUPER_BLOCK_LEN;
+pub(crate) const MAX_SUB_BLOCKS: usize = SUPER_BLOCK_LEN / UNIT_LEN;
 
 /// A cache line: one AVX-512 register, or two of AVX2's.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct Line(pub [[u8; 4]; PANEL_COLUMNS]);
-
-/// What is stored for each weight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Codes {
-    /// An unsigned integer of four bits.
-    Nibbles,
-    /// An unsigned integer of eight bits.
-    Bytes,
-    /// A four-bit index into a table of floats.
-    Indices,
-    Bf16,
-    F16,
-}
-
-impl Codes {
-    #[inline(always)]
-    pub const fn bits(self) -> usize {
-        match self {
-            Self::Nibbles | Self::Indices => 4,
-            Self::Bytes => 8,
-            Self::Bf16 | Self::F16 => 16,
-        }
-    }
-
-    /// Values along K in one line.
-    #[inline(always)]
-    pub const fn per_line(self) -> usize {
-        32 / self.bits()
-    }
-
-    #[inline(always)]
-    pub const fn are_integers(self) -> bool {
-        matches!(self, Self::Nibbles | Self::Bytes)
-    }
-}
 
 /// How codes are stored and what they mean. Formats that agree on this share kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,23 +64,74 @@ pub(crate) struct Layout {
     pub codes: Codes,
     /// Values along K that share a header: whole units, up to [`MAX_BLOCK_LEN`].
     pub block_len: usize,
+    /// The length of a super-block's sub-blocks: one unit or two.
+    pub sub_len: Option<u8>,
     pub scale: ScaleType,
     pub shift: Shift,
     /// Whether `zero · scale` is sure to be exact, so that one multiply-add gives a weight.
     pub folds_zero: bool,
+    /// Zeros, unless the codes are indices into it.
+    pub levels: Levels,
 }
 
 /// One block of all the columns of a panel.
 #[derive(Clone, Copy)]
 pub(crate) struct PanelBlock<'a> {
     pub header: &'a Header,
+    pub sub_header: SubHeader<&'a [Quarter]>,
     pub codes: &'a [Line],
 }
 
 impl Layout {
     /// ggml's blocks: 32 codes and an f16 scale.
     pub const fn short(codes: Codes, shift: Shift) -> Self {
-        Self { codes, block_len: 32, scale: ScaleType::F16, shift, folds_zero: true }
+        let (scale, levels) = (ScaleType::F16, [0; 16]);
+        Self { codes, block_len: RUN_LEN, sub_len: None, scale, shift, folds_zero: true, levels }
+    }
+
+    /// Short blocks of indices into `table`.
+    pub const fn of_levels(table: [i8; 16]) -> Self {
+        let (mut codes, mut index) = (Codes::NarrowLevels, 0);
+        while index < table.len() {
+            if !matches!(table[index], -16..16) {
+                codes = Codes::WideLevels;
+            }
+            index += 1;
+        }
+        let mut layout = Self::short(codes, Shift::None);
+        while index > 0 {
+            index -= 1;
+            layout.levels[index] = (table[index] as i32 + layout.centre()) as u8;
+        }
+        layout
+    }
+
+    /// Super-blocks of the same codes.
+    pub const fn with_sub_blocks(self, len: usize) -> Self {
+        assert!(len == UNIT_LEN || len == RUN_LEN);
+        Self { block_len: SUPER_BLOCK_LEN, sub_len: Some(len as u8), ..self }
+    }
+
+    /// The sub-blocks in a block, or zero.
+    #[inline(always)]
+    pub const fn sub_blocks(self) -> usize {
+        match self.sub_len {
+            None => 0,
+            Some(len) if len as usize == UNIT_LEN => SUPER_BLOCK_LEN / UNIT_LEN,
+            Some(_) => SUPER_BLOCK_LEN / RUN_LEN,
+        }
+    }
+
+    /// The sub-block that a place in a block is in. It is zero if there are none.
+    #[inline(always)]
+    pub const fn sub_block_of(self, place: usize) -> usize {
+        place * self.sub_blocks() / SUPER_BLOCK_LEN
+    }
+
+    /// The integer that a code stands for, before the centre is taken off.
+    #[inline(always)]
+    pub const fn integer(&self, code: u8) -> u8 {
+        if self.codes.are_levels() { self.levels[code as usize] } else { code }
     }
 
     /// Floats, with no header.
@@ -113,7 +144,7 @@ impl Layout {
     pub const fn centre(self) -> i32 {
         match self.shift {
             Shift::Offset => 0,
-            _ if self.codes.are_integers() => 1 << (self.codes.bits() - 1),
+            _ if self.codes.are_integers() => 1 << (self.codes.width() - 1),
             _ => 0,
         }
     }
@@ -121,15 +152,30 @@ impl Layout {
     /// Lines of codes in one block.
     #[inline(always)]
     pub const fn code_lines(self) -> usize {
-        self.block_len / self.codes.per_line()
+        self.block_len / UNIT_LEN * self.codes.bits() / 2
     }
 
     #[inline(always)]
     pub const fn geometry(self) -> Geometry {
-        let header_quarters = self.scale.quarters() + self.shift.quarters();
+        let (main_quarters, sub_blocks) =
+            (self.scale.quarters() + self.shift.quarters(), self.sub_blocks());
+        let sub_quarters = if matches!(self.shift, Shift::Offset) { 2 } else { 1 } * sub_blocks;
+        let header_quarters = main_quarters + sub_quarters;
         let pool_bits = QUARTERS.ilog2().saturating_sub(header_quarters.trailing_zeros());
-        let pool_header_lines = (header_quarters << pool_bits) / QUARTERS;
-        Geometry { code_lines: self.code_lines(), header_quarters, pool_bits, pool_header_lines }
+        Geometry {
+            code_lines: self.code_lines(),
+            header_quarters,
+            sub_blocks,
+            sub_quarters,
+            pool_bits,
+            pool_header_lines: (header_quarters << pool_bits) / QUARTERS,
+        }
+    }
+
+    /// The lines that a block's header takes or shares.
+    #[inline(always)]
+    pub const fn header_lines(self) -> usize {
+        self.geometry().header_quarters.div_ceil(QUARTERS)
     }
 
     /// Lines that the first `blocks` blocks of a panel take.
@@ -150,6 +196,9 @@ impl Layout {
 pub(crate) struct Geometry {
     code_lines: usize,
     header_quarters: usize,
+    sub_blocks: usize,
+    /// The sub-blocks' share of the header, at its end.
+    sub_quarters: usize,
     /// The logarithm of how many blocks pool their headers.
     pool_bits: u32,
     pool_header_lines: usize,
@@ -158,11 +207,11 @@ pub(crate) struct Geometry {
 impl Geometry {
     #[inline(always)]
     pub fn place(self, index: usize) -> Place {
-        let Self { code_lines, header_quarters, pool_bits, pool_header_lines } = self;
+        let Self { code_lines, header_quarters, pool_bits, pool_header_lines, .. } = self;
         let (pool, within) = (index >> pool_bits, index & ((1 << pool_bits) - 1));
         let first = index * code_lines + (pool + 1) * pool_header_lines;
         let header_line = first - within * code_lines - pool_header_lines;
-        Place { header: header_line * QUARTERS + within * header_quarters, first, code_lines }
+        Place { header: header_line * QUARTERS + within * header_quarters, first, geometry: self }
     }
 }
 
@@ -173,23 +222,40 @@ pub(crate) struct Place {
     header: usize,
     /// The first line of codes.
     first: usize,
-    code_lines: usize,
+    geometry: Geometry,
 }
 
 impl Place {
     #[inline(always)]
     pub fn of(self, panel: &[Line]) -> PanelBlock<'_> {
-        let codes = &panel[self.first..self.first + self.code_lines];
-        PanelBlock { codes, header: Header::at(must_cast_slice(panel), self.header) }
+        let codes = &panel[self.first..self.first + self.geometry.code_lines];
+        let quarters = must_cast_slice(panel);
+        let subs = if self.geometry.sub_blocks > 0 { &quarters[self.subs()] } else { &[] };
+        let (scales, offsets) = subs.split_at(self.geometry.sub_blocks);
+        let sub_header = SubHeader { scales, offsets };
+        PanelBlock { codes, header: Header::at(quarters, self.header), sub_header }
+    }
+
+    #[inline(always)]
+    fn subs(self) -> Range<usize> {
+        let start = self.header + self.geometry.header_quarters - self.geometry.sub_quarters;
+        start..start + self.geometry.sub_quarters
     }
 
     #[inline(always)]
     pub(super) fn codes_mut(self, panel: &mut [Line]) -> &mut [Line] {
-        &mut panel[self.first..self.first + self.code_lines]
+        &mut panel[self.first..self.first + self.geometry.code_lines]
     }
 
     #[inline(always)]
     pub(super) fn header_mut(self, panel: &mut [Line]) -> &mut Header {
         Header::at_mut(must_cast_slice_mut(panel), self.header)
+    }
+
+    #[inline(always)]
+    pub(super) fn sub_header_mut(self, panel: &mut [Line]) -> SubHeader<&mut [Quarter]> {
+        let subs = &mut must_cast_slice_mut(panel)[self.subs()];
+        let (scales, offsets) = subs.split_at_mut(self.geometry.sub_blocks);
+        SubHeader { scales, offsets }
     }
 }

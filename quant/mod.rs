@@ -4,19 +4,21 @@
 
 mod block;
 mod codec;
-mod dense;
-mod format;
+mod codes;
+mod fit;
+mod formats;
 pub(crate) mod grouped;
 mod header;
 mod layout;
 mod panels;
-mod q4_0;
-mod q4_1;
-mod q8_0;
+mod planes;
+mod round;
 
-pub use format::Format;
+pub(crate) use codes::{Bits, Codes, Levels, RUN_LEN, RUN_QUADS};
+pub use formats::Format;
 pub(crate) use header::{Field, ScaleType, Shift};
 pub(crate) use layout::{
-    Codes, LINE_BYTES, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, PanelBlock, UNIT_LEN,
+    LINE_BYTES, Layout, Line, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS,
+    PanelBlock, SUPER_BLOCK_LEN, UNIT_LEN,
 };
 pub(crate) use panels::{Panels, Stored, Table};

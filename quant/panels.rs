@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 
-use super::{Codes, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, Shift};
+use super::{Codes, Layout, Line, MAX_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_QUADS, Shift};
 
 /// The values that [`Codes::Indices`] stand for.
 pub(crate) type Table = [f32; 16];
@@ -28,11 +28,15 @@ pub(crate) struct Panels<'a> {
 
 /// One block of one column.
 pub(crate) struct Stored {
-    /// Integers, indices or the bits of floats. Those past the block's length are zero.
+    /// Integers, with any levels looked up; indices; or the bits of floats, of which an f32 takes
+    /// two. Those past the block's length are zero.
     pub codes: [u16; MAX_BLOCK_LEN],
     pub scale: f32,
     /// The zero point or the offset, if the layout has one.
     pub shift: Option<f32>,
+    /// What multiplies those two in each sub-block. A block without any is one, with ones.
+    pub sub_scales: [i8; MAX_SUB_BLOCKS],
+    pub sub_offsets: [u8; MAX_SUB_BLOCKS],
 }
 
 impl<'a> Panels<'a> {
@@ -45,6 +49,16 @@ impl<'a> Panels<'a> {
     pub fn panel(&self, index: usize) -> &'a [Line] {
         let length = self.layout.lines(self.blocks);
         &self.lines[index * length..][..length]
+    }
+
+    /// The blocks along K, once each is cut into ones of `len`.
+    #[inline(always)]
+    pub fn blocks_of(&self, len: usize) -> usize {
+        if len == self.layout.block_len {
+            self.blocks
+        } else {
+            self.blocks * self.layout.block_len / len
+        }
     }
 
     /// The panels that hold `columns`, which must start at the edge of one.
@@ -67,34 +81,58 @@ impl<'a> Panels<'a> {
         let (layout, lane) = (self.layout, column % PANEL_COLUMNS);
         let block = layout.place(index).of(self.panel(column / PANEL_COLUMNS));
         let mut codes = [0; MAX_BLOCK_LEN];
-        for (codes, line) in codes.chunks_mut(layout.codes.per_line()).zip(block.codes) {
-            let halves: &[u16; 2 * PANEL_COLUMNS] = bytemuck::must_cast_ref(line);
-            for (position, code) in codes.iter_mut().enumerate() {
-                *code = match layout.codes {
-                    Codes::Nibbles | Codes::Indices => {
-                        (line.0[lane][position % 4] >> (position / 4 * 4) & 0x0f).into()
-                    }
-                    Codes::Bytes => line.0[lane][position].into(),
-                    Codes::Bf16 => halves[2 * lane + position],
+        if layout.codes.bits() <= 8 {
+            let quads = codes[..layout.block_len].as_chunks_mut().0;
+            for (run, lines) in
+                quads.chunks_mut(RUN_QUADS).zip(block.codes.chunks(layout.codes.bits()))
+            {
+                for (quad, codes) in run.iter_mut().enumerate() {
+                    let parts = layout.codes.parts(quad).map(|part| {
+                        u32::from_le_bytes(lines[part.line].0[lane]) >> part.shift & part.mask
+                    });
+                    let bytes = parts.into_iter().sum::<u32>().to_le_bytes();
+                    *codes = bytes.map(|code| layout.integer(code).into());
+                }
+            }
+        } else {
+            for (codes, line) in codes.as_chunks_mut().0.iter_mut().zip(block.codes) {
+                let halves: &[u16; 2 * PANEL_COLUMNS] = bytemuck::must_cast_ref(line);
+                *codes = [0, 1].map(|position| match layout.codes {
                     Codes::F16 => halves[position * PANEL_COLUMNS + lane],
-                };
+                    _ => halves[2 * lane + position],
+                });
             }
         }
+        let (mut sub_scales, mut sub_offsets) = ([1; MAX_SUB_BLOCKS], [1; MAX_SUB_BLOCKS]);
+        for (scale, stored) in sub_scales.iter_mut().zip(block.sub_header.scales()) {
+            *scale = stored[lane];
+        }
+        for (pair, stored) in
+            sub_offsets.as_chunks_mut().0.iter_mut().zip(block.sub_header.offsets())
+        {
+            *pair = stored[lane];
+        }
         let scale = block.header.scales(layout).get(lane).unwrap_or(1.0);
-        Stored { codes, scale, shift: block.header.shifts(layout).get(lane) }
+        let shift = block.header.shifts(layout).get(lane);
+        Stored { codes, scale, shift, sub_scales, sub_offsets }
     }
 
     /// The weights that a block stands for.
     pub fn values(&self, block: &Stored) -> [f32; MAX_BLOCK_LEN] {
-        let Stored { codes, scale, shift } = block;
-        let shift = shift.unwrap_or(self.layout.centre() as f32);
+        let (layout, codes) = (self.layout, &block.codes);
+        let shift = block.shift.unwrap_or(layout.centre() as f32);
         let mut values = [0.0; MAX_BLOCK_LEN];
-        for (value, &code) in values.iter_mut().zip(&codes[..self.layout.block_len]) {
-            *value = match (self.layout.codes, self.layout.shift) {
+        for (place, value) in values[..layout.block_len].iter_mut().enumerate() {
+            let (code, sub) = (codes[place], layout.sub_block_of(place));
+            let scale = block.scale * f32::from(block.sub_scales[sub]);
+            *value = match (layout.codes, layout.shift) {
                 (Codes::Bf16, _) => bf16::from_bits(code).into(),
                 (Codes::F16, _) => f16::from_bits(code).into(),
+                (Codes::F32, _) => bytemuck::must_cast(codes.as_chunks::<2>().0[place]),
                 (Codes::Indices, _) => self.table[usize::from(code)] * scale,
-                (_, Shift::Offset) => f32::from(code) * scale + shift,
+                (_, Shift::Offset) => {
+                    f32::from(code) * scale + shift * f32::from(block.sub_offsets[sub])
+                }
                 _ => (f32::from(code) - shift) * scale,
             };
         }

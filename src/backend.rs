@@ -11,9 +11,11 @@ use crate::{Error, Result, dispatch};
 pub enum Backend {
     /// The portable reference. It runs anywhere, slowly.
     Scalar,
-    /// AVX2 with FMA and F16C: Intel since Haswell, AMD since Zen.
+    /// AVX2 with FMA and F16C: Intel since Haswell, AMD since Zen. It uses AVX-VNNI where there is
+    /// that.
     Avx2,
-    /// AVX-512 with VNNI: Intel servers since Cascade Lake, AMD since Zen 4.
+    /// AVX-512 F, BW and VL: Intel servers since Skylake, AMD since Zen 4. It uses VNNI where there
+    /// is that.
     Avx512,
     /// AMX tiles beside AVX-512: Intel servers since Sapphire Rapids, on Linux or Windows. Products
     /// of few rows, and those in [`Precision::F32`](crate::Precision::F32), still run on AVX-512.

@@ -1,13 +1,34 @@
 //! What callers can do with a [`Format`]: sizes, and conversion to and from floats.
 
-use crate::error::{check_length, try_filled};
+use crate::error::{check_length, try_filled, unsupported};
 use crate::matrix::{Input, Output, Shape};
-use crate::{Element, Error, Format, MatMut, MatRef, Result};
+use crate::{Element, Error, Format, MatMut, MatRef, Result, ggml_types};
 
 impl Format {
     /// The format with this `ggml_type` number, as a GGUF file gives it for each tensor.
-    pub fn from_ggml_type(ggml_type: u32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|format| format.codec().ggml_type == ggml_type)
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`], with the type's name, if this version lacks it.
+    pub fn from_ggml_type(ggml_type: u32) -> Result<Self> {
+        let found = Self::ALL.iter().copied().find(|format| format.ggml_type() == ggml_type);
+        found.ok_or_else(|| {
+            let name = ggml_types::name(ggml_type).unwrap_or("unknown");
+            unsupported(
+                "ggml_type",
+                format_args!("is {ggml_type} ({name}), which is not supported"),
+            )
+        })
+    }
+
+    /// The format's `ggml_type` number.
+    pub fn ggml_type(self) -> u32 {
+        self.codec().ggml_type
+    }
+
+    /// The weights in one block. K must be a multiple of this.
+    pub fn block_len(self) -> usize {
+        self.codec().block_len
     }
 
     /// The size in bytes of `n` rows of `k` weights each.
@@ -26,7 +47,10 @@ impl Format {
             .ok_or(Error::TooLarge { rows: n, cols: k })
     }
 
-    /// Rounds an N × K matrix of weights to this format, as ggml's reference quantizer does.
+    /// Rounds an N × K matrix of weights to this format.
+    ///
+    /// The bytes are those of ggml's reference quantizer, except in the K-quants, IQ4_NL and IQ4_XS.
+    /// There each quantizer searches for scales in its own way.
     ///
     /// # Errors
     ///

@@ -65,6 +65,10 @@ impl Gemm {
         Self { selector, executor, scratch: ScratchPool::default() }
     }
 
+    pub(crate) fn map_selector(self, change: impl FnOnce(Selector) -> Selector) -> Self {
+        Self { selector: self.selector.map(change), ..self }
+    }
+
     /// Overwrites `y` with `x · weightsᵀ`. Any dimension may be zero.
     ///
     /// `x` is a [`MatRef`] of floats, or [`Activations`] for static quantization.

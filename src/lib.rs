@@ -45,6 +45,7 @@ mod element;
 mod error;
 mod format;
 mod gemm;
+mod ggml_types;
 mod matrix;
 mod names;
 mod precision;

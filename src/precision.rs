@@ -7,7 +7,7 @@
 /// their place, so a row's result may depend on its batch. The [`Report`](crate::Report) names the
 /// precision that ran.
 ///
-/// Weights that are not integers (BF16, F16, NF4 and other tables) run as `F32` unless `Bf16` is
+/// Weights that are not integers (BF16, F16, F32, NF4 and other tables of floats) run as `F32` unless `Bf16` is
 /// asked for.
 ///
 /// It prints and parses as `f32`, `bf16`, `int8` or `int8-fast`.
@@ -22,15 +22,15 @@ pub enum Precision {
     /// Decoding runs as `F32`, which on 4-bit integers has half the speed of `Int8` or less. To
     /// avoid that, keep a second [`Gemm`](crate::Gemm) for decoding.
     Bf16,
-    /// Activations rounded to int8 in blocks along K, and exact weights. For Q4_0, Q4_1 and Q8_0
-    /// a block is 32 values. For [`woq`](crate::woq) weights it is a group, or a part of one, of
-    /// at most 128.
+    /// Activations rounded to int8 in blocks along K, and exact weights. A block is that of the
+    /// [`Format`](crate::Format): 32 values, or 256 in the K-quants and IQ4_XS. For
+    /// [`woq`](crate::woq) weights it is a group, or a part of one, of at most 128.
     ///
     /// A row of Y has the same bits on every back end, at every thread count and in every batch.
     #[default]
     Int8,
-    /// Allows int8 activations in blocks of 128, and weights in blocks of 16, 32 or 64 to be
-    /// rounded to int8 in those too. Static quantization runs as `Int8`.
+    /// Allows int8 activations in blocks of 128, and 4- or 8-bit weights in blocks of 16, 32 or 64
+    /// to be rounded to int8 in those too. Other weights, and static quantization, run as `Int8`.
     Int8Fast,
 }
 

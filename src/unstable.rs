@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};
 use crate::quant::PANEL_COLUMNS;
-use crate::{Backend, Executor, Gemm, PackedWeights, Precision, SerialExecutor};
+use crate::{Backend, Executor, Gemm, PackedWeights, Precision, Report, SerialExecutor};
 
 /// What has been found on this machine. It has AMX only once something has started that.
 pub fn features() -> Features {
@@ -19,7 +19,8 @@ pub fn start_amx() {
     dispatch::start_amx(Features::NONE);
 }
 
-/// Every kernel of this build, the lane model's included, whether or not this CPU can run it.
+/// Every kernel of this build, whether or not this CPU can run it. The lane model's need the
+/// cargo feature `lane-model`.
 pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
     table::selectable().chain(table::specifications()).chain(table::modelled())
 }
@@ -34,7 +35,20 @@ pub fn reference(precision: Precision) -> Gemm {
     Gemm::from_parts(Ok(selector), Arc::new(SerialExecutor))
 }
 
+/// `gemm`, as it would be on this CPU without VNNI of either width.
+pub fn without_vnni(gemm: Gemm) -> Gemm {
+    gemm.map_selector(|selector| selector.without(Features::AVX512VNNI.with(Features::AVX_VNNI)))
+}
+
 impl Kernel {
+    pub fn of(report: Report) -> &'static Self {
+        report.kernel
+    }
+
+    pub fn needs(&self) -> Features {
+        self.needs
+    }
+
     pub fn name(&self) -> &'static str {
         self.name
     }

@@ -68,17 +68,17 @@ fn mismatched_shapes_are_named_and_leave_y_untouched() {
 #[test]
 fn blocks_may_lie_at_any_address_but_not_be_a_byte_off_in_length() {
     for &format in Format::ALL {
-        let mut case = Case::random(format, [2, 33, 64], 1);
+        let mut case = Case::random(format, [2, 33, 256], 1);
         let (expected, len) = (case.run(&serial()), case.blocks().len());
         let shifted = [&[0], &case.blocks()[..], &[0]].concat();
-        case.weights = PackedWeights::from_blocks(format, &shifted[1..=len], 33, 64).unwrap();
+        case.weights = PackedWeights::from_blocks(format, &shifted[1..=len], 33, 256).unwrap();
         assert_same_bits(&case.run(&serial()), &expected, format);
         for actual in [0, len - 1, len + 1] {
             let expected = format!("`blocks` has length {actual}, but its shape needs {len}");
             let blocks = &shifted[..actual];
-            assert_eq!(message(PackedWeights::from_blocks(format, blocks, 33, 64)), expected);
-            let mut out = [0.0; 33 * 64];
-            let out = MatMut::new(&mut out, 33, 64).unwrap();
+            assert_eq!(message(PackedWeights::from_blocks(format, blocks, 33, 256)), expected);
+            let mut out = [0.0; 33 * 256];
+            let out = MatMut::new(&mut out, 33, 256).unwrap();
             assert_eq!(message(format.dequantize(blocks, out)), expected);
         }
     }
@@ -89,21 +89,28 @@ fn k_must_be_whole_blocks() {
     let expected = "K is 48, but q4_1 needs a multiple of 32";
     assert_eq!(message(PackedWeights::from_blocks(Format::Q4_1, &[0; 30], 1, 48)), expected);
     assert_eq!(message(Format::Q4_1.quantize(MatRef::new(&[0.0; 96], 2, 48).unwrap())), expected);
+    let expected = "K is 576, but q4_k needs a multiple of 256";
+    assert_eq!(message(PackedWeights::from_blocks(Format::Q4K, &[0; 324], 1, 576)), expected);
 }
 
 #[test]
 fn values_that_a_format_cannot_hold_are_refused() {
-    for (format, value) in Format::ALL.iter().flat_map(|f| {
-        [f32::NAN, f32::INFINITY, if *f == Format::Bf16 { f32::MAX } else { 1e9 }].map(|v| (f, v))
-    }) {
-        let mut values = [0.5; 128];
-        // The error gives the start of the block, and a dense weight is a block of its own.
-        values[if is_dense(*format) { 96 } else { 100 }] = value;
-        let result = format.quantize(MatRef::new(&values, 2, 64).unwrap());
-        assert!(
-            matches!(result, Err(Error::Unrepresentable { row: 1, col: 32, .. })),
-            "{result:?}"
-        );
+    for &format in Format::ALL {
+        let too_large = match format {
+            Format::F32 | Format::Mxfp4 => None,
+            Format::Bf16 => Some(f32::MAX),
+            _ => Some(1e9),
+        };
+        for value in [f32::NAN, f32::INFINITY].into_iter().chain(too_large) {
+            let mut values = [0.5; 1024];
+            // The error gives the start of the block, and a dense weight is a block of its own.
+            values[if is_dense(format) { 768 } else { 772 }] = value;
+            let result = format.quantize(MatRef::new(&values, 2, 512).unwrap());
+            assert!(
+                matches!(result, Err(Error::Unrepresentable { row: 1, col: 256, .. })),
+                "{format}"
+            );
+        }
     }
 }
 
@@ -123,14 +130,18 @@ fn quantize_and_dequantize_follow_strides_and_types() {
 fn rows_read_back_as_the_source_dequantizes() {
     for kind in Kind::all() {
         let case = Case::random(kind, [1, 33, 64], 2);
-        let mut row = [0.0; 64];
+        let k = case.weights.k();
+        let mut row = vec![0.0; k];
         for index in [0, 32, 0] {
             case.weights.read_row(index, &mut row).unwrap();
-            assert_same_bits(&row, &case.dequantized()[index * 64..][..64], kind);
+            assert_same_bits(&row, &case.dequantized()[index * k..][..k], kind);
         }
         let read = |index, out: &mut [f32]| message(case.weights.read_row(index, out));
         assert_eq!(read(33, &mut row), "`row` is 33, but the weights have 33 rows");
-        assert_eq!(read(0, &mut row[1..]), "`out` has length 63, but its shape needs 64");
+        assert_eq!(
+            read(0, &mut row[1..]),
+            format!("`out` has length {}, but its shape needs {k}", k - 1)
+        );
     }
 }
 
@@ -190,6 +201,8 @@ fn names_round_trip_and_unknown_ones_list_the_choices() {
     assert_eq!("Q4_0".parse(), Ok(Format::Q4_0));
     let unknown = message("q3".parse::<Format>());
     assert!(unknown.starts_with("unknown format \"q3\"; expected one of q4_0, "), "{unknown}");
-    let types = [2, 3, 8, 4].map(Format::from_ggml_type);
-    assert_eq!(types, [Some(Format::Q4_0), Some(Format::Q4_1), Some(Format::Q8_0), None]);
+    for (number, name) in [(16, "iq2_xxs"), (4, "unknown")] {
+        let expected = format!("`ggml_type` is {number} ({name}), which is not supported");
+        assert_eq!(message(Format::from_ggml_type(number)), expected);
+    }
 }

@@ -88,13 +88,19 @@ fn scratch_does_not_grow_with_m() {
 fn packing_allocates_one_copy_and_nothing_else() {
     for &format in Format::ALL {
         for (n, k) in [(192, 576), (576, 1536), (4096, 96), (1000, 4096)] {
+            let k = Kind::from(format).k(k);
             let blocks = vec![0; format.byte_len(n, k).unwrap()];
             let mut packed = 0;
             let requested = requested_by(|| {
                 packed = PackedWeights::from_blocks(format, &blocks, n, k).unwrap().packed_bytes();
             });
             assert_eq!(requested, packed);
-            assert!(packed * 100 <= blocks.len() * 105, "{format}, {n} × {k}: {packed}");
+            let percent = match format {
+                Format::Q2K | Format::Q3K => 125,
+                Format::Q5K | Format::Q6K | Format::Iq4Xs | Format::Mxfp4 => 110,
+                _ => 105,
+            };
+            assert!(packed * 100 <= blocks.len() * percent, "{format}, {n} × {k}: {packed}");
         }
     }
 }

@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use qgemm::{Format, MatRef, Precision};
 
-use common::{Case, Kind, assert_same_bits, is_dense, reference};
+use common::{Case, Kind, assert_same_bits, dequantize, is_dense, reference};
 
-const SHAPE: [usize; 3] = [3, 19, 96];
+const SHAPE: [usize; 3] = [3, 19, 512];
 
 fn bytes(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -19,10 +19,45 @@ fn floats(name: &str) -> Vec<f32> {
     bytes(name).as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect()
 }
 
+/// The formats whose quantizers search, and which `gguf` can only dequantize.
+const SEARCHED: [Format; 7] =
+    [Format::Q2K, Format::Q3K, Format::Q4K, Format::Q5K, Format::Q6K, Format::Iq4Nl, Format::Iq4Xs];
+
+#[test]
+fn names_numbers_and_sizes_are_ggufs() {
+    let types = String::from_utf8(bytes("types.txt")).unwrap();
+    let ours = Format::ALL.iter().map(|&format| {
+        let (number, len) = (format.ggml_type(), format.block_len());
+        assert_eq!(Format::from_ggml_type(number), Ok(format));
+        format!("{format} {number} {len} {}", format.byte_len(1, len).unwrap())
+    });
+    assert_eq!(ours.collect::<Vec<_>>(), types.lines().collect::<Vec<_>>());
+}
+
+/// ggml's errors on the same weights are from `make_fixtures.py`.
+#[test]
+fn searching_quantizers_are_about_as_good_as_ggmls() {
+    let (weights, theirs) = (floats("plain_weights.f32"), floats("ggml_errors.f32"));
+    let (n, k) = (weights.len() / SHAPE[2], SHAPE[2]);
+    for (format, theirs) in SEARCHED.into_iter().zip(theirs) {
+        let blocks = format.quantize(MatRef::new(&weights, n, k).unwrap()).unwrap();
+        let errors =
+            dequantize(format, &blocks, n, k).into_iter().zip(&weights).map(|(a, b)| a - b);
+        let ours = errors.map(|error| error * error).sum::<f32>().sqrt();
+        assert!(ours <= 1.02 * theirs, "{format}: {ours} against {theirs}");
+
+        for constant in [0.0, 1.0, -3.0] {
+            let blocks = format.quantize(MatRef::new(&[constant; 256], 1, 256).unwrap()).unwrap();
+            let is_close = |value: f32| (value - constant).abs() <= constant.abs() / 512.0;
+            assert!(dequantize(format, &blocks, 1, 256).into_iter().all(is_close), "{format}");
+        }
+    }
+}
+
 #[test]
 fn quantizing_gives_ggufs_bytes() {
     let weights = floats("weights.f32");
-    for format in Format::ALL {
+    for format in Format::ALL.iter().filter(|format| !SEARCHED.contains(format)) {
         let blocks = format.quantize(MatRef::new(&weights, SHAPE[1], SHAPE[2]).unwrap()).unwrap();
         assert_eq!(blocks, bytes(&format!("{format}.blocks")), "{format}");
     }
@@ -75,7 +110,7 @@ proptest! {
         [m, n, k] in [1..6_usize, 1..40, 1..640],
         seed: u64,
     ) {
-        let case = Case::random(kind, [m, n, k.next_multiple_of(kind.unit())], seed);
+        let case = Case::random(kind, [m, n, kind.k(k)], seed);
         for precision in [Precision::F32, Precision::Int8] {
             let gemm = reference(precision);
             let ran = gemm.plan(m, &case.weights).unwrap().precision();
@@ -90,7 +125,7 @@ proptest! {
         [m, n, k] in [1..6_usize, 1..40, 1..640],
         seed: u64,
     ) {
-        let k = k.next_multiple_of(kind.unit());
+        let k = kind.k(k);
         let mut case = Case::random(kind, [m, n, k], seed);
         let mut rng = fastrand::Rng::with_seed(seed);
         for row in case.x.chunks_mut(k) {

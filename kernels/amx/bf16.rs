@@ -135,7 +135,7 @@ fn dequantize<L: Bf16Lanes, S: Source>(
         #[inline(always)]
         move || {
             let (layout, table) = (S::known(weights.layout), lanes.table(weights.table));
-            let (geometry, per_line) = (layout.geometry(), S::CODES.per_line());
+            let (geometry, mut buffer) = (layout.geometry(), Zeroable::zeroed());
             let (mut index, mut place) = (first / layout.block_len, first % layout.block_len);
             for unit in 0..TILE_K / UNIT_LEN {
                 let at = geometry.place(index);
@@ -146,8 +146,8 @@ fn dequantize<L: Bf16Lanes, S: Source>(
                         continue;
                     }
                     let block = at.of(panel);
-                    let lines = &block.codes[place / per_line..][..UNIT_LEN / per_line];
                     let factors = S::factors(lanes, layout, &block);
+                    let (lines, factors) = S::unit(lanes, &layout, &block, factors, place / UNIT_LEN, &mut buffer);
                     unroll!(k < UNIT_PAIRS => {
                         let weights = weight_pair::<L, S>(lanes, layout, &table, &factors, lines, k);
                         lanes.store(weights, &mut out[k]);

@@ -1,4 +1,4 @@
-//! The vector operations that only tile kernels need: on AVX-512, and what they mean on the model.
+//! The vector operations that only tile kernels need.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -6,10 +6,11 @@ use std::array::from_fn;
 
 use bytemuck::must_cast;
 
-use crate::kernels::avx512::{Avx512, Model, avx512};
-use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::avx512::{Avx512, avx512};
+use crate::kernels::vector::LANES;
+use crate::kernels::vector::int8::Vnni;
 
-pub(crate) trait TileLanes: Lanes {
+pub(crate) trait TileLanes: Vnni {
     /// Each byte wraps.
     fn sub_bytes(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// These bytes of each lane.
@@ -20,6 +21,8 @@ pub(crate) trait TileLanes: Lanes {
     fn mul_add_halves(self, a: Self::Ints, b: Self::Ints, c: Self::Ints) -> Self::Ints;
     /// The high byte of each 16 bits of `even`, then that of `odd`.
     fn high_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
+    /// The same for the low bytes.
+    fn low_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
     /// Values within the range of i8 as bytes, in order.
     fn to_line(self, ints: [Self::Ints; 4]) -> Self::Ints;
 }
@@ -39,7 +42,7 @@ fn selector(bytes: [u8; 4]) -> __m512i {
     indices
 }
 
-impl<const BF16: bool> TileLanes for Avx512<BF16> {
+impl<const BF16: bool> TileLanes for Avx512<true, BF16> {
     #[inline(always)]
     fn sub_bytes(self, a: __m512i, b: __m512i) -> __m512i {
         avx512!(self, _mm512_sub_epi8(a, b))
@@ -83,6 +86,11 @@ impl<const BF16: bool> TileLanes for Avx512<BF16> {
     }
 
     #[inline(always)]
+    fn low_bytes(self, even: __m512i, odd: __m512i) -> __m512i {
+        avx512!(self, _mm512_mask_blend_epi8(u64::MAX / 3, _mm512_slli_epi16::<8>(odd), even))
+    }
+
+    #[inline(always)]
     fn to_line(self, [a, b, c, d]: [__m512i; 4]) -> __m512i {
         // Packing works within each 128 bits; the permutation restores the order.
         let order: [u32; LANES] = from_fn(|lane| (lane % 4 * 4 + lane / 4) as u32);
@@ -90,44 +98,5 @@ impl<const BF16: bool> TileLanes for Avx512<BF16> {
             let bytes = _mm512_packs_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
             _mm512_permutexvar_epi32(must_cast(order), bytes)
         })
-    }
-}
-
-type Ints = [i32; LANES];
-type Halves = [u16; 2 * LANES];
-type Bytes = [u8; 4 * LANES];
-
-impl TileLanes for Model {
-    #[inline(never)]
-    fn sub_bytes(self, a: Ints, b: Ints) -> Ints {
-        let [a, b]: [Bytes; 2] = must_cast([a, b]);
-        must_cast::<Bytes, _>(from_fn(|i| a[i].wrapping_sub(b[i])))
-    }
-
-    #[inline(never)]
-    fn pick_bytes(self, ints: Ints, bytes: [u8; 4]) -> Ints {
-        ints.map(|lane| i32::from_le_bytes(bytes.map(|byte| lane.to_le_bytes()[usize::from(byte)])))
-    }
-
-    #[inline(never)]
-    fn fields(self, ints: Ints, shift: u32, mask: u16) -> Ints {
-        must_cast(must_cast::<_, Halves>(ints).map(|half| half >> shift & mask))
-    }
-
-    #[inline(never)]
-    fn mul_add_halves(self, a: Ints, b: Ints, c: Ints) -> Ints {
-        let [a, b, c]: [Halves; 3] = must_cast([a, b, c]);
-        must_cast::<Halves, _>(from_fn(|i| a[i].wrapping_mul(b[i]).wrapping_add(c[i])))
-    }
-
-    #[inline(never)]
-    fn high_bytes(self, even: Ints, odd: Ints) -> Ints {
-        let sources: [Bytes; 2] = must_cast([even, odd]);
-        must_cast::<Bytes, _>(from_fn(|i| sources[i % 2][i | 1]))
-    }
-
-    #[inline(never)]
-    fn to_line(self, ints: [Ints; 4]) -> Ints {
-        must_cast(ints.map(|ints| ints.map(|value| value as i8)))
     }
 }

@@ -8,22 +8,28 @@ mod chores;
 mod int8;
 mod lanes;
 mod method;
+#[cfg(feature = "lane-model")]
+mod model;
 mod nest;
 mod prepare;
 mod probe;
+mod super_block;
 mod tiles;
 
 use bf16::Bf16;
-use int8::{Exact, Int8, Offset, Operands, Plain, Rescaled, Zero};
+use int8::{Exact, Extra, Int8, Offset, Operands, Plain, Power, Rescaled, Zero};
 pub(super) use lanes::TileLanes;
 use method::TileMethod;
 pub(crate) use probe::multiplies_correctly;
+use super_block::SuperBlock;
 use tiles::{FullInt8, HalfInt8, TILE_M};
 
-use super::avx512::{Avx512, Avx512Bf16, Model};
+#[cfg(feature = "lane-model")]
+use super::avx512::Model;
+use super::avx512::{Avx512Bf16, Avx512Vnni};
 use super::vector::Lanes;
 use super::{Features, Kernel, Tile};
-use crate::quant::{Layout, Shift};
+use crate::quant::Layout;
 use crate::{Backend, Precision};
 
 /// The rows and the panels of 2 × 2 tiles.
@@ -37,14 +43,15 @@ const TASK: Tile = Tile { rows: 512, panels: 16 };
 /// The rows from which the cost model puts tiles ahead of what would run instead, at every M.
 /// Sixteen rows cost as much as one, and short blocks spend most of their time on rescaling.
 fn min_rows(precision: Precision, layout: Layout) -> usize {
-    let has_extra_term = Exact::blocks(layout).is_some_and(|(_, shift)| shift != Shift::None);
+    let has_extra_term = Exact::blocks(layout).is_some_and(|(_, extra)| extra == Extra::Zero);
     match (precision, layout.block_len, has_extra_term) {
         (Precision::Bf16, ..) => 5,
         (Precision::Int8Fast, 16, _) => 12,
         (Precision::Int8Fast, 32, _) => 33,
         (Precision::Int8Fast, ..) => 160,
         (_, 16, _) => 64,
-        (_, 32, true) if layout.shift != Shift::Offset => 48,
+        (_, 32, true) => 48,
+        (_, 256, _) => 32,
         _ => 12,
     }
 }
@@ -86,12 +93,20 @@ macro_rules! kernels {
             )),
             kernel::<Int8<$lanes, Exact, Zero, FullInt8, 2>>(concat!("amx-int8-64-zero", $suffix)),
             kernel::<Int8<$lanes, Exact, Zero, FullInt8, 1>>(concat!("amx-int8-128-zero", $suffix)),
+            kernel::<Int8<$lanes, Exact, Power, HalfInt8, 2>>(concat!(
+                "amx-int8-32-power",
+                $suffix
+            )),
+            kernel::<SuperBlock<$lanes, 0>>(concat!("amx-int8-256", $suffix)),
+            kernel::<SuperBlock<$lanes, 4>>(concat!("amx-int8-256-8-offsets", $suffix)),
+            kernel::<SuperBlock<$lanes, 8>>(concat!("amx-int8-256-16-offsets", $suffix)),
             kernel::<Bf16<$bf16>>(concat!("amx-bf16", $suffix)),
         ]
     };
 }
 
-pub(crate) static KERNELS: [Kernel; 8] = kernels!(Avx512, Avx512Bf16, "");
+pub(crate) static KERNELS: &[Kernel] = &kernels!(Avx512Vnni, Avx512Bf16, "");
 
 /// The same tile instructions, with the vector work on the lane model. Selection never sees them.
-pub(crate) static MODEL_KERNELS: [Kernel; 8] = kernels!(Model, Model, "-model");
+#[cfg(feature = "lane-model")]
+pub(crate) static MODEL_KERNELS: &[Kernel] = &kernels!(Model, Model, "-model");

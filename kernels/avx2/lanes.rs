@@ -8,17 +8,19 @@ use half::{bf16, f16};
 
 use crate::kernels::vector::{LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
-use crate::quant::{Line, Table};
+use crate::quant::{Levels, Line, Table};
 use crate::{Backend, Precision};
 
-/// Proof that the CPU has AVX2, FMA and F16C.
+/// Proof that the CPU has AVX2, FMA and F16C, and with `VNNI` AVX-VNNI too.
 #[derive(Clone, Copy)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<const VNNI: bool = false>(());
+
+pub(crate) type AvxVnni = Avx2<true>;
 
 /// Evaluates intrinsics that work on registers alone, given the proof that they exist.
 macro_rules! avx2 {
     ($proof:expr, $body:expr) => {{
-        let _: $crate::kernels::avx2::Avx2 = $proof;
+        let _: $crate::kernels::avx2::Avx2<_> = $proof;
         // SAFETY: an `Avx2` exists only where the CPU has AVX2, FMA and F16C, and the body reads
         // and writes no memory through pointers.
         unsafe { $body }
@@ -45,14 +47,15 @@ macro_rules! both {
 }
 pub(super) use {avx2, both};
 
-impl Lanes for Avx2 {
+impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     type Ints = [__m256i; 2];
     type Floats = [__m256; 2];
     /// Byte 0, 1, 2 and 3 of every entry, in both halves of a register.
     type Table = [__m256i; 4];
 
     const BACKEND: Backend = Backend::Avx2;
-    const NEEDS: Features = Features::AVX2_BACKEND;
+    const NEEDS: Features =
+        Features::AVX2_BACKEND.with(if VNNI { Features::AVX_VNNI } else { Features::NONE });
     /// Eight of the 16 registers.
     const TILE_VECTORS: usize = 4;
     /// 24 KiB of a 32 KiB L1.
@@ -77,8 +80,12 @@ impl Lanes for Avx2 {
         fn enter(body: impl FnOnce()) {
             body();
         }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn enter_vnni(body: impl FnOnce()) {
+            body();
+        }
         // SAFETY: `self` proves that the CPU has these features.
-        unsafe { enter(body) }
+        unsafe { if const { VNNI } { enter_vnni(body) } else { enter(body) } }
     }
 
     #[inline(always)]
@@ -108,13 +115,29 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn low_nibbles(self, bytes: Self::Ints) -> Self::Ints {
-        both!(self, |i| _mm256_and_si256(bytes[i], _mm256_set1_epi8(0x0f)))
+    fn bits(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints {
+        let (shift, mask) = (self.splat(shift), self.splat(mask));
+        both!(self, |i| _mm256_and_si256(_mm256_srlv_epi32(ints[i], shift[i]), mask[i]))
     }
 
     #[inline(always)]
-    fn high_nibbles(self, bytes: Self::Ints) -> Self::Ints {
-        self.low_nibbles(both!(self, |i| _mm256_srli_epi16::<4>(bytes[i])))
+    fn look_up_bytes(self, levels: Levels, indices: Self::Ints) -> Self::Ints {
+        both!(self, |i| _mm256_shuffle_epi8(
+            _mm256_broadcastsi128_si256(must_cast(levels)),
+            indices[i]
+        ))
+    }
+
+    #[inline(always)]
+    fn load_i8(self, values: &[i8; LANES]) -> Self::Ints {
+        let halves: [i64; 2] = must_cast(*values);
+        both!(self, |i| _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(halves[i])))
+    }
+
+    #[inline(always)]
+    fn load_pairs(self, values: &[[u8; 2]; LANES]) -> Self::Ints {
+        let halves: [__m128i; 2] = must_cast(*values);
+        both!(self, |i| _mm256_cvtepu8_epi16(halves[i]))
     }
 
     #[inline(always)]
@@ -134,7 +157,7 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn nibble_as_float(self, line: Self::Ints, position: usize) -> Self::Floats {
-        let bytes = if position < 4 { self.low_nibbles(line) } else { self.high_nibbles(line) };
+        let bytes = self.bits(line, position as u32 / 4 * 4, 0x0f0f_0f0f);
         // Left visible, the mask is applied again after each of the four shuffles.
         self.byte_as_float(both!(self, |i| opaque(bytes[i])), position % 4)
     }
@@ -177,7 +200,7 @@ impl Lanes for Avx2 {
         // Interleaving transposes each 4 × 4 bytes, so they are transposed beforehand too.
         let transpose = must_cast([[0_u8, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]; 2]);
         let line = both!(self, |i| _mm256_shuffle_epi8(line[i], transpose));
-        let indices = if position < 4 { self.low_nibbles(line) } else { self.high_nibbles(line) };
+        let indices = self.bits(line, position as u32 / 4 * 4, 0x0f0f_0f0f);
         must_cast(both!(self, |i| {
             let a = _mm256_shuffle_epi8(table[0], indices[i]);
             let b = _mm256_shuffle_epi8(table[1], indices[i]);
@@ -258,9 +281,13 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn clamp(self, floats: Self::Floats, lowest: f32, highest: f32) -> Self::Floats {
-        let (lowest, highest) = (self.splat_f32(lowest), self.splat_f32(highest));
-        both!(self, |i| _mm256_min_ps(_mm256_max_ps(floats[i], lowest[i]), highest[i]))
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        both!(self, |i| _mm256_min_ps(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        both!(self, |i| _mm256_max_ps(a[i], b[i]))
     }
 
     #[inline(always)]

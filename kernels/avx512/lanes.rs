@@ -6,54 +6,48 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
-use super::Vnni;
 use crate::kernels::vector::{LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
-use crate::quant::{Line, Table};
+use crate::quant::{Levels, Line, Table};
 use crate::{Backend, Precision};
 
-/// Proof that the CPU has AVX-512 F, BW, VL and VNNI, and with `BF16` that extension too.
+/// Proof that the CPU has AVX-512 F, BW and VL, and the extensions that are named.
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512<const BF16: bool = false>(());
+pub(crate) struct Avx512<const VNNI: bool = false, const BF16: bool = false>(());
 
-pub(crate) type Avx512Bf16 = Avx512<true>;
+pub(crate) type Avx512Vnni = Avx512<true>;
+pub(crate) type Avx512Bf16 = Avx512<true, true>;
 
 /// Evaluates intrinsics that work on registers alone, given the proof that they exist.
 macro_rules! avx512 {
     ($proof:expr, $body:expr) => {{
-        let _: $crate::kernels::avx512::Avx512<_> = $proof;
-        // SAFETY: an `Avx512` exists only where the CPU has AVX-512 F, BW, VL and VNNI, and the
-        // body reads and writes no memory through pointers.
+        let _: $crate::kernels::avx512::Avx512<_, _> = $proof;
+        // SAFETY: an `Avx512` exists only where the CPU has AVX-512 F, BW and VL, and the body
+        // reads and writes no memory through pointers.
         unsafe { $body }
     }};
 }
 pub(in crate::kernels) use avx512;
 
-impl Vnni for Avx512 {
-    #[inline(always)]
-    fn dot_bytes(self, sum: __m512i, unsigned: __m512i, signed: __m512i) -> __m512i {
-        avx512!(self, pin(_mm512_dpbusd_epi32(sum, unsigned, signed)))
-    }
-}
-
 /// Keeps the steps in the order written. LLVM otherwise finishes one sum at a time, and spills
 /// the operands that the others still need.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn pin(mut sum: __m512i) -> __m512i {
+pub(super) fn pin(mut sum: __m512i) -> __m512i {
     // SAFETY: the template is only a comment, so the register and all else are left as they are.
     unsafe { asm!("/* {} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags)) };
     sum
 }
 
-impl<const BF16: bool> Lanes for Avx512<BF16> {
+impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     type Ints = __m512i;
     type Floats = __m512;
     type Table = __m512;
 
     const BACKEND: Backend = Backend::Avx512;
-    const NEEDS: Features =
-        Features::AVX512_BACKEND.with(if BF16 { Features::AVX512BF16 } else { Features::NONE });
+    const NEEDS: Features = Features::AVX512_BACKEND
+        .with(if VNNI { Features::AVX512VNNI } else { Features::NONE })
+        .with(if BF16 { Features::AVX512BF16 } else { Features::NONE });
     const TILE_VECTORS: usize = super::TILE_VECTORS;
     const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
     const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
@@ -70,12 +64,16 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
 
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
         fn enter(body: impl FnOnce()) {
             body();
         }
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        fn enter_vnni(body: impl FnOnce()) {
+            body();
+        }
         // SAFETY: `self` proves that the CPU has these features and the ones that they imply.
-        unsafe { enter(body) }
+        unsafe { if const { VNNI } { enter_vnni(body) } else { enter(body) } }
     }
 
     #[inline(always)]
@@ -106,13 +104,26 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
     }
 
     #[inline(always)]
-    fn low_nibbles(self, bytes: __m512i) -> __m512i {
-        avx512!(self, _mm512_and_si512(bytes, _mm512_set1_epi8(0x0f)))
+    fn bits(self, ints: __m512i, shift: u32, mask: u32) -> __m512i {
+        avx512!(
+            self,
+            _mm512_and_si512(_mm512_srlv_epi32(ints, self.splat(shift)), self.splat(mask))
+        )
     }
 
     #[inline(always)]
-    fn high_nibbles(self, bytes: __m512i) -> __m512i {
-        self.low_nibbles(avx512!(self, _mm512_srli_epi32::<4>(bytes)))
+    fn look_up_bytes(self, levels: Levels, indices: __m512i) -> __m512i {
+        avx512!(self, _mm512_shuffle_epi8(_mm512_broadcast_i32x4(must_cast(levels)), indices))
+    }
+
+    #[inline(always)]
+    fn load_i8(self, values: &[i8; LANES]) -> __m512i {
+        avx512!(self, _mm512_cvtepi8_epi32(must_cast(*values)))
+    }
+
+    #[inline(always)]
+    fn load_pairs(self, values: &[[u8; 2]; LANES]) -> __m512i {
+        avx512!(self, _mm512_cvtepu8_epi16(must_cast(*values)))
     }
 
     #[inline(always)]
@@ -228,9 +239,13 @@ impl<const BF16: bool> Lanes for Avx512<BF16> {
     }
 
     #[inline(always)]
-    fn clamp(self, floats: __m512, lowest: f32, highest: f32) -> __m512 {
-        let (lowest, highest) = (self.splat_f32(lowest), self.splat_f32(highest));
-        avx512!(self, _mm512_min_ps(_mm512_max_ps(floats, lowest), highest))
+    fn min(self, a: __m512, b: __m512) -> __m512 {
+        avx512!(self, _mm512_min_ps(a, b))
+    }
+
+    #[inline(always)]
+    fn max(self, a: __m512, b: __m512) -> __m512 {
+        avx512!(self, _mm512_max_ps(a, b))
     }
 
     #[inline(always)]

@@ -1,22 +1,23 @@
-//! The AVX-512 VNNI back end, and the portable model that runs its kernels on any CPU.
+//! The AVX-512 back end, with and without VNNI, and the portable model that runs its kernels on any CPU.
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
-mod dot;
 #[cfg(target_arch = "x86_64")]
 mod lanes;
+#[cfg(feature = "lane-model")]
 mod model;
-
-pub(super) use dot::Vnni;
-use dot::VnniDot;
 #[cfg(target_arch = "x86_64")]
-pub(super) use lanes::{Avx512, Avx512Bf16, avx512};
+mod products;
+
+#[cfg(target_arch = "x86_64")]
+pub(super) use lanes::{Avx512, Avx512Bf16, Avx512Vnni, avx512};
+#[cfg(feature = "lane-model")]
 pub(super) use model::Model;
 
 use super::vector::bf16::Pairs;
-use super::vector::float::{self, Float, Source};
-use super::vector::int8::{Blocks, Centred, Grouped, Int8, WithOffset, WithZero};
-use super::vector::{Reading, decode_kernel, prefill_kernel};
+use super::vector::float::float_kernels;
+use super::vector::int8::int8_kernels;
+use super::vector::{BlockKind, Decode, Reading, Unpack, decode_kernel, prefill_kernel};
 use super::{Features, Kernel};
 use crate::Precision;
 
@@ -63,48 +64,53 @@ const GROUP_DECODE_MAX_ROWS: usize = 6 * ROWS;
 /// Dense weights, which only need widening, follow [`DECODE_MAX_ROWS`].
 const FLOAT_DECODE_MAX_ROWS: usize = 3 * ROWS;
 
+const SUPER_DECODE_MAX_ROWS: usize = 8;
+const SUPER_ROWS: usize = 6;
+const SUPER_PANELS: usize = 2;
+
 /// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
 const BF16_MIN_ROWS: usize = 8;
 
-/// The back end's kernels on `$lanes` and `$bf16`, with names that end in `$suffix`.
-macro_rules! kernels {
-    ($lanes:ty, $bf16:ty, $suffix:literal) => {
-        kernels!(@ $lanes, $bf16, $suffix,
-            "q4": 4, Centred; "q4-offset": 4, WithOffset; "q4-zero": 4, WithZero;
-            "q4-group": 4, Grouped; "q8": 8, Centred; "q8-group": 8, Grouped;
-            @ "q4": float::Nibbles<true>, "q4-zero": float::Nibbles<false>, "q8": float::Bytes,
-            "table": float::Indices, "bf16": float::Bf16, "f16": float::F16
-        )
+const fn decode<F: Decode>(name: &'static str) -> Kernel {
+    let max_rows = match F::BLOCKS {
+        BlockKind::Short | BlockKind::Dense => DECODE_MAX_ROWS,
+        BlockKind::Long => GROUP_DECODE_MAX_ROWS,
+        BlockKind::Super => SUPER_DECODE_MAX_ROWS,
+        BlockKind::Floats => FLOAT_DECODE_MAX_ROWS,
     };
-    (@ $lanes:ty, $bf16:ty, $suffix:literal, $($name:literal: $bits:literal, $blocks:ty;)*
-        @ $($float_name:literal: $source:ty),*) => {
-        [
-            $(
-                decode_kernel::<Int8<VnniDot<$lanes, $bits>, $blocks>, ROWS, STREAMS>(
-                    concat!("avx512-", $name, "-decode", $suffix),
-                    if <$blocks>::ARE_SHORT { DECODE_MAX_ROWS } else { GROUP_DECODE_MAX_ROWS },
-                ),
-                prefill_kernel::<Int8<VnniDot<$lanes, $bits>, $blocks>, ROWS, PANELS>(
-                    concat!("avx512-", $name, "-prefill", $suffix),
-                ),
-            )*
-            Kernel {
+    decode_kernel::<F, ROWS, STREAMS>(name, max_rows)
+}
+
+const fn prefill<F: Unpack>(name: &'static str) -> Kernel {
+    if const { matches!(F::BLOCKS, BlockKind::Super) } {
+        prefill_kernel::<F, SUPER_ROWS, SUPER_PANELS>(name)
+    } else {
+        prefill_kernel::<F, ROWS, PANELS>(name)
+    }
+}
+
+const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {
+    prefill_kernel::<F, FLOAT_ROWS, PANELS>(name)
+}
+
+/// The back end's kernels on these lanes, with names that end in `$suffix`.
+macro_rules! kernels {
+    ($plain:ty, $vnni:ty, $bf16:ty, $suffix:literal) => {
+        &[
+            int8_kernels!("avx512", $suffix, $vnni, vnni),
+            int8_kernels!("avx512-bw", $suffix, $plain, plain),
+            &[Kernel {
                 min_rows: |_| BF16_MIN_ROWS,
-                ..prefill_kernel::<Pairs<$bf16>, FLOAT_ROWS, PANELS>(concat!("avx512-bf16-prefill", $suffix))
-            },
-            $(decode_kernel::<Float<$lanes, $source>, ROWS, STREAMS>(
-                concat!("avx512-f32-", $float_name, "-decode", $suffix),
-                if <$source>::CODES.bits() < 16 { FLOAT_DECODE_MAX_ROWS } else { DECODE_MAX_ROWS },
-            ),)*
-            prefill_kernel::<Float<$lanes, float::Any>, FLOAT_ROWS, PANELS>(
-                concat!("avx512-f32-prefill", $suffix),
-            ),
+                ..float_prefill::<Pairs<$bf16>>(concat!("avx512-bf16-prefill", $suffix))
+            }],
+            float_kernels!("avx512", $suffix, $plain),
         ]
     };
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) static KERNELS: [Kernel; 20] = kernels!(Avx512, Avx512Bf16, "");
+pub(crate) static KERNELS: &[&[Kernel]] = kernels!(Avx512, Avx512Vnni, Avx512Bf16, "");
 
 /// The same kernels on the lane model. Selection never sees them.
-pub(crate) static MODEL_KERNELS: [Kernel; 20] = kernels!(Model, Model, "-model");
+#[cfg(feature = "lane-model")]
+pub(crate) static MODEL_KERNELS: &[&[Kernel]] = kernels!(Model, Model, Model, "-model");

@@ -7,11 +7,11 @@ use std::array::from_fn;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
-use super::Vnni;
 use crate::kernels::vector::bf16::Bf16Lanes;
+use crate::kernels::vector::int8::{Products, Vnni};
 use crate::kernels::vector::{LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
-use crate::quant::{Line, Table};
+use crate::quant::{Levels, Line, Table};
 use crate::{Backend, Precision};
 
 #[derive(Clone, Copy)]
@@ -20,15 +20,77 @@ pub(crate) struct Model;
 type Ints = [i32; LANES];
 type Floats = [f32; LANES];
 
+type Halves = [i16; 2 * LANES];
+type Bytes = [u8; 4 * LANES];
+
+fn each_half(a: Ints, b: Ints, operation: impl Fn(i16, i16) -> i16) -> Ints {
+    let [a, b]: [Halves; 2] = must_cast([a, b]);
+    must_cast::<Halves, _>(from_fn(|i| operation(a[i], b[i])))
+}
+
+impl Products for Model {
+    #[inline(never)]
+    fn dot_byte_pairs(self, unsigned: Ints, signed: Ints) -> Ints {
+        each_half(unsigned, signed, |a, b| {
+            let (a, b): ([u8; 2], [i8; 2]) = (must_cast(a), must_cast(b));
+            (i16::from(a[0]) * i16::from(b[0])).saturating_add(i16::from(a[1]) * i16::from(b[1]))
+        })
+    }
+
+    #[inline(never)]
+    fn dot_halves(self, a: Ints, b: Ints) -> Ints {
+        let [a, b]: [Halves; 2] = must_cast([a, b]);
+        let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
+        from_fn(|i| product(2 * i).wrapping_add(product(2 * i + 1)))
+    }
+
+    #[inline(never)]
+    fn add_halves(self, a: Ints, b: Ints) -> Ints {
+        each_half(a, b, i16::wrapping_add)
+    }
+
+    #[inline(never)]
+    fn sub_halves(self, a: Ints, b: Ints) -> Ints {
+        each_half(a, b, i16::wrapping_sub)
+    }
+
+    #[inline(never)]
+    fn mul_ints(self, a: Ints, b: Ints) -> Ints {
+        from_fn(|i| a[i].wrapping_mul(b[i]))
+    }
+
+    fn odd_bytes(self, ints: Ints) -> Ints {
+        self.bits(ints, 8, 0x00ff_00ff)
+    }
+
+    #[inline(never)]
+    fn repeat_half(self, ints: Ints) -> Ints {
+        ints.map(|lane| must_cast([lane as i16; 2]))
+    }
+
+    #[inline(never)]
+    fn to_halves(self, ints: Ints) -> [u32; 8] {
+        must_cast::<[i16; LANES], _>(from_fn(|i| ints[i / 4 * 4 + [0, 2, 1, 3][i % 4]] as i16))
+    }
+
+    fn pin_ints(self, ints: Ints) -> Ints {
+        ints
+    }
+}
+
 impl Vnni for Model {
     #[inline(never)]
-    fn dot_bytes(self, sum: Ints, unsigned: Ints, signed: Ints) -> Ints {
+    fn add_dot_bytes(self, sum: Ints, unsigned: Ints, signed: Ints) -> Ints {
         let (unsigned, signed): ([[u8; 4]; LANES], [[i8; 4]; LANES]) =
             (must_cast(unsigned), must_cast(signed));
         from_fn(|i| {
             let products = (0..4).map(|j| i32::from(unsigned[i][j]) * i32::from(signed[i][j]));
             products.fold(sum[i], i32::wrapping_add)
         })
+    }
+
+    fn add_dot_halves(self, sum: Ints, a: Ints, b: Ints) -> Ints {
+        self.add_ints(sum, self.dot_halves(a, b))
     }
 }
 
@@ -102,13 +164,23 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
-    fn low_nibbles(self, bytes: Ints) -> Ints {
-        bytes.map(|lane| lane & 0x0f0f_0f0f)
+    fn bits(self, ints: Ints, shift: u32, mask: u32) -> Ints {
+        ints.map(|lane| (lane as u32 >> shift & mask) as i32)
     }
 
     #[inline(never)]
-    fn high_nibbles(self, bytes: Ints) -> Ints {
-        bytes.map(|lane| lane >> 4 & 0x0f0f_0f0f)
+    fn look_up_bytes(self, levels: Levels, indices: Ints) -> Ints {
+        must_cast(must_cast::<_, Bytes>(indices).map(|index| levels[usize::from(index)]))
+    }
+
+    #[inline(never)]
+    fn load_i8(self, values: &[i8; LANES]) -> Ints {
+        values.map(i32::from)
+    }
+
+    #[inline(never)]
+    fn load_pairs(self, values: &[[u8; 2]; LANES]) -> Ints {
+        values.map(|pair| must_cast(pair.map(u16::from)))
     }
 
     fn as_floats(self, ints: Ints) -> Floats {
@@ -208,8 +280,13 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
-    fn clamp(self, floats: Floats, lowest: f32, highest: f32) -> Floats {
-        floats.map(|value| value.clamp(lowest, highest))
+    fn min(self, a: Floats, b: Floats) -> Floats {
+        from_fn(|i| if a[i] < b[i] { a[i] } else { b[i] })
+    }
+
+    #[inline(never)]
+    fn max(self, a: Floats, b: Floats) -> Floats {
+        from_fn(|i| if a[i] > b[i] { a[i] } else { b[i] })
     }
 
     fn pin(self, floats: Floats) -> Floats {

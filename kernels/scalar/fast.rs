@@ -4,17 +4,18 @@
 use bytemuck::cast_slice;
 
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{Layout, Panels, Shift, Stored};
+use crate::quant::{Codes, Layout, Panels, Shift, Stored};
 
 pub(crate) const BLOCK_LEN: usize = 128;
 
 /// 2⁻¹¹⁸. Dividing 256 by it does not overflow.
 pub(crate) const SMALLEST_SCALE: f32 = 256.0 * f32::MIN_POSITIVE;
 
-/// Integers in blocks that a long one holds several of.
+/// Integers of four or eight bits, in blocks that a long one holds several of.
 #[inline(always)]
 pub(crate) fn takes(layout: Layout) -> bool {
-    layout.codes.are_integers() && matches!(layout.block_len, 16 | 32 | 64)
+    matches!(layout.codes, Codes::Nibbles | Codes::Bytes)
+        && matches!(layout.block_len, 16 | 32 | 64)
 }
 
 /// The layout that X is prepared for, and its blocks.

@@ -4,7 +4,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::activations::Calibration;
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{Layout, Panels, Shift};
+use crate::quant::{Layout, MAX_BLOCK_LEN, Panels, ScaleType, Shift};
+
+/// 2⁹⁶. Times any dot product, it is finite.
+pub(crate) const LARGEST_POWER: f32 = (1_u128 << 96) as f32;
 
 /// One block of one row of X is its scale, then a byte for each code.
 pub(super) fn block_words(layout: Layout) -> usize {
@@ -59,23 +62,38 @@ pub(super) fn adder(
 ) -> impl Fn(f32, &[u32]) -> f32 + use<> {
     let block = weights.read(column, index);
     let (layout, centre) = (weights.layout, weights.layout.centre());
+    // Weights and offsets as multiples of the block's own scale and offset.
+    let mut integers = [(0, 0); MAX_BLOCK_LEN];
+    for (place, out) in integers[..layout.block_len].iter_mut().enumerate() {
+        let (code, sub) = (block.codes[place] as i16, layout.sub_block_of(place));
+        let weight = (code - centre as i16) * i16::from(block.sub_scales[sub]);
+        *out = (weight, block.sub_offsets[sub]);
+    }
+    // A greater power of two could overflow where the product does not, so X's scale takes the rest.
+    let (scale, gain) = match layout.scale {
+        ScaleType::Power if block.scale > LARGEST_POWER => {
+            (LARGEST_POWER, block.scale / LARGEST_POWER)
+        }
+        _ => (block.scale, 1.0),
+    };
+    let shift = block.shift;
     move |sum, record| {
         let (mut dot, mut code_sum) = (0, 0);
-        for (&x, &code) in cast_slice::<_, i8>(&record[1..]).iter().zip(&block.codes) {
-            dot += i32::from(x) * (i32::from(code) - centre);
-            code_sum += i32::from(x);
+        for (&x, &(weight, offset)) in cast_slice::<_, i8>(&record[1..]).iter().zip(&integers) {
+            dot += i32::from(x) * i32::from(weight);
+            code_sum += i32::from(x) * i32::from(offset);
         }
         let (mut dot, code_sum) = (dot as f32, code_sum as f32);
-        if let (Shift::Zero | Shift::FloatZero, Some(zero)) = (layout.shift, block.shift) {
+        if let (Shift::Zero | Shift::FloatZero, Some(zero)) = (layout.shift, shift) {
             // Exact for a whole zero point: every integer here is below 2²⁴.
             dot = code_sum.mul_add(centre as f32 - zero, dot);
         }
         // `scale − scale` makes a zero product +0, and any product with an infinite scale NaN.
         #[expect(clippy::eq_op)]
-        let mut term = dot.mul_add(block.scale, block.scale - block.scale);
-        if let (Shift::Offset, Some(offset)) = (layout.shift, block.shift) {
+        let mut term = dot.mul_add(scale, scale - scale);
+        if let (Shift::Offset, Some(offset)) = (layout.shift, shift) {
             term = code_sum.mul_add(offset, term);
         }
-        term.mul_add(f32::from_bits(record[0]), sum)
+        term.mul_add(f32::from_bits(record[0]) * gain, sum)
     }
 }

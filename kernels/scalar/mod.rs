@@ -3,7 +3,7 @@
 
 pub(super) mod fast;
 mod float;
-mod int8;
+pub(super) mod int8;
 
 use super::{Correction, Features, Kernel, Rows, Task, Tile};
 use crate::quant::{Layout, MAX_BLOCK_LEN, PANEL_COLUMNS, Panels};

@@ -7,10 +7,10 @@ use std::marker::PhantomData;
 use bytemuck::{Zeroable, must_cast_ref};
 use half::bf16;
 
-use super::float::{Factors, Source, add_pieces, with_source};
+use super::float::{Factors, Source, add_pieces, cut, for_each_unit, with_source};
 use super::macros::unroll;
 use super::method::{Slot, Sums};
-use super::{LANES, Lanes, Method, Prefill};
+use super::{BlockKind, Family, LANES, Lanes, Method, Prefill, Unpack};
 use crate::Precision;
 use crate::activations::Calibration;
 use crate::quant::{Codes, Layout, Line, ScaleType, Table, UNIT_LEN};
@@ -56,15 +56,15 @@ pub(crate) fn weight_pair<L: Bf16Lanes, S: Source>(
     pair: usize,
 ) -> L::Ints {
     let per_line = S::CODES.per_line();
-    let (line, position) = (&lines[2 * pair / per_line], 2 * pair % per_line);
+    let (first, second) = (2 * pair, 2 * pair + 1);
     if S::CODES == Codes::Bf16 {
-        return lanes.load(line);
+        return lanes.load(&lines[pair]);
     }
-    let mut even = S::weight(lanes, table, factors, line, position);
-    let mut odd = S::weight(lanes, table, factors, line, position + 1);
+    let mut even = S::weight(lanes, table, factors, &lines[first / per_line], first % per_line);
+    let mut odd = S::weight(lanes, table, factors, &lines[second / per_line], second % per_line);
     // A small integer times an f16 is far from the largest bf16.
     let is_small = layout.scale == ScaleType::F16 && layout.folds_zero;
-    if S::CODES == Codes::Indices || S::CODES.are_integers() && !is_small {
+    if matches!(S::CODES, Codes::Indices | Codes::F32) || S::CODES.are_integers() && !is_small {
         (even, odd) = (saturate(lanes, even), saturate(lanes, odd));
     }
     lanes.pair_halves(lanes.to_bf16(even, odd))
@@ -72,18 +72,26 @@ pub(crate) fn weight_pair<L: Bf16Lanes, S: Source>(
 
 pub(crate) struct Pairs<L>(PhantomData<L>);
 
+impl<L: Bf16Lanes> Family for Pairs<L> {
+    type Lanes = L;
+    type Method = Self;
+
+    const BLOCKS: BlockKind = BlockKind::Floats;
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        layout
+    }
+}
+
 impl<L: Bf16Lanes> Method for Pairs<L> {
     type Lanes = L;
 
     const PRECISION: Precision = Precision::Bf16;
 
-    fn takes(_: Layout) -> bool {
-        true
-    }
-
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
-        layout
+        cut(layout)
     }
 
     #[inline(always)]
@@ -106,14 +114,7 @@ impl<L: Bf16Lanes> Method for Pairs<L> {
     }
 }
 
-impl<L: Bf16Lanes> Prefill for Pairs<L> {
-    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
-
-    #[inline(always)]
-    fn unpacked_lines(layout: Layout) -> usize {
-        layout.block_len / 2
-    }
-
+impl<L: Bf16Lanes> Unpack for Pairs<L> {
     fn unpack<const PANELS: usize>(
         lanes: L,
         layout: Layout,
@@ -123,6 +124,15 @@ impl<L: Bf16Lanes> Prefill for Pairs<L> {
         out: &mut [Line],
     ) {
         with_source!(layout, S => dequantize::<L, S, PANELS>(lanes, layout, table, panels, first, out));
+    }
+}
+
+impl<L: Bf16Lanes> Prefill for Pairs<L> {
+    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
+
+    #[inline(always)]
+    fn unpacked_lines(layout: Layout) -> usize {
+        layout.block_len / 2
     }
 
     #[inline(always)]
@@ -156,21 +166,20 @@ fn dequantize<L: Bf16Lanes, S: Source, const PANELS: usize>(
         #[inline(always)]
         move || {
             let (layout, table) = (S::known(layout), lanes.table(table));
-            let geometry = layout.geometry();
-            let places = out.as_chunks_mut::<PANELS>().0;
-            for (index, places) in (first..).zip(places.chunks_exact_mut(layout.block_len / 2)) {
-                for (panel, lines) in panels.iter().enumerate() {
-                    let block = geometry.place(index).of(lines);
-                    let factors = S::factors(lanes, layout, &block);
-                    let units = block.codes.chunks_exact(2 * S::LINES);
-                    for (lines, out) in units.zip(places.as_chunks_mut::<UNIT_PAIRS>().0) {
-                        unroll!(pair < UNIT_PAIRS => {
-                            let weights = weight_pair::<L, S>(lanes, layout, &table, &factors, lines, pair);
-                            lanes.store(weights, &mut out[pair][panel]);
-                        });
-                    }
-                }
-            }
+            for_each_unit::<L, S, PANELS, UNIT_PAIRS>(
+                lanes,
+                layout,
+                panels,
+                first,
+                out,
+                #[inline(always)]
+                |lines, factors, panel, out| {
+                    unroll!(pair < UNIT_PAIRS => {
+                        let weights = weight_pair::<L, S>(lanes, layout, &table, factors, lines, pair);
+                        lanes.store(weights, &mut out[pair][panel]);
+                    });
+                },
+            );
         },
     );
 }

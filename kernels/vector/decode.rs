@@ -10,19 +10,20 @@ use bytemuck::Zeroable;
 use super::macros::{unroll, with_height};
 use super::method::Sums;
 use super::store::store_sums;
-use super::{Decode, Lanes, Reading};
+use super::{Decode, Lanes, Method, Reading};
 use crate::Precision;
 use crate::kernels::{Cpu, Task};
 use crate::quant::{Layout, Line, Panels, ScaleType};
 
-pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
+pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
     cpu: Cpu,
     task: Task<'_>,
 ) {
-    let lanes = M::Lanes::new(cpu);
+    let lanes = F::Lanes::new(cpu);
     let Task { weights, activations, mut ending, .. } = task;
-    let (count, row_words) = (weights.count(), weights.blocks * M::block_words(weights.layout));
-    let reading = M::Lanes::reading(cpu, ending.y.rows(), weights.k, M::PRECISION);
+    let (count, row_words) =
+        (weights.count(), weights.blocks * F::Method::block_words(weights.layout));
+    let reading = F::Lanes::reading(cpu, ending.y.rows(), weights.k, F::Method::PRECISION);
     let used = reading.streams(STREAMS);
     let run = count.div_ceil(used);
     let lead = lead(run);
@@ -40,14 +41,14 @@ pub(super) fn multiply<M: Decode, const ROWS: usize, const STREAMS: usize>(
             with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
-                if const { may_read_two::<M>(HEIGHT) } && reading == Reading::TwoNear {
-                    streams.sweep::<M, HEIGHT, 2, 2>(lanes, x, true, &mut sums);
-                } else if const { HEIGHT * 4 <= M::TILE_VECTORS } {
-                    streams.sweep::<M, HEIGHT, 4, STREAMS>(lanes, x, index == 0, &mut sums);
-                } else if const { HEIGHT * 2 <= M::TILE_VECTORS } {
-                    streams.sweep::<M, HEIGHT, 2, STREAMS>(lanes, x, index == 0, &mut sums);
+                if const { may_read_two::<F>(HEIGHT) } && reading == Reading::TwoNear {
+                    streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, true, &mut sums);
+                } else if const { HEIGHT * 4 <= F::TILE_VECTORS } {
+                    streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, index == 0, &mut sums);
+                } else if const { HEIGHT * 2 <= F::TILE_VECTORS } {
+                    streams.sweep::<F, HEIGHT, 2, STREAMS>(lanes, x, index == 0, &mut sums);
                 } else {
-                    streams.sweep::<M, HEIGHT, 1, STREAMS>(lanes, x, index == 0, &mut sums);
+                    streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, index == 0, &mut sums);
                 }
                 for (sums, panel) in sums.iter().zip(indices).take(used) {
                     store_sums(lanes, sums, index * ROWS, panel, &mut ending);
@@ -66,10 +67,20 @@ fn lead(run: usize) -> usize {
     (0..).find(is_safe).unwrap_or(0)
 }
 
-const fn may_read_two<M: Decode>(rows: usize) -> bool {
-    M::Lanes::LOOKS_AHEAD
+const fn may_read_two<F: Decode>(rows: usize) -> bool {
+    F::Lanes::LOOKS_AHEAD
         && rows <= Reading::TWO_STREAM_ROWS
-        && matches!(M::PRECISION, Precision::Int8)
+        && matches!(F::Method::PRECISION, Precision::Int8)
+}
+
+/// Only a super-block's is worth working out: that of a group is not a constant.
+#[inline(always)]
+fn header_lines(layout: Layout) -> usize {
+    if layout.sub_len.is_some() {
+        layout.header_lines()
+    } else {
+        usize::from(layout.scale != ScaleType::None)
+    }
 }
 
 /// Many prefetches with little arithmetic between them only hold up the loads behind them.
@@ -94,9 +105,9 @@ struct Streams<'a, const STREAMS: usize> {
 impl<const STREAMS: usize> Streams<'_, STREAMS> {
     /// Multiplies one tile of rows by the panels in use, up to `MOST`, `PANELS` of them at a time,
     /// along all of K. Only the first tile has to wait for memory.
-    fn sweep<M: Decode, const ROWS: usize, const PANELS: usize, const MOST: usize>(
+    fn sweep<F: Decode, const ROWS: usize, const PANELS: usize, const MOST: usize>(
         &self,
-        lanes: M::Lanes,
+        lanes: F::Lanes,
         x: &[u32],
         is_first: bool,
         sums: &mut Sums<ROWS, STREAMS>,
@@ -108,7 +119,7 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
             #[inline(always)]
             move || {
                 let (layout, table) =
-                    (M::known(self.weights.layout), lanes.table(self.weights.table));
+                    (F::known(self.weights.layout), lanes.table(self.weights.table));
                 let geometry = layout.geometry();
                 let lookahead = self.reading.lookahead(ROWS, MOST == 2);
                 // Cut to one length, the panels share one bounds check.
@@ -119,7 +130,8 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                 }
                 // Hidden, the sums of a block that is not being worked on stay in L1.
                 let sums = black_box(sums);
-                for (index, x) in x.chunks_exact(ROWS * M::block_words(layout)).enumerate() {
+                for (index, x) in x.chunks_exact(ROWS * F::Method::block_words(layout)).enumerate()
+                {
                     let place = geometry.place(index);
                     let groups = panels[..MOST].as_chunks::<PANELS>().0.iter();
                     for (group, (panels, sums)) in groups.zip(sums.as_chunks_mut().0).enumerate() {
@@ -130,16 +142,12 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                         unroll!(panel < PANELS => {
                             blocks[panel] = place.of(&panels[panel][..length]);
                         });
-                        if M::Lanes::LOOKS_AHEAD {
+                        if F::Lanes::LOOKS_AHEAD || layout.sub_len.is_some() {
                             // The method asks for the codes, a few lines at a time.
                             let headers =
                                 blocks.map(|block| std::ptr::from_ref(block.header).cast());
-                            lookahead.ask(
-                                lanes,
-                                headers,
-                                usize::from(layout.scale != ScaleType::None),
-                            );
-                        } else if is_first && !M::PREFETCHES && prefetch_pays(layout, PANELS) {
+                            lookahead.ask(lanes, headers, header_lines(layout));
+                        } else if is_first && !F::PREFETCHES && prefetch_pays(layout, PANELS) {
                             for line in 0..layout.code_lines() + 1 {
                                 let ahead = prefetch_distance(layout) + line;
                                 for block in blocks {
@@ -147,7 +155,7 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                                 }
                             }
                         }
-                        M::add_packed::<ROWS, PANELS>(
+                        F::add_packed::<ROWS, PANELS>(
                             lanes, layout, lookahead, &table, &blocks, x, sums,
                         );
                     }

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::Reading;
 use crate::kernels::{Cpu, Features};
-use crate::quant::{Line, PANEL_COLUMNS, Table};
+use crate::quant::{Levels, Line, PANEL_COLUMNS, Table};
 use crate::{Backend, Precision};
 
 /// Lanes in a vector: one for each column of a panel.
@@ -46,10 +46,13 @@ pub(crate) trait Lanes: Copy {
     fn load(self, line: &Line) -> Self::Ints;
     fn store(self, ints: Self::Ints, line: &mut Line);
     fn splat(self, word: u32) -> Self::Ints;
-    /// The low four bits of every byte.
-    fn low_nibbles(self, bytes: Self::Ints) -> Self::Ints;
-    /// The high four bits of every byte, moved down.
-    fn high_nibbles(self, bytes: Self::Ints) -> Self::Ints;
+    /// Each lane, moved down by `shift` and masked.
+    fn bits(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints;
+    /// The level for each byte, which must be below 16.
+    fn look_up_bytes(self, levels: Levels, indices: Self::Ints) -> Self::Ints;
+    fn load_i8(self, values: &[i8; LANES]) -> Self::Ints;
+    /// Each lane's two values, as its 16-bit halves.
+    fn load_pairs(self, values: &[[u8; 2]; LANES]) -> Self::Ints;
     /// It wraps.
     fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The same bits, as floats.
@@ -78,8 +81,10 @@ pub(crate) trait Lanes: Copy {
     fn div(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// `a · b + c`, rounded once.
     fn mul_add(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
-    /// What a NaN gives is not defined.
-    fn clamp(self, floats: Self::Floats, lowest: f32, highest: f32) -> Self::Floats;
+    /// `a` if it is less, and otherwise `b`.
+    fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a` if it is greater, and otherwise `b`.
+    fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// The same floats. The compiler keeps calls of this in the order written, where it would
     /// otherwise finish one sum at a time and spill what the others still need.
     fn pin(self, floats: Self::Floats) -> Self::Floats;
@@ -94,6 +99,12 @@ pub(crate) trait Lanes: Copy {
     fn sum_quads(self, ints: Self::Ints) -> [i32; 4];
     /// Values within the range of i8 as bytes, in order.
     fn to_bytes(self, ints: Self::Ints) -> [u32; 4];
+
+    /// A NaN gives `lowest`.
+    #[inline(always)]
+    fn clamp(self, floats: Self::Floats, lowest: f32, highest: f32) -> Self::Floats {
+        self.min(self.max(floats, self.splat_f32(lowest)), self.splat_f32(highest))
+    }
 
     #[inline(always)]
     fn load_line(self, line: &Line) -> Self::Floats {

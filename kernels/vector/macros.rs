@@ -4,6 +4,12 @@
 ///
 /// LLVM does not unroll bodies this large by itself.
 macro_rules! unroll {
+    ($index:ident < 2 => $body:block) => {
+        unroll!(@ $index, 2, $body, 0 1)
+    };
+    ($index:ident < 4 => $body:block) => {
+        unroll!(@ $index, 4, $body, 0 1 2 3)
+    };
     ($index:ident < $end:expr => $body:block) => {
         unroll!(@ $index, $end, $body, 0 1 2 3 4 5 6 7)
     };

@@ -31,16 +31,14 @@ impl Slot<'_> {
     }
 }
 
-/// One way to multiply some layouts, on one instruction set.
+/// One way to multiply, on one instruction set. Layouts that differ only in their codes share it.
 pub(crate) trait Method {
     type Lanes: Lanes;
 
     const PRECISION: Precision;
 
-    fn takes(layout: Layout) -> bool;
-
     /// A layout that it takes, with constants for whatever all such layouts share. Calling this
-    /// inside [`Lanes::enter`] is what specializes a loop.
+    /// inside [`Lanes::enter`] is what specializes a loop. It may cut blocks into shorter ones.
     fn known(layout: Layout) -> Layout;
 
     /// Words that one prepared block of one row takes.
@@ -55,8 +53,30 @@ pub(crate) trait Method {
     );
 }
 
-/// A method that reads packed weights.
-pub(crate) trait Decode: Method {
+/// The layouts that one kernel takes.
+pub(crate) trait Family {
+    type Lanes: Lanes;
+    type Method: Prefill<Lanes = Self::Lanes>;
+
+    const BLOCKS: BlockKind;
+
+    /// As [`Method::known`], but it cuts nothing, and changes every layout of another family.
+    fn known(layout: Layout) -> Layout;
+}
+
+/// What back ends choose a family's tile and its range of M by.
+#[derive(Clone, Copy)]
+pub(crate) enum BlockKind {
+    Short,
+    Long,
+    Super,
+    /// Any, dequantized to floats.
+    Floats,
+    Dense,
+}
+
+/// A family that can be multiplied as it is packed.
+pub(crate) trait Decode: Family {
     /// Vectors of sums that fit in registers beside its other needs.
     const TILE_VECTORS: usize = Self::Lanes::TILE_VECTORS;
 
@@ -75,15 +95,9 @@ pub(crate) trait Decode: Method {
     );
 }
 
-/// A method that unpacks weights, and then reads them for many tiles.
-pub(crate) trait Prefill: Method {
-    /// The size of the unpacked weights, which must stay in L1.
-    const STRETCH_LINES: usize;
-
-    /// Lines that one unpacked block of one panel takes.
-    fn unpacked_lines(layout: Layout) -> usize;
-
-    /// Unpacks consecutive blocks from `first` on, as many as `out` has room for.
+/// A family that can be unpacked for its method.
+pub(crate) trait Unpack: Family {
+    /// Unpacks the method's blocks from `first` on, as many as `out` has room for.
     fn unpack<const PANELS: usize>(
         lanes: Self::Lanes,
         layout: Layout,
@@ -92,6 +106,15 @@ pub(crate) trait Prefill: Method {
         first: usize,
         out: &mut [Line],
     );
+}
+
+/// How a method reads unpacked weights, which it does for many tiles.
+pub(crate) trait Prefill: Method {
+    /// The size of the unpacked weights, which must stay in L1.
+    const STRETCH_LINES: usize;
+
+    /// Lines that one unpacked block of one panel takes.
+    fn unpacked_lines(layout: Layout) -> usize;
 
     /// Adds the products of a stretch: for each block, a tile's X and the unpacked weights.
     /// The next tile's X is `next_tile` words further on.

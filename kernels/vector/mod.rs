@@ -5,6 +5,7 @@
 //! so that it is compiled inside [`Lanes::enter`], where the back end's instructions are allowed.
 
 pub(super) mod bf16;
+pub(super) mod codes;
 mod decode;
 pub(super) mod float;
 mod header;
@@ -18,12 +19,16 @@ mod reading;
 mod store;
 
 pub(super) use lanes::{LANES, Lanes};
-pub(super) use method::{Decode, Method, Prefill};
+pub(super) use method::{BlockKind, Decode, Family, Method, Prefill, Unpack};
 use reading::Lookahead;
 pub(super) use reading::Reading;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {
-    header::load_field, macros::unroll, method::Slot, prepare::batch, store::store_sums,
+    header::{load_field, split_power},
+    macros::unroll,
+    method::Slot,
+    prepare::batch,
+    store::store_sums,
 };
 
 use super::{Cpu, Kernel, Task, Tile};
@@ -37,42 +42,44 @@ const TASK: Tile = Tile { rows: 128, panels: 16 };
 const FLOAT_TASK: Tile = Tile { rows: 256, ..TASK };
 
 /// A kernel for few rows: it unpacks weights in registers and reads `STREAMS` panels at once.
-pub(super) const fn decode_kernel<M: Decode, const ROWS: usize, const STREAMS: usize>(
+pub(super) const fn decode_kernel<F: Decode, const ROWS: usize, const STREAMS: usize>(
     name: &'static str,
     max_rows: usize,
 ) -> Kernel {
-    Kernel { max_rows, ..kernel::<M, ROWS>(name, STREAMS, decode::multiply::<M, ROWS, STREAMS>) }
+    Kernel { max_rows, ..kernel::<F, ROWS>(name, STREAMS, decode::multiply::<F, ROWS, STREAMS>) }
 }
 
 /// A kernel for many rows: it unpacks weights into L1 once, for all of them.
-pub(super) const fn prefill_kernel<M: Prefill, const ROWS: usize, const PANELS: usize>(
+pub(super) const fn prefill_kernel<F: Unpack, const ROWS: usize, const PANELS: usize>(
     name: &'static str,
 ) -> Kernel {
+    let multiply: fn(Cpu, Task<'_>) =
+        |cpu, task| prefill::multiply::<F::Method, ROWS, PANELS>(cpu, task, F::unpack::<PANELS>);
     Kernel {
-        scratch_lines: prefill::scratch_lines::<M, PANELS>,
-        ..kernel::<M, ROWS>(name, PANELS, prefill::multiply::<M, ROWS, PANELS>)
+        scratch_lines: prefill::scratch_lines::<F::Method, PANELS>,
+        ..kernel::<F, ROWS>(name, PANELS, multiply)
     }
 }
 
-const fn kernel<M: Method, const ROWS: usize>(
+const fn kernel<F: Family, const ROWS: usize>(
     name: &'static str,
     panels: usize,
     multiply: fn(Cpu, Task<'_>),
 ) -> Kernel {
     Kernel {
         name,
-        backend: M::Lanes::BACKEND,
-        needs: M::Lanes::NEEDS,
-        takes: M::takes,
-        precision: M::PRECISION,
+        backend: F::Lanes::BACKEND,
+        needs: F::Lanes::NEEDS,
+        takes: |layout| layout == F::known(layout),
+        precision: F::Method::PRECISION,
         min_rows: |_| 0,
         max_rows: usize::MAX,
         tile: Tile { rows: ROWS, panels },
-        task: if matches!(M::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },
+        task: if matches!(F::Method::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },
         row_unit: 1,
-        row_words: |layout, blocks| blocks * M::block_words(layout),
+        row_words: |layout, blocks| blocks * F::Method::block_words(layout),
         scratch_lines: |_, _| 0,
-        prepare: |cpu, rows, out| prepare::prepare::<M>(cpu, rows, ROWS, out),
+        prepare: |cpu, rows, out| prepare::prepare::<F::Method>(cpu, rows, ROWS, out),
         multiply,
     }
 }

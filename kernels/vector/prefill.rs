@@ -14,7 +14,11 @@ use super::macros::with_height;
 use super::store::store_sums;
 use super::{LANES, Lanes, Prefill};
 use crate::kernels::{Cpu, Ending, Task};
-use crate::quant::{LINE_BYTES, Layout, Line};
+use crate::quant::{LINE_BYTES, Layout, Line, Table};
+
+/// [`Unpack::unpack`](super::Unpack::unpack). All else is compiled once for a method's families.
+type UnpackFn<L, const PANELS: usize> =
+    fn(L, Layout, &Table, &[&[Line]; PANELS], usize, &mut [Line]);
 
 pub(super) fn scratch_lines<M: Prefill, const PANELS: usize>(rows: usize, panels: usize) -> usize {
     M::STRETCH_LINES + rows * panels.next_multiple_of(PANELS)
@@ -23,11 +27,14 @@ pub(super) fn scratch_lines<M: Prefill, const PANELS: usize>(rows: usize, panels
 pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
     cpu: Cpu,
     task: Task<'_>,
+    unpack: UnpackFn<M::Lanes, PANELS>,
 ) {
     let lanes = M::Lanes::new(cpu);
     let Task { activations, weights, mut ending, scratch } = task;
-    let (rows, count, blocks) = (ending.y.rows(), weights.count(), weights.blocks);
     let layout = M::known(weights.layout);
+    let (rows, count, blocks) =
+        (ending.y.rows(), weights.count(), weights.blocks_of(layout.block_len));
+    let cuts = blocks / weights.blocks;
     let (unpacked, sums) = scratch.split_at_mut(M::STRETCH_LINES);
     let block_lines = PANELS * M::unpacked_lines(layout);
     let stretches = blocks.div_ceil(M::STRETCH_LINES / block_lines);
@@ -41,7 +48,7 @@ pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
         for first in (0..count).step_by(PANELS) {
             // A group that runs off the end repeats the last panel, whose sums are not stored.
             let panels = std::array::from_fn(|panel| weights.panel((first + panel).min(count - 1)));
-            M::unpack::<PANELS>(lanes, layout, weights.table, &panels, start, unpacked);
+            unpack(lanes, weights.layout, weights.table, &panels, start, unpacked);
 
             let (panel, block) =
                 if first + PANELS < count { (first + PANELS, start) } else { (0, stretch.end) };
@@ -51,7 +58,9 @@ pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
                 stretch: stretch.clone(),
                 blocks,
                 panels: first..count.min(first + PANELS),
-                upcoming: weights.panel(panel)[layout.lines(block)..].as_ptr(),
+                upcoming: weights.panel(panel)[weights.layout.lines(block / cuts)..].as_ptr(),
+                block_bytes: weights.layout.lines(4) * LINE_BYTES / 4 / cuts,
+                panel_lines: weights.layout.lines(weights.blocks),
             };
             // With one stretch no sums are carried over, so all groups can share the same ones.
             let sums = &mut sums[if stretches > 1 { first * rows } else { 0 }..];
@@ -76,6 +85,9 @@ struct Pass<'a> {
     panels: Range<usize>,
     /// Where the next pass's packed weights start.
     upcoming: *const Line,
+    /// The packed sizes of a block and of a panel.
+    block_bytes: usize,
+    panel_lines: usize,
 }
 
 impl Pass<'_> {
@@ -95,7 +107,7 @@ impl Pass<'_> {
                 let words = ROWS * M::block_words(layout);
                 let tiles = x.chunks_exact(self.blocks * words);
                 let sums = sums.as_chunks_mut::<ROWS>().0.as_chunks_mut::<PANELS>().0;
-                let mut prefetcher = Prefetcher::new(self, layout, tiles.len());
+                let mut prefetcher = Prefetcher::new(self, tiles.len());
                 let is_last = self.stretch.end == self.blocks;
                 for ((x, sums), row) in tiles.zip(sums).zip((first_row..).step_by(ROWS)) {
                     if self.stretch.start == 0 {
@@ -148,10 +160,9 @@ struct Prefetcher {
 
 impl Prefetcher {
     #[inline(always)]
-    fn new(pass: &Pass<'_>, layout: Layout, tiles: usize) -> Self {
-        let block_bytes = layout.lines(4) * LINE_BYTES / 4;
-        let pace_bytes = block_bytes.div_ceil(tiles.max(1));
-        Self { next: pass.upcoming, pace_bytes, panel_lines: layout.lines(pass.blocks) }
+    fn new(pass: &Pass<'_>, tiles: usize) -> Self {
+        let pace_bytes = pass.block_bytes.div_ceil(tiles.max(1));
+        Self { next: pass.upcoming, pace_bytes, panel_lines: pass.panel_lines }
     }
 
     /// Called once for each block of each tile.

@@ -9,10 +9,10 @@ use crate::element::Floats;
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{MAX_BLOCK_LEN, Panels};
 
-/// Blocks of a row that are widened at a time, into 4 KiB of stack at most.
-const BATCH_BLOCKS: usize = 8;
+/// Values of a row that are widened at a time, into 4 KiB of stack.
+const BATCH_LEN: usize = 4 * MAX_BLOCK_LEN;
 
-type Batch = [f32; BATCH_BLOCKS * MAX_BLOCK_LEN];
+type Batch = [f32; BATCH_LEN];
 
 pub(super) fn prepare<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u32]) {
     let lanes = M::Lanes::new(cpu);
@@ -20,7 +20,8 @@ pub(super) fn prepare<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out
         #[inline(always)]
         move || {
             let layout = M::known(rows.weights.layout);
-            let (words, blocks) = (M::block_words(layout), rows.weights.blocks);
+            let (words, blocks) =
+                (M::block_words(layout), rows.weights.blocks_of(layout.block_len));
             let mut buffer = None;
             for (index, tile) in out.chunks_mut(tile_rows * blocks * words).enumerate() {
                 let height = tile.len() / (blocks * words);
@@ -57,8 +58,7 @@ pub(crate) fn batch<'a, L: Lanes>(
     {
         return &row[start..row.len() / block_len * block_len];
     }
-    let len = (size_of::<Batch>() / size_of::<f32>() / block_len * block_len)
-        .min(weights.blocks * block_len - start);
+    let len = (BATCH_LEN / block_len * block_len).min(weights.blocks * block_len - start);
     let out = &mut buffer.get_or_insert_with(|| [0.0; _])[..len];
     let order = weights.order.map(|order| &order[start..]);
     lanes.enter(
@@ -68,7 +68,7 @@ pub(crate) fn batch<'a, L: Lanes>(
             Values::Floats(Floats::F16(row)) => widen(lanes, row, start, order, out),
             Values::Floats(Floats::Bf16(row)) => widen(lanes, row, start, order, out),
             Values::Codes(row, decoder) => {
-                let mut codes = [0; BATCH_BLOCKS * MAX_BLOCK_LEN];
+                let mut codes = [0; BATCH_LEN];
                 arrange(row, start, order, &mut codes[..len], decoder.zero());
                 for (out, code) in out.iter_mut().zip(codes) {
                     *out = decoder.value(code);
@@ -104,7 +104,7 @@ fn widen<L: Lanes, T: Half>(
     order: Option<&[u32]>,
     out: &mut [f32],
 ) {
-    let mut halves = [T::default(); BATCH_BLOCKS * MAX_BLOCK_LEN];
+    let mut halves = [T::default(); BATCH_LEN];
     arrange(row, start, order, &mut halves[..out.len()], T::default());
     for (out, unit) in out.as_chunks_mut().0.iter_mut().zip(halves.as_chunks().0) {
         lanes.store_f32(T::load(lanes, unit), out);

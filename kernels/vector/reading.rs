@@ -48,7 +48,10 @@ pub(crate) struct Lookahead {
 }
 
 impl Lookahead {
-    pub(super) const fn near(lines: usize) -> Self {
+    /// About one trip to memory.
+    pub(super) const ONE_TRIP: Self = Self::near(12);
+
+    const fn near(lines: usize) -> Self {
         Self { is_near: true, near: lines, far: 0 }
     }
 

@@ -6,7 +6,7 @@
 use super::Grouped;
 use crate::Result;
 use crate::error::try_filled;
-use crate::quant::{MAX_BLOCK_LEN, UNIT_LEN};
+use crate::quant::{MAX_GROUP_BLOCK_LEN, UNIT_LEN};
 
 /// What a block costs besides its codes, in weights: in time and in memory it is about this.
 const BLOCK_COST: usize = 8;
@@ -51,7 +51,7 @@ fn block_len(k: usize, group_size: usize) -> usize {
         let blocks = k / group_size * group_size.div_ceil(len) + (k % group_size).div_ceil(len);
         blocks as u64 * (len + BLOCK_COST) as u64
     };
-    (UNIT_LEN..=MAX_BLOCK_LEN).step_by(UNIT_LEN).min_by_key(cost).unwrap_or(UNIT_LEN)
+    (UNIT_LEN..=MAX_GROUP_BLOCK_LEN).step_by(UNIT_LEN).min_by_key(cost).unwrap_or(UNIT_LEN)
 }
 
 #[cfg(test)]

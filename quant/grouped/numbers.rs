@@ -96,7 +96,9 @@ impl Numbers<'_> {
 fn float(bytes: &[u8], kind: ScaleType, index: usize) -> f32 {
     match kind {
         ScaleType::F16 => f16::from_le_bytes(bytes.as_chunks().0[index]).into(),
-        ScaleType::Bf16 => bf16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        ScaleType::Bf16 | ScaleType::Power => {
+            bf16::from_le_bytes(bytes.as_chunks().0[index]).into()
+        }
         ScaleType::F32 | ScaleType::None => f32::from_le_bytes(bytes.as_chunks().0[index]),
     }
 }

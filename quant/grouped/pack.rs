@@ -148,7 +148,7 @@ fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
     };
     // A code times a 16-bit scale is exact. With a fraction, `code − zero` must be rounded first.
     let folds_zero = shift == Shift::None || (shift == Shift::Zero && scale != ScaleType::F32);
-    Layout { codes: source.kind, block_len, scale, shift, folds_zero }
+    Layout { block_len, scale, folds_zero, ..Layout::short(source.kind, shift) }
 }
 
 fn fit_f16(values: [f32; PANEL_COLUMNS]) -> bool {
@@ -174,7 +174,7 @@ fn write_header(
     }
     match layout.scale {
         ScaleType::F16 => put::<_, 2>(header, 0, to_f16(scales)),
-        ScaleType::Bf16 => put::<_, 2>(header, 0, scales.map(bf16::from_f32)),
+        ScaleType::Bf16 | ScaleType::Power => put::<_, 2>(header, 0, scales.map(bf16::from_f32)),
         ScaleType::F32 => put::<_, 4>(header, 0, scales),
         ScaleType::None => {}
     }

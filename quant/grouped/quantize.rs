@@ -85,7 +85,7 @@ impl GroupQuantizer {
             ScaleType::F16 => {
                 [0, 1].map(|up| f16::from_bits(f16::from_f64(magnitude).to_bits() + up).into())
             }
-            ScaleType::Bf16 => {
+            ScaleType::Bf16 | ScaleType::Power => {
                 [0, 1].map(|up| bf16::from_bits(bf16::from_f64(magnitude).to_bits() + up).into())
             }
             ScaleType::F32 | ScaleType::None => [magnitude as f32, (magnitude as f32).next_up()],

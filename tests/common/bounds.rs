@@ -27,7 +27,7 @@ impl Case {
             _ if matches!(self.source, Source::Blocks(..)) => k / BLOCK + 4,
             _ => k.div_ceil(16) + 4,
         } as f64;
-        let weights = self.dequantized();
+        let (weights, offsets) = (self.dequantized(), self.source.offsets(n, k));
         let x_errors: Vec<f64> =
             self.x.chunks(k).flat_map(|row| self.x_errors(row, precision)).collect();
         let weight_errors = self.weight_errors(precision);
@@ -36,7 +36,7 @@ impl Case {
             let (mut exact, mut bound) = (0.0, k as f64 * underflow);
             for (x, w) in (index / n * k..).zip(index % n * k..).take(k) {
                 let (dx, dw) = (x_errors[x], weight_errors[w]);
-                let offset = f64::from(self.source.offset(w).abs());
+                let offset = f64::from(offsets[w].abs());
                 let (x, w) = (f64::from(self.x[x]), f64::from(weights[w]));
                 exact += x * w;
                 let size = (x.abs() + dx) * (w.abs() + dw + 2.0 * offset);

@@ -31,9 +31,11 @@ impl Case {
         Self::new(shape, x, Source::Blocks(format, blocks))
     }
 
+    /// K is rounded up to whole blocks.
     pub fn random(kind: impl Into<Kind>, [m, n, k]: [usize; 3], seed: u64) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let source = kind.into().random(n, k, &mut rng);
+        let (kind, mut rng): (Kind, _) = (kind.into(), Rng::with_seed(seed));
+        let k = kind.k(k);
+        let source = kind.random(n, k, &mut rng);
         Self::new([m, n, k], random_floats(m * k, &mut rng), source)
     }
 

@@ -4,9 +4,11 @@ use std::fmt;
 
 use fastrand::Rng;
 use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
-use qgemm::{Format, MatMut, PackedWeights, bf16, f16};
+use qgemm::{Format, PackedWeights, bf16, f16};
 
-/// The length of a ggml block.
+use super::{anatomy, dequantize, each_block, is_dense, random_blocks};
+
+/// The length of a short ggml block.
 pub const BLOCK: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
@@ -67,9 +69,14 @@ impl Kind {
     /// K must be a multiple of this.
     pub fn unit(self) -> usize {
         match self {
-            Self::Blocks(format) if !is_dense(format) => BLOCK,
-            _ => 1,
+            Self::Blocks(format) => anatomy(format).len,
+            Self::Groups(_) => 1,
         }
+    }
+
+    /// The least K from `k` on that it allows.
+    pub fn k(self, k: usize) -> usize {
+        k.next_multiple_of(self.unit())
     }
 
     pub fn is_integer(self) -> bool {
@@ -123,28 +130,6 @@ impl GroupKind {
         let scheme = self.table.map_or(Scheme::int(self.bits), Scheme::table).unwrap();
         self.size.map_or(scheme, |size| scheme.with_group_size(size).unwrap())
     }
-}
-
-pub fn is_dense(format: Format) -> bool {
-    matches!(format, Format::Bf16 | Format::F16)
-}
-
-/// The f16 fields that open each block of a format. A dense weight counts as one.
-pub fn header_fields(format: Format) -> usize {
-    if format == Format::Q4_1 { 2 } else { 1 }
-}
-
-/// Random codes, with a different finite scale of either sign in every block.
-pub fn random_blocks(format: Format, n: usize, k: usize, rng: &mut Rng) -> Vec<u8> {
-    let mut bytes = vec![0; format.byte_len(n, k).unwrap()];
-    rng.fill(&mut bytes);
-    let dtype = if format == Format::Bf16 { Dtype::Bf16 } else { Dtype::F16 };
-    for block in bytes.chunks_mut(format.byte_len(1, Kind::from(format).unit()).unwrap()) {
-        for field in block.chunks_mut(2).take(header_fields(format)) {
-            field.copy_from_slice(&to_bytes(dtype, &[(rng.f32() - 0.5) / 8.0]));
-        }
-    }
-    bytes
 }
 
 pub fn to_bytes(dtype: Dtype, values: &[f32]) -> Vec<u8> {
@@ -241,9 +226,7 @@ impl Source {
     pub fn dequantize(&self, n: usize, k: usize) -> Vec<f32> {
         let mut values = vec![0.0; n * k];
         match self {
-            Self::Blocks(format, bytes) => {
-                format.dequantize(bytes, MatMut::new(&mut values, n, k).unwrap()).unwrap();
-            }
+            Self::Blocks(format, bytes) => return dequantize(*format, bytes, n, k),
             Self::Groups(groups) => {
                 for (index, (value, &code)) in values.iter_mut().zip(&groups.codes).enumerate() {
                     let integer = f32::from(code) - groups.zeros[groups.header(index)];
@@ -258,7 +241,7 @@ impl Source {
     /// Activations may share a scale only where this is equal.
     pub fn group_of(&self, column: usize) -> usize {
         match self {
-            Self::Blocks(..) => column / BLOCK,
+            Self::Blocks(format, _) => column / anatomy(*format).len.max(BLOCK),
             Self::Groups(groups) => groups.g_idx[column],
         }
     }
@@ -275,7 +258,7 @@ impl Source {
         }
     }
 
-    /// The width of an integer code.
+    /// The width of an integer code that `Int8Fast` takes.
     pub fn bits(&self) -> usize {
         match self {
             Self::Blocks(Format::Q8_0, _) => 8,
@@ -290,9 +273,10 @@ impl Source {
         let (scale, lowest) = match self {
             Self::Blocks(format, bytes) => {
                 let block = &bytes[index / BLOCK * format.byte_len(1, BLOCK).unwrap()..];
-                let scale = f16::from_le_bytes(block.as_chunks().0[0]).to_f32();
+                let [scale, offset] =
+                    [0, 1].map(|i| f16::from_le_bytes(block.as_chunks().0[i]).to_f32());
                 let is_centred = *format != Format::Q4_1;
-                (scale, if is_centred { -(top + 1.0) / 2.0 * scale } else { self.offset(index) })
+                (scale, if is_centred { -(top + 1.0) / 2.0 * scale } else { offset })
             }
             Self::Groups(groups) => {
                 let header = groups.header(index);
@@ -302,17 +286,24 @@ impl Source {
         lowest.abs().max((lowest + top * scale).abs())
     }
 
-    /// The part of weight number `index` that `Int8` rounds apart from the rest.
-    pub fn offset(&self, index: usize) -> f32 {
+    /// The part of each weight that `Int8` rounds apart from the rest.
+    pub fn offsets(&self, n: usize, k: usize) -> Vec<f32> {
         match self {
-            Self::Blocks(Format::Q4_1, bytes) => {
-                f16::from_le_bytes(bytes[index / BLOCK * 20 + 2..].as_chunks().0[0]).into()
+            Self::Blocks(format, bytes) if anatomy(*format).floats.len() == 2 => {
+                let (mut unscaled, anatomy) = (bytes.clone(), anatomy(*format));
+                for block in each_block(*format, &mut unscaled) {
+                    anatomy.set_float(block, anatomy.floats[0], 0.0);
+                }
+                dequantize(*format, &unscaled, n, k)
             }
             Self::Groups(groups) if groups.kind.has_fractions() => {
-                let (header, centre) = (groups.header(index), (1 << (groups.kind.bits - 1)) as f32);
-                (centre - groups.zeros[header]) * groups.scales[header]
+                let centre = (1 << (groups.kind.bits - 1)) as f32;
+                let headers = (0..n * k).map(|index| groups.header(index));
+                headers
+                    .map(|header| (centre - groups.zeros[header]) * groups.scales[header])
+                    .collect()
             }
-            _ => 0.0,
+            _ => vec![0.0; n * k],
         }
     }
 }

@@ -2,12 +2,14 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+mod blocks;
 mod bounds;
 mod case;
 mod kind;
 
 use qgemm::{Backend, Gemm, Precision, SerialExecutor};
 
+pub use blocks::*;
 pub use bounds::*;
 pub use case::*;
 pub use kind::*;
@@ -69,11 +71,11 @@ pub fn native_backends() -> Vec<Backend> {
             ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
         }
         if has!("avx2", "fma", "f16c") {
-            let avx512 = has!("avx512f", "avx512bw", "avx512vl", "avx512vnni");
+            let avx512 = has!("avx512f", "avx512bw", "avx512vl");
             let backends = [
                 (Backend::Avx2, true),
                 (Backend::Avx512, avx512),
-                (Backend::Amx, avx512 && has_tiles()),
+                (Backend::Amx, avx512 && has!("avx512vnni") && has_tiles()),
             ];
             return backends
                 .into_iter()
@@ -86,10 +88,19 @@ pub fn native_backends() -> Vec<Backend> {
 
 /// Whether the real CPU has AVX512-BF16.
 pub fn has_bf16() -> bool {
+    !lacks("avx512_bf16")
+}
+
+/// Whether this is an optional extension of a back end, and the real CPU lacks it.
+pub fn lacks(feature: &str) -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512bf16");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    match feature {
+        "avx512_bf16" => return !is_x86_feature_detected!("avx512bf16"),
+        "avx512_vnni" => return !is_x86_feature_detected!("avx512vnni"),
+        "avx_vnni" => return !is_x86_feature_detected!("avxvnni"),
+        _ => {}
+    }
+    feature == "avx512_bf16"
 }
 
 /// Whether this process can have real tiles. Asking grants them.

@@ -39,10 +39,11 @@ fn run_codes(subject: Subject, case: &Case, codes: &[u8], zero: u8) -> Vec<f32> 
     assert_same_bits(&multiply(&subject.gemm(), x.unwrap(), case), &y, case);
 
     let (weights, zero) = (case.dequantized(), f64::from(zero));
+    let offsets = case.source.offsets(n, k);
     for (index, &actual) in y.iter().enumerate() {
         let (mut exact, mut size) = (0.0, 0.0);
         for (x, w) in (index / n * k..).zip(index % n * k..).take(k) {
-            let (offset, code) = (f64::from(case.source.offset(w)), f64::from(codes[x]));
+            let (offset, code) = (f64::from(offsets[w]), f64::from(codes[x]));
             let weight = f64::from(weights[w]) * f64::from(SCALE);
             exact += (code - zero) * weight;
             size += 256.0 * (weight.abs() + 2.0 * f64::from(SCALE) * offset.abs());
@@ -57,7 +58,7 @@ fn run_codes(subject: Subject, case: &Case, codes: &[u8], zero: u8) -> Vec<f32> 
 fn codes_of_either_type_lose_nothing(subject: Subject) {
     let mut rng = Rng::with_seed(0);
     for (m, k, zero) in [(1, 256, 128), (5, 99, 0), (7, 256, 255), (18, 1201_usize, 77)] {
-        let k = k.next_multiple_of(subject.kind.unit());
+        let k = subject.kind.k(k);
         let case = Case::random(subject.kind, [m, 37, k], m as u64);
         let codes: Vec<u8> = (0..m * k).map(|_| rng.u8(..)).collect();
         run_codes(subject, &case, &codes, zero);

@@ -46,7 +46,7 @@ fn random_products_equal_the_reference(subject: Subject) {
         prop_oneof![3 => [1..24_usize, 1..150, 1..256], 1 => [1..8_usize, 1..80, 256..2880]];
     let parts = (shape, [0..20_usize, 0..20], (0..3_usize, 0..3_usize), any::<(bool, u64)>());
     let trials = parts.prop_map(|([m, n, k], padding, types, (has_bias, seed))| Trial {
-        shape: [m, n, k.next_multiple_of(subject.kind.unit())],
+        shape: [m, n, subject.kind.k(k)],
         padding,
         types,
         has_bias,

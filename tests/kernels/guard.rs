@@ -89,7 +89,7 @@ fn guarded<T: Copy, R>(values: &[T], body: impl FnOnce(&mut [T]) -> R) -> R {
 
 fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subject) {
     for n in 1..=65_usize {
-        let k = (n * 7 % 131 + 1).next_multiple_of(subject.kind.unit());
+        let k = subject.kind.k(n * 7 % 131 + 1);
         let case = Case::random(subject.kind, [33, n, k], n as u64);
         let expected = subject.expected(&case);
         let weights = match case.source {

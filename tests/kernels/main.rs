@@ -1,7 +1,7 @@
 //! Every check, on every kernel of the table and every kind of weights that it takes.
 //!
 //! A kernel that this CPU lacks is reported as ignored. Its body runs on the lane model, and AMX
-//! kernels also run whole on the emulator. With `--ignored`, so do the AVX-512 ones.
+//! and AVX-VNNI kernels run whole on the emulator. With `--ignored`, so do the AVX-512 ones.
 
 mod calibrated;
 #[path = "../common/mod.rs"]
@@ -13,7 +13,7 @@ mod values;
 
 use libtest_mimic::{Arguments, Trial};
 use qgemm::unstable::{self, Kernel};
-use qgemm::{Backend, Gemm, Precision, SerialExecutor};
+use qgemm::{Backend, Format, Gemm, Precision, SerialExecutor};
 
 use common::{Case, Kind, assert_same_bits, reference};
 
@@ -103,16 +103,16 @@ fn main() {
         let kinds = kinds_of(kernel);
         assert!(!kinds.is_empty(), "no kind of weights tests {}", kernel.name());
         let is_native = kernel.runs_here()
+            && !kernel.needs().names().into_iter().any(common::lacks)
             && match (kernel.backend(), kernel.is_modelled()) {
                 (Backend::Amx, _) => !emulates,
-                (Backend::Avx512, false) if kernel.precision() == Precision::Bf16 => {
-                    native.contains(&Backend::Avx512) && common::has_bf16()
-                }
                 (backend, is_modelled) => {
                     is_modelled || backend == Backend::Scalar || native.contains(&backend)
                 }
             };
-        let is_emulated = kernel.backend() == Backend::Amx && !is_native && kernel.runs_here();
+        // These have no kernels on the lane model.
+        let has_only_emulator = matches!(kernel.backend(), Backend::Amx | Backend::Avx2);
+        let is_emulated = has_only_emulator && !is_native && kernel.runs_here();
         let is_coarse = matches!(kernel.precision(), Precision::Bf16 | Precision::Int8Fast);
         let calibrated = if is_coarse { calibrated::COARSE_CHECKS } else { calibrated::CHECKS };
         for (index, &kind) in kinds.iter().enumerate() {
@@ -120,6 +120,9 @@ fn main() {
             if matches!(kind, Kind::Groups(groups) if kind.is_integer() && !groups.has_fractions())
             {
                 checks.push(values::WHOLE_ZERO_CHECKS);
+            }
+            if matches!(kind, Kind::Blocks(Format::Mxfp4)) {
+                checks.push(values::POWER_CHECKS);
             }
             // The slow checks are about shapes, which all kinds share.
             let is_typical = index == 0 || index + 1 == kinds.len();

@@ -4,7 +4,7 @@ use approx::{assert_abs_diff_eq, assert_relative_eq};
 use fastrand::Rng;
 use qgemm::{Format, MatRef, Precision, f16};
 
-use crate::common::{Case, Kind, Source, assert_same_bits, header_fields, is_dense, to_bf16};
+use crate::common::{Case, Kind, Source, anatomy, assert_same_bits, each_block, is_dense, to_bf16};
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -17,6 +17,8 @@ checks![CHECKS:
     an_outlier_costs_accuracy_only_in_its_block,
     a_long_k_fits_a_small_stack,
 ];
+
+checks![POWER_CHECKS: every_power_of_two_stays_within_the_bound];
 
 checks![WHOLE_ZERO_CHECKS: a_group_of_zeros_costs_no_accuracy_whatever_its_scale];
 
@@ -31,7 +33,7 @@ fn one_hot_rows_recover_the_weights(subject: Subject) {
     let (n, k) = (19, 256);
     let case = Case::random(subject.kind, [0, n, k], 1);
     let (y, weights) = (one_hot_product(subject, &case), case.dequantized());
-    let errors = case.weight_errors(subject.precision());
+    let (errors, offsets) = (case.weight_errors(subject.precision()), case.source.offsets(n, k));
     for (index, &value) in y.iter().enumerate() {
         let weight = weights[index % n * k + index / n];
         if subject.precision() == Precision::Bf16 {
@@ -40,7 +42,11 @@ fn one_hot_rows_recover_the_weights(subject: Subject) {
             assert_abs_diff_eq!(value, weight, epsilon = errors[index % n * k + index / n] as f32);
         } else if matches!(subject.kind, Kind::Groups(kind) if kind.has_fractions()) {
             // The weight has two roundings, the product four, and `centre − zero` one.
-            let size = 6.0 * weight.abs() + case.source.offset(index % n * k + index / n).abs();
+            let size = 6.0 * weight.abs() + offsets[index % n * k + index / n].abs();
+            assert_abs_diff_eq!(value, weight, epsilon = size * f32::EPSILON / 2.0);
+        } else if subject.kind.unit() == 256 && subject.precision() == Precision::Int8 {
+            // The scaled part and the offset's are rounded apart, and may then cancel.
+            let size = 4.0 * (weight.abs() + offsets[index % n * k + index / n].abs());
             assert_abs_diff_eq!(value, weight, epsilon = size * f32::EPSILON / 2.0);
         } else {
             assert_relative_eq!(value, weight, max_relative = 2.0 * f32::EPSILON, epsilon = 1e-7);
@@ -52,12 +58,11 @@ fn one_hot_rows_recover_the_weights(subject: Subject) {
 pub fn extreme_weights(kind: Kind, n: usize, k: usize, is_highest: bool) -> Source {
     match kind.random(n, k, &mut Rng::with_seed(0)) {
         Source::Blocks(format, mut blocks) => {
-            let (header, unit) =
-                (2 * header_fields(format), format.byte_len(1, kind.unit()).unwrap());
-            let flip = if format == Format::Q8_0 { 0x80 } else { 0 };
-            for block in blocks.chunks_mut(unit) {
-                block.fill(if is_highest { 0xff } else { 0 } ^ flip);
-                block[..header].copy_from_slice(&f16::ONE.to_le_bytes().repeat(header / 2));
+            let anatomy = anatomy(format);
+            for block in each_block(format, &mut blocks) {
+                block.fill(anatomy.extreme_codes[usize::from(is_highest)]);
+                block[anatomy.sub_scales.0.clone()].fill(anatomy.sub_scales.1);
+                anatomy.floats.iter().for_each(|&at| anatomy.set_float(block, at, 1.0));
             }
             Source::Blocks(format, blocks)
         }
@@ -84,26 +89,21 @@ fn extreme_codes_saturate_nothing(subject: Subject) {
                 case.assert_within_bound(&y, Precision::Int8Fast);
                 continue;
             }
-            let [lowest, highest] = match subject.kind {
-                Kind::Blocks(Format::Q4_0) => [-8.0, 7.0],
-                Kind::Blocks(Format::Q4_1) => [1.0, 16.0],
-                Kind::Blocks(Format::Q8_0) => [-128.0, 127.0],
-                _ => {
-                    // These activations lose nothing to int8.
-                    let precision =
-                        if subject.is_coarse() { Precision::Bf16 } else { Precision::F32 };
-                    case.assert_within_bound(&y, precision);
-                    continue;
-                }
+            let Kind::Blocks(format) = subject.kind else {
+                // These activations lose nothing to int8.
+                let precision = if subject.is_coarse() { Precision::Bf16 } else { Precision::F32 };
+                case.assert_within_bound(&y, precision);
+                continue;
             };
-            let weight = if is_highest { highest } else { lowest };
+            let weight = anatomy(format).extreme_weights[usize::from(is_highest)];
+            let weight = if subject.is_coarse() { to_bf16(weight) } else { weight };
             assert_same_bits(&y, &vec![x * weight * k as f32; m * n], &case);
         }
     }
 }
 
 fn activations_of_every_magnitude_stay_within_the_bound(subject: Subject) {
-    let (m, k) = (272, 128);
+    let (m, k) = (272, subject.kind.k(128));
     let mut case = Case::random(subject.kind, [m, 5, k], 2);
     let mut rng = Rng::with_seed(2);
     for (row, exponent) in case.x.chunks_mut(k).zip(-154..) {
@@ -147,11 +147,11 @@ fn rounds_to_int8(subject: Subject) -> bool {
 }
 
 fn a_non_finite_activation_spoils_only_its_row(subject: Subject) {
-    let [m, n, k] = [7, 20, 128];
+    let [m, n, k] = [7, 20, subject.kind.k(128)];
     let mut case = Case::random(subject.kind, [m, n, k], 4);
     let clean = subject.run(&case);
     for poison in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
-        for place in (0..m * k).step_by(7) {
+        for place in (0..m * k).step_by(if k > 128 { 17 } else { 7 }) {
             let original = std::mem::replace(&mut case.x[place], poison);
             for (index, value) in subject.run(&case).into_iter().enumerate() {
                 let spoiled = index / n == place / k;
@@ -166,7 +166,7 @@ fn a_non_finite_activation_spoils_only_its_row(subject: Subject) {
 }
 
 fn any_bytes_are_blocks_and_a_non_finite_scale_spoils_only_its_column(subject: Subject) {
-    let [m, n, k] = [6, 300, 64];
+    let [m, n, k] = [6, 300, subject.kind.k(64)];
     let mut case = Case::random(subject.kind, [m, n, k], 5);
     // Group-wise scales are checked when they are given, so there every byte is a code.
     if let Source::Blocks(format, blocks) = &mut case.source {
@@ -174,19 +174,25 @@ fn any_bytes_are_blocks_and_a_non_finite_scale_spoils_only_its_column(subject: S
             Rng::with_seed(5).fill(blocks);
         }
         let halves = [0x7c00, 0xfc00, 0x7bff, 0x8000, 1, 0x7f80, 0xff80, 0x7fc0_u16];
-        for (row, half) in blocks.chunks_mut(format.byte_len(1, k).unwrap()).zip(halves) {
-            row[..2].copy_from_slice(&half.to_le_bytes());
+        // The high half of an f32 is a bf16.
+        let places = if *format == Format::F32 { &[2] } else { anatomy(*format).floats };
+        let fields = places.iter().flat_map(|at| halves.map(|half| (at, half)));
+        for (row, (&at, half)) in blocks.chunks_mut(format.byte_len(1, k).unwrap()).zip(fields) {
+            row[at..at + 2].copy_from_slice(&half.to_le_bytes());
         }
     }
-    if matches!(subject.kind, Kind::Blocks(Format::Bf16)) {
-        // 0x7bff is near the largest bf16.
+    let is_power = matches!(subject.kind, Kind::Blocks(Format::Mxfp4));
+    if is_power || matches!(subject.kind, Kind::Blocks(Format::Bf16 | Format::F32)) {
+        // Some weights are near the largest f32.
         case.x.iter_mut().for_each(|value| *value /= 1024.0);
     }
     let case = Case::new([m, n, k], case.x, case.source);
     let weights = case.dequantized();
     for (index, value) in subject.run(&case).into_iter().enumerate() {
         let finite = weights[index % n * k..][..k].iter().all(|weight| weight.is_finite());
-        assert_eq!(value.is_finite(), finite, "column {}", index % n);
+        // `Int8` never rounds an MXFP4 weight to f32, so none is infinite there.
+        let expected = finite || is_power && subject.precision() == Precision::Int8;
+        assert_eq!(value.is_finite(), expected, "column {}", index % n);
     }
 }
 
@@ -200,8 +206,9 @@ fn an_outlier_costs_accuracy_only_in_its_block(subject: Subject) {
         weights = (0..33 * 256).map(|index| rounded[index % 256 * 33 + index / 256]).collect();
     }
     let group = |i| case.source.group_of(i);
-    // Its block is its group, or the first 128 values of that.
-    let mut block: Vec<usize> = (0..256).filter(|&i| group(i) == group(70)).take(128).collect();
+    // Its block is its format's, its group, or the first 128 values of that.
+    let most = subject.kind.unit().max(128);
+    let mut block: Vec<usize> = (0..256).filter(|&i| group(i) == group(70)).take(most).collect();
     if subject.precision() == Precision::Int8Fast {
         // Or else as many groups as fill 128 places, once each is padded to a power of two.
         let size = (0..256).filter(|&i| group(i) == 0).count();
@@ -231,6 +238,21 @@ fn a_group_of_zeros_costs_no_accuracy_whatever_its_scale(subject: Subject) {
         subject.run(&Case::new(shape, case.x.clone(), Source::Groups(groups.clone())))
     });
     assert_same_bits(&large, &small, &case);
+}
+
+/// Up to the largest scale whose weights are all finite.
+fn every_power_of_two_stays_within_the_bound(subject: Subject) {
+    let shape @ [_, _, k] = [24, 253, 64];
+    let case = Case::random(subject.kind, shape, 9);
+    let (mut blocks, mut x) = (case.blocks(), case.x);
+    for (index, block) in each_block(Format::Mxfp4, &mut blocks).enumerate() {
+        block[0] = (index / 2) as u8;
+    }
+    for (row, exponent) in x.chunks_mut(k).zip((10..).step_by(5)) {
+        row.iter_mut().for_each(|value| *value *= 0.5_f32.powi(exponent));
+    }
+    let case = Case::of_blocks(Format::Mxfp4, shape, x, blocks);
+    case.assert_within_bound(&subject.run(&case), subject.precision());
 }
 
 fn a_long_k_fits_a_small_stack(subject: Subject) {

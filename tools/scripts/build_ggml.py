@@ -1,25 +1,21 @@
 """Build ggml behind tools/peers/ggml/peer.cpp, and print the library's path.
 
-It is built for this CPU, or with --amx for Sapphire Rapids.
+It is built for this CPU, or for the one that the argument names as GCC's -march does.
 """
 
 import sys
+from pathlib import Path
 
 import cache
 
-FOR_AMX = (
-    "-DGGML_NATIVE=OFF",
-    "-DCMAKE_C_FLAGS=-march=sapphirerapids",
-    "-DCMAKE_CXX_FLAGS=-march=sapphirerapids",
-)
 
-
-def main() -> None:
+def library(cpu: str | None = None) -> Path:
     source = cache.SCRIPTS.parent / "peers" / "ggml"
-    options = FOR_AMX if sys.argv[1:] == ["--amx"] else ()
+    flags = (f"-DCMAKE_C_FLAGS=-march={cpu}", f"-DCMAKE_CXX_FLAGS=-march={cpu}")
+    options = ("-DGGML_NATIVE=OFF", *flags) if cpu else ()
     folder = cache.build("ggml_peer", source, f"-DLLAMA_CPP={cache.llama_cpp()}", *options)
-    print(folder / ("libggml_peer.dylib" if sys.platform == "darwin" else "libggml_peer.so"))
+    return folder / ("libggml_peer.dylib" if sys.platform == "darwin" else "libggml_peer.so")
 
 
 if __name__ == "__main__":
-    main()
+    print(library(*sys.argv[1:]))

@@ -2,11 +2,12 @@
 
 use bytemuck::Zeroable;
 
-use super::{Operands, Panel, Unpacked, store_scale};
+use super::{Extra, Operands, Panel, Unpacked, store_scale};
 use crate::Precision;
 use crate::kernels::amx::{PANELS, TileLanes};
-use crate::kernels::vector::load_field;
-use crate::quant::{Codes, Layout, Line, Shift};
+use crate::kernels::vector::codes::expand;
+use crate::kernels::vector::{load_field, split_power};
+use crate::quant::{Codes, Layout, Line, ScaleType, Shift};
 
 pub(crate) struct Exact;
 
@@ -20,13 +21,16 @@ impl Operands for Exact {
     const PRECISION: Precision = Precision::Int8;
 
     #[inline(always)]
-    fn blocks(layout: Layout) -> Option<(usize, Shift)> {
-        let shift = match layout.shift {
-            _ if holds_zero(layout) => Shift::None,
-            Shift::FloatZero => Shift::Zero,
-            shift => shift,
+    fn blocks(layout: Layout) -> Option<(usize, Extra)> {
+        let extra = match layout.shift {
+            _ if holds_zero(layout) => Extra::None,
+            Shift::None if layout.scale == ScaleType::Power => Extra::Power,
+            Shift::None => Extra::None,
+            Shift::Offset => Extra::Offset,
+            Shift::Zero | Shift::FloatZero => Extra::Zero,
         };
-        layout.codes.are_integers().then_some((layout.block_len, shift))
+        (layout.codes.are_integers() && layout.sub_len.is_none())
+            .then_some((layout.block_len, extra))
     }
 
     #[inline(always)]
@@ -52,14 +56,18 @@ fn unpack<L: TileLanes>(
     if index >= panel.blocks {
         return factors.fill(Line::zeroed());
     }
-    let layout = panel.layout;
+    let layout = Layout { sub_len: None, ..panel.layout };
     let (block, centre) = (layout.place(index).of(panel.lines), layout.centre() as f32);
-    store_scale(lanes, load_field(lanes, block.header.scales(layout), 1.0), &mut factors[0]);
+    let scale = load_field(lanes, block.header.scales(layout), 1.0);
     let stored = load_field(lanes, block.header.shifts(layout), centre);
+    let [scale, extra] = match (layout.scale, layout.shift) {
+        (ScaleType::Power, _) => split_power(lanes, scale),
+        (_, Shift::Offset) => [scale, stored],
+        _ => [scale, lanes.sub(lanes.splat_f32(centre), stored)],
+    };
+    store_scale(lanes, scale, &mut factors[0]);
     if let Some(line) = factors.get_mut(1) {
-        let is_offset = layout.shift == Shift::Offset;
-        let shift = if is_offset { stored } else { lanes.sub(lanes.splat_f32(centre), stored) };
-        lanes.store_line(shift, line);
+        lanes.store_line(extra, line);
     }
     let zero = if holds_zero(layout) { stored } else { lanes.splat_f32(centre) };
     let zero = lanes.pick_bytes(lanes.round(zero), [0; 4]);
@@ -69,11 +77,18 @@ fn unpack<L: TileLanes>(
         for (line, out) in block.codes.iter().zip(codes) {
             lanes.store(lanes.sub_bytes(lanes.load(line), zero), out);
         }
-    } else {
+    } else if layout.codes == Codes::Nibbles {
         for (line, [low, high]) in block.codes.iter().zip(codes.as_chunks_mut().0) {
             let line = lanes.load(line);
-            lanes.store(lanes.sub_bytes(lanes.low_nibbles(line), zero), low);
-            lanes.store(lanes.sub_bytes(lanes.high_nibbles(line), zero), high);
+            lanes.store(lanes.sub_bytes(lanes.bits(line, 0, 0x0f0f_0f0f), zero), low);
+            lanes.store(lanes.sub_bytes(lanes.bits(line, 4, 0x0f0f_0f0f), zero), high);
+        }
+    } else {
+        for (unit, out) in codes.as_chunks_mut().0.iter_mut().enumerate() {
+            expand(lanes, &layout, block.codes, unit, out);
+        }
+        for line in codes {
+            lanes.store(lanes.sub_bytes(lanes.load(line), zero), line);
         }
     }
 }

@@ -6,7 +6,7 @@
 //! ```text
 //! block of X       | scale of each row | sum of each row's codes, if needed | slice 0 | slice 1 |
 //! slice            | row 0: depth bytes | row 1 | …
-//! step of a panel  | slice 0: depth / 4 lines | slice 1 | block 0: scale, shift if needed | … |
+//! step of a panel  | slice 0: depth / 4 lines | slice 1 | block 0: scale, extra if needed | … |
 //! ```
 
 mod exact;
@@ -43,7 +43,7 @@ pub(super) struct Panel<'a> {
 /// One block of one panel.
 pub(super) struct Unpacked<'a> {
     codes: &'a mut [Line],
-    /// The scale, and the shift if there is room.
+    /// The scale, and the [`Extra`] if there is room.
     factors: &'a mut [Line],
 }
 
@@ -51,8 +51,8 @@ pub(super) struct Unpacked<'a> {
 pub(super) trait Operands {
     const PRECISION: Precision;
 
-    /// The length of the blocks that it makes, and the shift that is left in them.
-    fn blocks(layout: Layout) -> Option<(usize, Shift)>;
+    /// The length of the blocks that it makes, and what they leave to rescaling.
+    fn blocks(layout: Layout) -> Option<(usize, Extra)>;
 
     /// Writes block number `index` of what it makes of each panel.
     fn unpack<L: TileLanes>(
@@ -63,27 +63,45 @@ pub(super) trait Operands {
     );
 }
 
-/// The shift that a kernel's rescaling applies.
+/// What is left for rescaling to apply, besides the two scales.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extra {
+    None,
+    Offset,
+    Zero,
+    /// The part of a power of two that goes to the scale of X.
+    Power,
+}
+
 pub(super) trait Rescale {
-    const SHIFT: Shift;
+    const EXTRA: Extra;
     /// Lines for a block of a panel, and words for a block of a row.
-    const FACTORS: usize = if matches!(Self::SHIFT, Shift::None) { 1 } else { 2 };
+    const FACTORS: usize = if matches!(Self::EXTRA, Extra::None) { 1 } else { 2 };
+    const USUAL: Layout = Layout::short(
+        Codes::Nibbles,
+        if matches!(Self::EXTRA, Extra::Offset) { Shift::Offset } else { Shift::None },
+    );
 }
 
 pub(super) struct Plain;
 pub(super) struct Offset;
 pub(super) struct Zero;
+pub(super) struct Power;
 
 impl Rescale for Plain {
-    const SHIFT: Shift = Shift::None;
+    const EXTRA: Extra = Extra::None;
 }
 
 impl Rescale for Offset {
-    const SHIFT: Shift = Shift::Offset;
+    const EXTRA: Extra = Extra::Offset;
 }
 
 impl Rescale for Zero {
-    const SHIFT: Shift = Shift::Zero;
+    const EXTRA: Extra = Extra::Zero;
+}
+
+impl Rescale for Power {
+    const EXTRA: Extra = Extra::Power;
 }
 
 /// A step has so many `BLOCKS`.
@@ -106,9 +124,9 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     #[inline(always)]
     fn takes(layout: Layout) -> bool {
         let longest = SLICES * S::DEPTH / BLOCKS;
-        O::blocks(layout).is_some_and(|(len, shift)| {
-            let has_shorter = longest > 64 || longest == 64 && shift != Shift::Zero;
-            shift == R::SHIFT && len <= longest && !(has_shorter && 2 * len <= longest)
+        O::blocks(layout).is_some_and(|(len, extra)| {
+            let has_shorter = longest > 64 || longest == 64 && extra != Extra::Zero;
+            extra == R::EXTRA && len <= longest && !(has_shorter && 2 * len <= longest)
         })
     }
 
@@ -141,20 +159,10 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         out: &mut [Line],
     ) {
         // ggml's layout for this kernel gets a loop of its own, in which all else is constant.
-        let usual = Layout::short(Codes::Nibbles, R::SHIFT);
-        if Self::takes(usual) && weights.layout == usual {
+        if Self::takes(R::USUAL) && weights.layout == R::USUAL {
             lanes.enter(
                 #[inline(always)]
-                || {
-                    unpack::<Self, O, R>(
-                        lanes,
-                        Layout::short(Codes::Nibbles, R::SHIFT),
-                        weights.blocks,
-                        pair,
-                        index,
-                        out,
-                    )
-                },
+                || unpack::<Self, O, R>(lanes, R::USUAL, weights.blocks, pair, index, out),
             );
         } else {
             lanes.enter(
@@ -220,13 +228,13 @@ fn quantize<L: TileLanes, R: Rescale, S: Shape>(
         lanes.store(lanes.to_line(codes), &mut line);
         words.copy_from_slice(&must_cast_ref::<_, [u32; LANES]>(&line)[..size]);
     }
-    if R::SHIFT != Shift::None {
+    if matches!(R::EXTRA, Extra::Offset | Extra::Zero) {
         slot.part(1, 1)[0] = (lanes.sum_quads(total).iter().sum::<i32>() as f32).to_bits();
     }
 }
 
 /// A scale as the rescaling wants it: NaN if it is not finite, as `scale − scale` is in the recipe.
 #[inline(always)]
-fn store_scale<L: TileLanes>(lanes: L, scale: L::Floats, line: &mut Line) {
+pub(super) fn store_scale<L: TileLanes>(lanes: L, scale: L::Floats, line: &mut Line) {
     lanes.store_line(lanes.add(scale, lanes.sub(scale, scale)), line);
 }

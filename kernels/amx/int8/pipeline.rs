@@ -10,13 +10,13 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::{Rescale, SLICES};
+use super::{Extra, Rescale, SLICES};
 use crate::kernels::amx::PANELS;
 use crate::kernels::amx::chores::Chores;
 use crate::kernels::amx::method::{Pass, Sums, TileMethod};
 use crate::kernels::amx::tiles::{Shape, TILE_M, Tiles, each_tile};
 use crate::kernels::vector::{Lanes, unroll};
-use crate::quant::{Line, Shift};
+use crate::quant::Line;
 
 /// Rows that are rescaled after each tile product.
 const PRODUCT_ROWS: usize = TILE_M / (SLICES * PANELS);
@@ -138,7 +138,7 @@ fn multiply<M: TileMethod, R: Rescale, const HALVES: usize>(
 /// A step's factors: those of the weights in registers, and those of X in memory.
 struct Rescaler<'a, M: TileMethod, const HALVES: usize> {
     lanes: M::Lanes,
-    /// The scale and the shift of each block of each panel.
+    /// The scale and the extra of each block of each panel.
     factors: [[[<M::Lanes as Lanes>::Floats; 2]; SLICES]; PANELS],
     x: [&'a [u32]; HALVES],
 }
@@ -171,15 +171,17 @@ impl<'a, M: TileMethod, const HALVES: usize> Rescaler<'a, M, HALVES> {
                 let x_scale = lanes.splat_f32(f32::from_bits(head[0]));
                 let code_sum = lanes.splat_f32(f32::from_bits(head[TILE_M * (R::FACTORS - 1)]));
                 for panel in 0..PANELS {
-                    let [scale, shift] = self.factors[panel][block];
+                    let [scale, extra] = self.factors[panel][block];
                     let mut term = lanes.convert(lanes.load(&dots[block][panel][half][line]));
-                    if R::SHIFT == Shift::Zero {
-                        term = lanes.mul_add(code_sum, shift, term);
+                    if R::EXTRA == Extra::Zero {
+                        term = lanes.mul_add(code_sum, extra, term);
                     }
                     term = lanes.mul_add(term, scale, lanes.splat_f32(0.0));
-                    if R::SHIFT == Shift::Offset {
-                        term = lanes.mul_add(code_sum, shift, term);
+                    if R::EXTRA == Extra::Offset {
+                        term = lanes.mul_add(code_sum, extra, term);
                     }
+                    let x_scale =
+                        if R::EXTRA == Extra::Power { lanes.mul(x_scale, extra) } else { x_scale };
                     totals[panel] = lanes.mul_add(term, x_scale, totals[panel]);
                 }
             }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Operands, Panel, Unpacked, store_scale};
+use super::{Extra, Operands, Panel, Unpacked, store_scale};
 use crate::Precision;
 use crate::kernels::amx::{PANELS, TileLanes};
 use crate::kernels::scalar::fast::{self, BLOCK_LEN, SMALLEST_SCALE};
@@ -16,8 +16,8 @@ impl Operands for Rescaled {
     const PRECISION: Precision = Precision::Int8Fast;
 
     #[inline(always)]
-    fn blocks(layout: Layout) -> Option<(usize, Shift)> {
-        fast::takes(layout).then_some((BLOCK_LEN, Shift::None))
+    fn blocks(layout: Layout) -> Option<(usize, Extra)> {
+        fast::takes(layout).then_some((BLOCK_LEN, Extra::None))
     }
 
     #[inline(always)]

@@ -3,13 +3,13 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::source::{Factors, Source};
-use super::{Float, PIECE_LEN};
+use super::{FloatOf, PIECE_LEN};
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
 use crate::kernels::vector::{Decode, Lanes, Lookahead};
 use crate::quant::{Layout, Line, PanelBlock};
 
-impl<L: Lanes, S: Source> Decode for Float<L, S> {
+impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
     /// Dequantizing takes as many registers as the sums do.
     const TILE_VECTORS: usize =
         if S::CODES.bits() < 16 { L::TILE_VECTORS / 2 } else { L::TILE_VECTORS };
@@ -25,7 +25,7 @@ impl<L: Lanes, S: Source> Decode for Float<L, S> {
         sums: &mut Sums<ROWS, PANELS>,
     ) {
         let zero = lanes.splat_f32(0.0);
-        let mut factors = [Factors { scale: zero, shift: zero }; PANELS];
+        let mut factors = [Factors { scale: zero, shift: zero, centre: zero }; PANELS];
         let mut totals = [[zero; ROWS]; PANELS];
         for panel in 0..PANELS {
             factors[panel] = S::factors(lanes, layout, &weights[panel]);

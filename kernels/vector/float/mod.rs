@@ -14,51 +14,73 @@
 mod decode;
 mod prefill;
 mod source;
+mod table;
 
 use std::marker::PhantomData;
 
-pub(super) use prefill::add_pieces;
-pub(crate) use source::{Bf16, Bytes, F16, Factors, Indices, Nibbles, Source, with_source};
+pub(super) use prefill::{add_pieces, for_each_unit};
+pub(crate) use source::{
+    Bf16, Bytes, Expanded, F16, F32, Factors, Indices, Nibbles, Source, with_source,
+};
+pub(crate) use table::float_kernels;
 
 use super::method::Slot;
-use super::{LANES, Lanes, Method};
+use super::{BlockKind, Family, LANES, Lanes, Method};
 use crate::Precision;
 use crate::activations::Calibration;
-use crate::quant::Layout;
+use crate::quant::{Layout, SUPER_BLOCK_LEN};
 
 /// Values along K in a piece: a line of four-bit codes.
 const PIECE_LEN: usize = 8;
 
-/// The layouts that a float kernel takes.
-pub(crate) trait Family {
-    /// As [`Method::known`]. It changes every layout that is not of the family.
-    fn known(layout: Layout) -> Layout;
+/// Half of a super-block: four panels of a whole one would not fit in L1.
+const MAX_BLOCK_LEN: usize = SUPER_BLOCK_LEN / 2;
+
+/// The blocks of any layout, as the float methods take them.
+#[inline(always)]
+pub(super) fn cut(layout: Layout) -> Layout {
+    Layout { block_len: layout.block_len.min(MAX_BLOCK_LEN), ..layout }
 }
 
-/// Every layout. Once weights are unpacked, they are all alike.
-pub(crate) struct Any;
+/// The method, and the family of every layout: once weights are unpacked, they are all alike.
+pub(crate) struct Float<L>(PhantomData<L>);
 
-impl Family for Any {
+/// The layouts that `S` dequantizes.
+pub(crate) struct FloatOf<L, S>(PhantomData<(L, S)>);
+
+impl<L: Lanes> Family for Float<L> {
+    type Lanes = L;
+    type Method = Self;
+
+    const BLOCKS: BlockKind = BlockKind::Floats;
+
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
         layout
     }
 }
 
-pub(crate) struct Float<L, F>(PhantomData<(L, F)>);
+impl<L: Lanes, S: Source> Family for FloatOf<L, S> {
+    type Lanes = L;
+    type Method = Float<L>;
 
-impl<L: Lanes, F: Family> Method for Float<L, F> {
+    const BLOCKS: BlockKind =
+        if S::CODES.bits() < 16 { BlockKind::Floats } else { BlockKind::Dense };
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        S::known(layout)
+    }
+}
+
+impl<L: Lanes> Method for Float<L> {
     type Lanes = L;
 
     const PRECISION: Precision = Precision::F32;
 
-    fn takes(layout: Layout) -> bool {
-        layout == F::known(layout)
-    }
-
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
-        F::known(layout)
+        cut(layout)
     }
 
     #[inline(always)]

@@ -1,20 +1,15 @@
 //! The microkernel for many rows: a stretch is dequantized once, and then it is an f32 product.
 
-use super::source::{Source, with_source};
-use super::{Any, Float, PIECE_LEN};
+use bytemuck::Zeroable;
+
+use super::source::{Factors, Source, with_source};
+use super::{Float, PIECE_LEN, cut};
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
-use crate::kernels::vector::{LANES, Lanes, Prefill};
-use crate::quant::{Layout, Line, Table};
+use crate::kernels::vector::{LANES, Lanes, Prefill, Unpack};
+use crate::quant::{Layout, Line, Table, UNIT_LEN};
 
-impl<L: Lanes> Prefill for Float<L, Any> {
-    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
-
-    #[inline(always)]
-    fn unpacked_lines(layout: Layout) -> usize {
-        layout.block_len
-    }
-
+impl<L: Lanes> Unpack for Float<L> {
     fn unpack<const PANELS: usize>(
         lanes: L,
         layout: Layout,
@@ -24,6 +19,15 @@ impl<L: Lanes> Prefill for Float<L, Any> {
         out: &mut [Line],
     ) {
         with_source!(layout, S => dequantize::<L, S, PANELS>(lanes, layout, table, panels, first, out));
+    }
+}
+
+impl<L: Lanes> Prefill for Float<L> {
+    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
+
+    #[inline(always)]
+    fn unpacked_lines(layout: Layout) -> usize {
+        layout.block_len
     }
 
     #[inline(always)]
@@ -112,24 +116,50 @@ fn dequantize<L: Lanes, S: Source, const PANELS: usize>(
     lanes.enter(
         #[inline(always)]
         move || {
-            let (layout, table, per_line) =
-                (S::known(layout), lanes.table(table), S::CODES.per_line());
-            let geometry = layout.geometry();
-            let places = out.as_chunks_mut::<PANELS>().0;
-            for (index, places) in (first..).zip(places.chunks_exact_mut(layout.block_len)) {
-                for (panel, lines) in panels.iter().enumerate() {
-                    let block = geometry.place(index).of(lines);
-                    let factors = S::factors(lanes, layout, &block);
-                    let pieces = places.as_chunks_mut::<PIECE_LEN>().0;
-                    for (lines, out) in block.codes.chunks_exact(S::LINES).zip(pieces) {
+            let (table, per_line) = (lanes.table(table), S::CODES.per_line());
+            for_each_unit::<L, S, PANELS, UNIT_LEN>(
+                lanes,
+                layout,
+                panels,
+                first,
+                out,
+                #[inline(always)]
+                |lines, factors, panel, out| {
+                    for (lines, out) in lines.chunks_exact(S::LINES).zip(out.as_chunks_mut::<PIECE_LEN>().0) {
                         unroll!(k < PIECE_LEN => {
-                            let line = &lines[k / per_line];
-                            let weight = S::weight(lanes, &table, &factors, line, k % per_line);
+                            let weight = S::weight(lanes, &table, factors, &lines[k / per_line], k % per_line);
                             lanes.store_line(weight, &mut out[k][panel]);
                         });
                     }
-                }
-            }
+                },
+            );
         },
     );
+}
+
+/// Walks the [`cut`] blocks from `first` on. For each unit of each panel, `write` gets its lines,
+/// its factors, the panel, and the `LINES` places that the unit has in `out`.
+#[inline(always)]
+pub(crate) fn for_each_unit<L: Lanes, S: Source, const PANELS: usize, const LINES: usize>(
+    lanes: L,
+    layout: Layout,
+    panels: &[&[Line]; PANELS],
+    first: usize,
+    out: &mut [Line],
+    write: impl Fn(&[Line], &Factors<L>, usize, &mut [[Line; PANELS]; LINES]),
+) {
+    let layout = S::known(layout);
+    let (geometry, units) = (layout.geometry(), cut(layout).block_len / UNIT_LEN);
+    let cuts = 1 + usize::from(layout.sub_len.is_some());
+    let (out, mut buffer) = (out.as_chunks_mut().0.as_chunks_mut().0, Zeroable::zeroed());
+    for (index, out) in (first..).zip(out.chunks_exact_mut(units)) {
+        for (panel, lines) in panels.iter().enumerate() {
+            let block = geometry.place(index / cuts).of(lines);
+            let factors = S::factors(lanes, layout, &block);
+            for (unit, out) in (index % cuts * units..).zip(&mut *out) {
+                let (lines, factors) = S::unit(lanes, &layout, &block, factors, unit, &mut buffer);
+                write(lines, &factors, panel, out);
+            }
+        }
+    }
 }

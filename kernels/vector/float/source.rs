@@ -3,16 +3,21 @@
 use bytemuck::must_cast_ref;
 use half::f16;
 
-use super::{Family, PIECE_LEN};
+use super::PIECE_LEN;
+use crate::kernels::vector::codes::expand;
 use crate::kernels::vector::header::load_field;
 use crate::kernels::vector::{LANES, Lanes};
-use crate::quant::{Codes, Layout, Line, PanelBlock, Shift};
+use crate::quant::{Codes, Layout, Line, PanelBlock, Shift, UNIT_LEN};
 
 /// One way to dequantize.
-pub(crate) trait Source: Family {
+pub(crate) trait Source {
+    /// The codes that [`weight`](Self::weight) reads.
     const CODES: Codes;
     /// Packed lines in a piece.
     const LINES: usize = PIECE_LEN / Self::CODES.per_line();
+
+    /// As [`Family::known`](crate::kernels::vector::Family::known).
+    fn known(layout: Layout) -> Layout;
 
     /// The weights at one position along K of a line.
     fn weight<L: Lanes>(
@@ -27,7 +32,20 @@ pub(crate) trait Source: Family {
     fn factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>) -> Factors<L> {
         let scale = load_field(lanes, block.header.scales(layout), 1.0);
         let shift = load_field(lanes, block.header.shifts(layout), layout.centre() as f32);
-        Factors { scale, shift }
+        Factors { scale, shift, centre: lanes.splat_f32(layout.centre() as f32) }
+    }
+
+    /// The lines and the factors of one unit of a block that has these `factors`.
+    #[inline(always)]
+    fn unit<'a, L: Lanes>(
+        _: L,
+        _: &Layout,
+        block: &PanelBlock<'a>,
+        factors: Factors<L>,
+        index: usize,
+        _buffer: &'a mut [Line; 4],
+    ) -> (&'a [Line], Factors<L>) {
+        (&block.codes[index * 2 * Self::LINES..][..2 * Self::LINES], factors)
     }
 }
 
@@ -35,8 +53,10 @@ pub(crate) trait Source: Family {
 macro_rules! with_source {
     ($layout:expr, $source:ident => $body:expr) => {
         with_source!(@ $layout, $source, $body,
-            Nibbles if $layout.folds_zero => Nibbles<true>, Nibbles => Nibbles<false>,
-            Bytes => Bytes, Indices => Indices, Bf16 => Bf16, F16 => F16
+            Nibbles if $layout.sub_len.is_none() && $layout.folds_zero => Nibbles<true>,
+            Nibbles if $layout.sub_len.is_none() => Nibbles<false>,
+            Bytes if $layout.sub_len.is_none() => Bytes,
+            Indices => Indices, Bf16 => Bf16, F16 => F16, F32 => F32
         )
     };
     (@ $layout:expr, $source:ident, $body:expr,
@@ -46,6 +66,10 @@ macro_rules! with_source {
                 type $source = $crate::kernels::vector::float::$type $(<$folds>)?;
                 $body
             })*
+            _ => {
+                type $source = $crate::kernels::vector::float::Expanded;
+                $body
+            }
         }
     };
 }
@@ -56,35 +80,34 @@ pub(crate) use with_source;
 pub(crate) struct Factors<L: Lanes> {
     pub scale: L::Floats,
     pub shift: L::Floats,
+    pub centre: L::Floats,
 }
 
 /// Four-bit integers. Where the zero point `FOLDS` into an offset, a weight is one multiply-add.
 pub(crate) struct Nibbles<const FOLDS: bool>;
 
-impl<const FOLDS: bool> Family for Nibbles<FOLDS> {
-    #[inline(always)]
-    fn known(layout: Layout) -> Layout {
-        Layout { codes: Codes::Nibbles, folds_zero: FOLDS, ..layout }
-    }
-}
-
 impl<const FOLDS: bool> Source for Nibbles<FOLDS> {
     const CODES: Codes = Codes::Nibbles;
 
     #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        Layout { codes: Codes::Nibbles, folds_zero: FOLDS, sub_len: None, ..layout }
+    }
+
+    #[inline(always)]
     fn factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>) -> Factors<L> {
-        let Factors { scale, mut shift } = Bytes::factors(lanes, layout, block);
+        let Factors { scale, mut shift, centre } = Bytes::factors(lanes, layout, block);
         if FOLDS && layout.shift != Shift::Offset {
             shift = lanes.mul(lanes.sub(lanes.splat_f32(0.0), shift), scale);
         }
-        Factors { scale, shift }
+        Factors { scale, shift, centre }
     }
 
     #[inline(always)]
     fn weight<L: Lanes>(
         lanes: L,
         _: &L::Table,
-        &Factors { scale, shift }: &Factors<L>,
+        &Factors { scale, shift, .. }: &Factors<L>,
         line: &Line,
         position: usize,
     ) -> L::Floats {
@@ -99,15 +122,13 @@ impl<const FOLDS: bool> Source for Nibbles<FOLDS> {
 
 pub(crate) struct Bytes;
 
-impl Family for Bytes {
-    #[inline(always)]
-    fn known(layout: Layout) -> Layout {
-        Layout { codes: Codes::Bytes, ..layout }
-    }
-}
-
 impl Source for Bytes {
     const CODES: Codes = Codes::Bytes;
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        Layout { codes: Codes::Bytes, sub_len: None, ..layout }
+    }
 
     #[inline(always)]
     fn weight<L: Lanes>(
@@ -124,15 +145,13 @@ impl Source for Bytes {
 
 pub(crate) struct Indices;
 
-impl Family for Indices {
-    #[inline(always)]
-    fn known(layout: Layout) -> Layout {
-        Layout { codes: Codes::Indices, shift: Shift::None, ..layout }
-    }
-}
-
 impl Source for Indices {
     const CODES: Codes = Codes::Indices;
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        Layout { codes: Codes::Indices, shift: Shift::None, sub_len: None, ..layout }
+    }
 
     #[inline(always)]
     fn weight<L: Lanes>(
@@ -148,15 +167,13 @@ impl Source for Indices {
 
 pub(crate) struct Bf16;
 
-impl Family for Bf16 {
+impl Source for Bf16 {
+    const CODES: Codes = Codes::Bf16;
+
     #[inline(always)]
     fn known(_: Layout) -> Layout {
         Layout::dense(Codes::Bf16)
     }
-}
-
-impl Source for Bf16 {
-    const CODES: Codes = Codes::Bf16;
 
     #[inline(always)]
     fn weight<L: Lanes>(
@@ -172,15 +189,13 @@ impl Source for Bf16 {
 
 pub(crate) struct F16;
 
-impl Family for F16 {
+impl Source for F16 {
+    const CODES: Codes = Codes::F16;
+
     #[inline(always)]
     fn known(_: Layout) -> Layout {
         Layout::dense(Codes::F16)
     }
-}
-
-impl Source for F16 {
-    const CODES: Codes = Codes::F16;
 
     #[inline(always)]
     fn weight<L: Lanes>(
@@ -191,5 +206,79 @@ impl Source for F16 {
         position: usize,
     ) -> L::Floats {
         lanes.load_f16(&must_cast_ref::<_, [[f16; LANES]; 2]>(line)[position])
+    }
+}
+
+pub(crate) struct F32;
+
+impl Source for F32 {
+    const CODES: Codes = Codes::F32;
+
+    #[inline(always)]
+    fn known(_: Layout) -> Layout {
+        Layout::dense(Codes::F32)
+    }
+
+    #[inline(always)]
+    fn weight<L: Lanes>(
+        lanes: L,
+        _: &L::Table,
+        _: &Factors<L>,
+        line: &Line,
+        _: usize,
+    ) -> L::Floats {
+        lanes.load_line(line)
+    }
+}
+
+/// Any integers with a centre or an offset, by way of bytes in L1. It has no decode kernel.
+pub(crate) struct Expanded;
+
+impl Source for Expanded {
+    const CODES: Codes = Codes::Bytes;
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        layout
+    }
+
+    #[inline(always)]
+    fn factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>) -> Factors<L> {
+        let shift = load_field(lanes, block.header.shifts(layout), -0.0);
+        Factors { shift, ..Bytes::factors(lanes, layout, block) }
+    }
+
+    #[inline(always)]
+    fn unit<'a, L: Lanes>(
+        lanes: L,
+        layout: &Layout,
+        block: &PanelBlock<'a>,
+        mut factors: Factors<L>,
+        index: usize,
+        buffer: &'a mut [Line; 4],
+    ) -> (&'a [Line], Factors<L>) {
+        expand(lanes, layout, block.codes, index, buffer);
+        let sub = layout.sub_block_of(index * UNIT_LEN);
+        if let Some(scales) = block.sub_header.scales().get(sub) {
+            factors.scale = lanes.mul(factors.scale, lanes.convert(lanes.load_i8(scales)));
+        }
+        if let Some(pairs) = block.sub_header.offsets().get(sub / 2) {
+            let offsets = lanes.bits(lanes.load_pairs(pairs), sub as u32 % 2 * 16, 0xffff);
+            factors.shift = lanes.mul(factors.shift, lanes.convert(offsets));
+        }
+        (buffer, factors)
+    }
+
+    /// The product is exact, so this rounds as the format's own two operations do.
+    #[inline(always)]
+    fn weight<L: Lanes>(
+        lanes: L,
+        _: &L::Table,
+        factors: &Factors<L>,
+        line: &Line,
+        position: usize,
+    ) -> L::Floats {
+        let code = lanes.byte_as_float(lanes.load(line), position);
+        lanes.mul_add(lanes.sub(code, factors.centre), factors.scale, factors.shift)
     }
 }

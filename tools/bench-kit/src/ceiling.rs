@@ -5,7 +5,8 @@ use std::hint::black_box;
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::MmapMut;
-use qgemm::{Backend, Precision};
+use qgemm::unstable::Kernel;
+use qgemm::{Backend, Precision, Report};
 
 use crate::timing::{Contender, time};
 
@@ -32,9 +33,12 @@ pub struct ArithmeticCeiling {
 }
 
 impl ArithmeticCeiling {
-    /// `None` if `backend` has no such instruction, or cannot run here.
-    pub fn new(backend: Backend, precision: Precision, threads: usize) -> Option<Self> {
-        let (spin, operations_per_turn) = native::arithmetic_loop(backend, precision)?;
+    /// For the instructions of the kernel that a product ran on. `None` for a scalar one.
+    pub fn new(report: Report, threads: usize) -> Option<Self> {
+        let has_vnni =
+            Kernel::of(report).needs().names().iter().any(|name| name.ends_with("_vnni"));
+        let (spin, operations_per_turn) =
+            native::arithmetic_loop(report.backend(), report.precision(), has_vnni)?;
         Some(Self { spin, operations_per_turn, threads })
     }
 
@@ -122,7 +126,7 @@ fn read_words<const STREAMS: usize>(lines: &[Line]) {
 mod native {
     use super::{Backend, Line, Precision, read_words};
 
-    pub fn arithmetic_loop(_: Backend, _: Precision) -> Option<(fn(usize), usize)> {
+    pub fn arithmetic_loop(_: Backend, _: Precision, _: bool) -> Option<(fn(usize), usize)> {
         None
     }
 
@@ -139,11 +143,21 @@ mod native {
     use super::{Backend, Line, Precision, read_lines, read_words};
 
     /// The loop, and the operations in one turn of it: two for each multiply-add.
-    pub fn arithmetic_loop(backend: Backend, precision: Precision) -> Option<(fn(usize), usize)> {
+    pub fn arithmetic_loop(
+        backend: Backend,
+        precision: Precision,
+        has_vnni: bool,
+    ) -> Option<(fn(usize), usize)> {
         backend.check().ok()?;
         match (backend, precision) {
+            (Backend::Avx2, Precision::Int8) if has_vnni && has("avx_vnni") => {
+                Some((spin_avx_vnni, 12 * 32 * 2))
+            }
             (Backend::Avx2, Precision::Int8) => Some((spin_avx2, 12 * 32 * 2)),
-            (Backend::Avx512, Precision::Int8) => Some((spin_avx512, 12 * 64 * 2)),
+            (Backend::Avx512, Precision::Int8) if has_vnni && has("avx512_vnni") => {
+                Some((spin_avx512, 12 * 64 * 2))
+            }
+            (Backend::Avx512, Precision::Int8) => Some((spin_avx512_bw, 12 * 64 * 2)),
             (Backend::Avx2, Precision::F32) => Some((spin_avx2_f32, 12 * 8 * 2)),
             (Backend::Avx512, Precision::F32) => Some((spin_avx512_f32, 12 * 16 * 2)),
             (Backend::Avx512, Precision::Bf16) if has("avx512_bf16") => {
@@ -182,6 +196,15 @@ mod native {
         ".rept 2",
         ".irp i, 0,1,2,3,4,5", "vpmaddubsw ymm1\\i, ymm8, ymm9", ".endr",
         ".irp i, 0,1,2,3,4,5", "vpaddw ymm\\i, ymm\\i, ymm1\\i", ".endr",
+        ".endr"
+    );
+    spin!(spin_avx_vnni:
+        ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "{{vex}} vpdpbusd ymm\\sum, ymm14, ymm15", ".endr"
+    );
+    spin!(spin_avx512_bw:
+        ".rept 2",
+        ".irp i, 0,1,2,3,4,5", "vpmaddubsw zmm1\\i, zmm8, zmm9", ".endr",
+        ".irp i, 0,1,2,3,4,5", "vpaddw zmm\\i, zmm\\i, zmm1\\i", ".endr",
         ".endr"
     );
     spin!(spin_avx512:
@@ -263,8 +286,9 @@ fn the_tile_ceilings_do_the_work_that_they_count() {
     }
     let machine = &mut amx_emu::Machine::default();
     for (precision, depth) in [(Precision::Int8, 64), (Precision::Bf16, 32)] {
-        let ceiling = amx_emu::run(machine, || ArithmeticCeiling::new(Backend::Amx, precision, 1));
-        let ArithmeticCeiling { spin, operations_per_turn, .. } = ceiling.unwrap();
+        let ceiling =
+            amx_emu::run(machine, || native::arithmetic_loop(Backend::Amx, precision, true));
+        let (spin, operations_per_turn) = ceiling.unwrap();
         let before = amx_emu::tile_products();
         amx_emu::run(machine, || spin(10));
         let products = (amx_emu::tile_products() - before) as usize;

@@ -39,6 +39,11 @@ impl Kind {
         Format::ALL.iter().copied().map(Self::Blocks).chain(groups).collect()
     }
 
+    /// The least K from `k` on that it allows.
+    pub fn fit(self, k: usize) -> usize {
+        if let Self::Blocks(format) = self { k.next_multiple_of(format.block_len()) } else { k }
+    }
+
     /// Group-wise weights. `size` must be 16 or more.
     pub fn groups(scheme: Scheme, size: usize, extras: Extras) -> Self {
         let scheme = scheme.with_group_size(size).expect("the size is supported");
@@ -69,7 +74,7 @@ impl fmt::Display for Kind {
 /// The options that choose kinds of weights.
 #[derive(clap::Args)]
 pub struct KindOptions {
-    /// Weight formats, separated by commas: q4_0, q4_1, q8_0, bf16, f16, int4, int8, nf4
+    /// Weight formats, separated by commas: int4, int8, nf4, or ggml's, such as q4_0, q4_k and bf16
     #[arg(long, value_delimiter = ',', default_value = "q4_0", value_parser = parse_format)]
     format: Vec<Kind>,
     /// Group sizes of int4, int8 and nf4, separated by commas; -1 for all of K [default: 128, or 64 for nf4]

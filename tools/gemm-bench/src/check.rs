@@ -26,7 +26,7 @@ pub fn check(gemm: &Gemm, workload: &Workload<'_>, x: &[f32], rows: &[usize]) ->
     let block_len = match (workload.source.blocks(), report.precision()) {
         (None, _) => k,
         (_, Precision::Int8Fast) => 128,
-        _ => 32,
+        (Some((format, _)), _) => format.block_len().max(32),
     };
     let (mut pairs, mut unpacked) = (Vec::new(), vec![0.0; k]);
     workload.source.for_each_row(|column, dequantized| {

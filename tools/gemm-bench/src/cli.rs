@@ -79,7 +79,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Model {
-    /// A GGUF file, or a safetensors checkpoint: its folder, its index or one of its files
+    /// A GGUF file or any part of a split one, or a safetensors checkpoint: its folder, its index or one of its files
     pub file: PathBuf,
     /// Rows of X, separated by commas
     #[arg(short, value_delimiter = ',', default_value = "1,512", value_parser = dimension)]
@@ -88,10 +88,10 @@ pub struct Model {
 
 #[derive(Args)]
 pub struct Matmul {
-    /// A GGUF file, or a safetensors checkpoint: its folder, its index or one of its files
+    /// A GGUF file or any part of a split one, or a safetensors checkpoint: its folder, its index or one of its files
     #[arg(long, value_name = "FILE")]
     pub weights: PathBuf,
-    /// The name of an N × K matrix in it, or of a layer whose tensors start with this
+    /// The name of an N × K matrix in it, or of a layer whose tensors start with this. An expert is `NAME[3]`
     #[arg(long, value_name = "NAME")]
     pub tensor: String,
     /// Floats whose last dimension is K

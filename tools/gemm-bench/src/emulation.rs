@@ -18,11 +18,16 @@ pub fn start() -> Result<()> {
     anyhow::bail!("--emulate-amx needs x86-64 Linux")
 }
 
-/// Whether the real CPU lacks some of the instructions of an AVX-512 `kernel`.
+/// Whether the real CPU lacks some of the vector instructions of `kernel`.
 #[cfg(target_arch = "x86_64")]
 pub fn is_needed_by(kernel: &Kernel) -> bool {
-    let needs_bf16 = kernel.precision() == qgemm::Precision::Bf16;
-    !is_x86_feature_detected!("avx512vnni") || needs_bf16 && !is_x86_feature_detected!("avx512bf16")
+    kernel.needs().names().into_iter().any(|name| match name {
+        "avx_vnni" => !is_x86_feature_detected!("avxvnni"),
+        "avx512bw" => !is_x86_feature_detected!("avx512bw"),
+        "avx512_vnni" => !is_x86_feature_detected!("avx512vnni"),
+        "avx512_bf16" => !is_x86_feature_detected!("avx512bf16"),
+        _ => false,
+    })
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -33,8 +33,8 @@ pub fn measure(
     let weights = workload.weights();
     let m = x.len() / weights.k();
     let report = settings.gemm.plan(m, weights)?;
-    let ceiling = ArithmeticCeiling::new(report.backend(), report.precision(), report.threads())
-        .filter(|_| !settings.options.emulate_amx);
+    let ceiling =
+        ArithmeticCeiling::new(report, report.threads()).filter(|_| !settings.options.emulate_amx);
     let has_ceiling = ceiling.is_some();
 
     let mut contenders = vec![workload.contender(&settings.gemm, x, m)?];

@@ -1,24 +1,21 @@
 //! A model on disk, whether it is a GGUF file or a safetensors checkpoint.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bench_kit::source::Source;
-use memmap2::Mmap;
 
 use crate::checkpoint::{self, Checkpoint};
 use crate::gguf;
 
 pub enum ModelFile {
-    Gguf(PathBuf, Mmap),
+    Gguf(gguf::Files),
     Checkpoint(checkpoint::Files),
 }
 
 pub enum Contents<'a> {
-    /// The tensors in the file's order, and the place of each name.
-    Gguf(Vec<gguf::Tensor<'a>>, HashMap<String, usize>),
+    Gguf(gguf::Model<'a>),
     Checkpoint(Checkpoint<'a>),
 }
 
@@ -33,24 +30,20 @@ impl ModelFile {
         if is_checkpoint || path.is_dir() {
             return checkpoint::Files::open(path).map(Self::Checkpoint);
         }
-        Ok(Self::Gguf(path.into(), crate::file::map(path)?))
+        gguf::Files::open(path).map(Self::Gguf)
     }
 
     /// Every file that the model is read from.
     pub fn paths(&self) -> &[PathBuf] {
         match self {
-            Self::Gguf(path, _) => std::slice::from_ref(path),
+            Self::Gguf(files) => &files.paths,
             Self::Checkpoint(files) => &files.paths,
         }
     }
 
     pub fn contents(&self) -> Result<Contents<'_>> {
         match self {
-            Self::Gguf(path, bytes) => {
-                let tensors = gguf::tensors(bytes).with_context(|| path.display().to_string())?;
-                let places = tensors.iter().map(|tensor| tensor.name.clone()).zip(0..).collect();
-                Ok(Contents::Gguf(tensors, places))
-            }
+            Self::Gguf(files) => gguf::Model::new(files).map(Contents::Gguf),
             Self::Checkpoint(files) => Checkpoint::new(files).map(Contents::Checkpoint),
         }
     }
@@ -60,11 +53,16 @@ impl<'a> Contents<'a> {
     /// The names of all but the vectors. A quantized layer's tensors have one between them.
     pub fn matrices(&self) -> Vec<String> {
         match self {
-            Self::Gguf(tensors, _) => {
-                let matrices = tensors.iter().filter(|tensor| tensor.dimensions.len() >= 2);
-                matrices.map(|tensor| tensor.name.clone()).collect()
-            }
+            Self::Gguf(model) => model.matrices(),
             Self::Checkpoint(checkpoint) => checkpoint.matrices(),
+        }
+    }
+
+    /// How many matrices one of [`matrices`](Self::matrices) stands for: all of its experts.
+    pub fn count(&self, name: &str) -> usize {
+        match self {
+            Self::Gguf(model) => model.find(name).map_or(0, |(tensor, _)| tensor.count()),
+            Self::Checkpoint(_) => 1,
         }
     }
 
@@ -75,7 +73,7 @@ impl<'a> Contents<'a> {
 
     pub fn vectors(&self) -> usize {
         match self {
-            Self::Gguf(tensors, _) => tensors.len() - self.matrices().len(),
+            Self::Gguf(model) => model.vectors(),
             Self::Checkpoint(checkpoint) => checkpoint.vectors(),
         }
     }
@@ -83,7 +81,7 @@ impl<'a> Contents<'a> {
     /// The name that [`matrix`](Self::matrix) knows for one that a user gave.
     pub fn find(&self, name: &str) -> Option<String> {
         match self {
-            Self::Gguf(_, places) => places.contains_key(name).then(|| name.into()),
+            Self::Gguf(model) => model.find(name).map(|_| name.into()),
             Self::Checkpoint(checkpoint) => checkpoint.find(name),
         }
     }
@@ -91,7 +89,7 @@ impl<'a> Contents<'a> {
     /// `name` must come from this value. The error is [`Unsupported`] unless the model is damaged.
     pub fn matrix(&self, name: &str) -> Result<Source<'a>> {
         let source = match self {
-            Self::Gguf(tensors, places) => tensors[places[name]].matrix()?,
+            Self::Gguf(model) => model.matrix(name)?,
             Self::Checkpoint(checkpoint) => checkpoint.matrix(name)?,
         };
         ensure!(source.n > 0 && source.k > 0, Unsupported("it is empty".into()));

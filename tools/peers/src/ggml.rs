@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use bench_kit::timing::{Contender, repeated};
 use bench_kit::workload::Workload;
 use libloading::Library;
-use qgemm::Format;
 
 use crate::compare::Rival;
 
@@ -44,21 +43,12 @@ pub struct Product<'a> {
 }
 
 impl Ggml {
-    /// Builds the library if it is out of date, and loads it.
-    pub fn build() -> Result<Self> {
-        Self::build_with(&[])
-    }
-
-    /// The same for a CPU with AMX, whatever this one is.
-    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-    pub fn build_for_amx() -> Result<Self> {
-        Self::build_with(&["--amx"])
-    }
-
-    fn build_with(options: &[&str]) -> Result<Self> {
+    /// Builds the library if it is out of date, and loads it. It is for this CPU, or for the one
+    /// that GCC's `-march` calls `cpu`.
+    pub fn build(cpu: Option<&str>) -> Result<Self> {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build_ggml.py");
         let output =
-            Command::new("python3").arg(script).args(options).stderr(Stdio::inherit()).output();
+            Command::new("python3").arg(script).args(cpu).stderr(Stdio::inherit()).output();
         let output = output.context("cannot start python3")?;
         ensure!(output.status.success(), "ggml could not be built");
         let path = String::from_utf8(output.stdout)?.trim_end().to_owned();
@@ -101,8 +91,7 @@ impl Ggml {
         let Some((format, blocks)) = workload.source.blocks() else { return Ok(None) };
         let (n, k) = (workload.source.n, workload.source.k);
         ensure!(blocks.len() == format.byte_len(n, k)?);
-        let ggml_type = (0..64).find(|&number| Format::from_ggml_type(number) == Some(format));
-        let ggml_type = ggml_type.with_context(|| format!("ggml has no {format}"))?;
+        let ggml_type = format.ggml_type();
         // SAFETY: the type is one of ggml's, and the name ends in a zero.
         let handle = unsafe { (self.weights)(ggml_type, n, k, workload.copies(), buffer.as_ptr()) };
         Ok(handle.map(|handle| Weights { ggml: self, handle, blocks, path, n, k }))

@@ -11,14 +11,15 @@ mod suites;
 use std::io::{Write, stdout};
 use std::num::NonZero;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bench_kit::ceiling::ReadCeiling;
 use bench_kit::data::{self, Sample};
 use bench_kit::kind::{Extras, Kind, KindOptions};
 use bench_kit::timing;
 use bench_kit::workload::Workload;
-use clap::Parser;
-use qgemm::{Backend, Gemm, Precision};
+use clap::builder::PossibleValue;
+use clap::{Parser, ValueEnum};
+use qgemm::{Backend, Gemm, GemmBuilder, Precision, unstable};
 
 use compare::{Outcome, Setup, compare};
 use ggml::Ggml;
@@ -39,6 +40,9 @@ struct Cli {
     /// Use no back end above this one
     #[arg(long)]
     backend: Option<Backend>,
+    /// Hold qgemm and ggml to the instructions of an older CPU. Other peers are left out
+    #[arg(long, value_enum, conflicts_with_all = ["backend", "model_amx"])]
+    like: Option<Cpu>,
     /// Time qgemm with no back end above this one too, and give the speed over that
     #[arg(long, value_name = "BACKEND")]
     versus: Option<Backend>,
@@ -66,6 +70,29 @@ struct Cli {
     /// Print one JSON object a line instead of a table
     #[arg(long)]
     json: bool,
+}
+
+/// Named as GCC's `-march` does.
+#[derive(Clone, Copy, ValueEnum)]
+enum Cpu {
+    /// AVX2
+    Znver3,
+    /// AVX2 with AVX-VNNI
+    Alderlake,
+    /// AVX-512 without VNNI
+    SkylakeAvx512,
+}
+
+impl Cpu {
+    fn limit(self, builder: GemmBuilder) -> qgemm::Result<Gemm> {
+        match self {
+            Self::Znver3 => builder.backend(Backend::Avx2).build().map(unstable::without_vnni),
+            Self::Alderlake => builder.backend(Backend::Avx2).build(),
+            Self::SkylakeAvx512 => {
+                builder.backend(Backend::Avx512).build().map(unstable::without_vnni)
+            }
+        }
+    }
 }
 
 /// Everything that outlives a case. A peer is started only if some case needs it.
@@ -129,13 +156,23 @@ impl Bench {
         let threads = cli.threads.get();
         let gemm = |threads, cap: Option<Backend>| {
             let builder = bench_kit::on_threads(threads)?.precision(cli.precision);
-            cap.into_iter().fold(builder, |builder, cap| builder.backend(cap)).build()
+            match (cap, cli.like) {
+                (Some(cap), _) => builder.backend(cap).build(),
+                (None, Some(cpu)) => cpu.limit(builder),
+                (None, None) => builder.build(),
+            }
         };
         let any = |wanted: fn(&Case) -> bool| cases.iter().any(wanted);
         let names = served::NAMES
             .into_iter()
-            .filter(|_| !cli.alone && any(|case| served::takes(case.kind)));
+            .filter(|_| !cli.alone && cli.like.is_none() && any(|case| served::takes(case.kind)));
         let wants_ggml = !cli.alone && any(|case| matches!(case.kind, Kind::Blocks(_)));
+        let like = cli.like.and_then(|cpu| cpu.to_possible_value());
+        let has_avx_vnni = unstable::features().names().contains(&"avx_vnni");
+        ensure!(
+            has_avx_vnni || !matches!(cli.like, Some(Cpu::Alderlake)),
+            "this CPU lacks avx_vnni"
+        );
         Ok(Self {
             threads,
             seconds: cli.seconds,
@@ -144,7 +181,9 @@ impl Bench {
             serial: gemm(1, cli.backend)?,
             capped: cli.versus.map(|cap| gemm(threads, Some(cap))).transpose()?,
             read: any(|case| case.cold).then(|| ReadCeiling::new(threads)).transpose()?,
-            ggml: wants_ggml.then(Ggml::build).transpose()?,
+            ggml: wants_ggml
+                .then(|| Ggml::build(like.as_ref().map(PossibleValue::get_name)))
+                .transpose()?,
             served: names.map(Served::start).collect::<Result<_>>()?,
         })
     }

@@ -33,7 +33,7 @@ pub fn run(cli: &Cli, cases: &[Case]) -> Result<()> {
     let builder = builder.backend(cli.backend.unwrap_or(Backend::Amx));
     let gemm = on_amx(|| builder.build())?;
     let wants_ggml = !cli.alone && cases.iter().any(|case| matches!(case.kind, Kind::Blocks(_)));
-    let ggml = wants_ggml.then(Ggml::build_for_amx).transpose()?;
+    let ggml = wants_ggml.then(|| Ggml::build(Some("sapphirerapids"))).transpose()?;
 
     let mut table = Table::new(&[
         "format",

@@ -16,7 +16,7 @@ pub struct Case {
 pub enum Suite {
     /// 4096 × 4096: prefill, and decoding from memory
     Headline,
-    /// Every matrix of SmolLM2-135M, at M from 1 to 2048
+    /// Every matrix of SmolLM2-135M, at M from 1 to 2048. K is rounded up to whole blocks
     Small,
     /// The matrices of 7B and 8B models, at M from 1 to 2048
     Large,
@@ -36,8 +36,13 @@ const LARGE: &[(usize, usize)] = &[
 
 impl Suite {
     pub fn cases(self, kind: Kind) -> Vec<Case> {
-        let case =
-            |&(n, k), cold, heights: &[usize]| Case { kind, n, k, cold, heights: heights.into() };
+        let case = |&(n, k), cold, heights: &[usize]| Case {
+            kind,
+            n,
+            k: kind.fit(k),
+            cold,
+            heights: heights.into(),
+        };
         let square = &(4096, 4096);
         match self {
             Self::Headline => {

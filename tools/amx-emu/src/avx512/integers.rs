@@ -46,10 +46,11 @@ pub(super) fn execute(op: &mut Operands<'_>) -> Option<()> {
             let (a, b): ([u8; 4], [i8; 4]) = (must_cast(a), must_cast(b));
             (0..4).map(|i| i32::from(a[i]) * i32::from(b[i])).fold(sum, i32::wrapping_add)
         }),
-
-        Vpmaddwd => op.binary(|a: i32, b| {
-            let [a, b]: [[i16; 2]; 2] = must_cast([a, b]);
-            (0..2).map(|i| i32::from(a[i]) * i32::from(b[i])).fold(0, i32::wrapping_add)
+        Vpdpwssd => op.ternary(add_dot_halves),
+        Vpmaddwd => op.binary(|a, b| add_dot_halves(0, a, b)),
+        Vpmaddubsw => op.binary(|a: i16, b| {
+            let (a, b): ([u8; 2], [i8; 2]) = (must_cast(a), must_cast(b));
+            (0..2).map(|i| i16::from(a[i]) * i16::from(b[i])).fold(0, i16::saturating_add)
         }),
 
         Vpsllw => shift(op, |a: u16, by| a.unbounded_shl(by)),
@@ -83,6 +84,11 @@ pub(super) fn execute(op: &mut Operands<'_>) -> Option<()> {
         _ => return None,
     }
     Some(())
+}
+
+fn add_dot_halves(sum: i32, a: i32, b: i32) -> i32 {
+    let [a, b]: [[i16; 2]; 2] = must_cast([a, b]);
+    (0..2).map(|i| i32::from(a[i]) * i32::from(b[i])).fold(sum, i32::wrapping_add)
 }
 
 /// Each bit of the result is the bit of `table` that those of the operands number.

@@ -74,6 +74,7 @@ impl<'a> Checkpoint<'a> {
         let format = match view.dtype() {
             Dtype::BF16 => Format::Bf16,
             Dtype::F16 => Format::F16,
+            Dtype::F32 => Format::F32,
             other => bail!(Unsupported::format(&other.to_string().to_lowercase())),
         };
         let &[n, k] = view.shape() else { bail!(Unsupported::dimensions(view.shape().len())) };

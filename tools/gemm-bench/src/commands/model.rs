@@ -21,7 +21,7 @@ const SECONDS_EACH: f64 = 0.3;
 /// Twice the largest vocabulary in use. It keeps X and Y within 1 GiB at M = 512.
 const MAX_N_PLUS_K: usize = 1 << 19;
 
-/// The tensors of one format and shape. The first stands for them all.
+/// The matrices of one format and shape. The first stands for them all.
 struct Group<'a> {
     name: String,
     source: Source<'a>,
@@ -118,11 +118,12 @@ fn sort<'a>(contents: &Contents<'a>) -> Result<(Vec<Group<'a>>, Skipped)> {
         match contents.matrix(&name).and_then(within_limit) {
             Ok(source) => {
                 let key = (source.kind.to_string(), source.n, source.k);
+                let count = contents.count(&name);
                 let place = *places.entry(key).or_insert_with(|| {
                     groups.push(Group { name, source, count: 0 });
                     groups.len() - 1
                 });
-                groups[place].count += 1;
+                groups[place].count += count;
             }
             Err(reason) if Unsupported::is_cause_of(&reason) => {
                 skipped.entry(reason.to_string()).or_default().push(name);

@@ -65,7 +65,7 @@ pub fn verify(settings: &Settings) -> Result<()> {
             *if failures.is_empty() { &mut passed } else { &mut failed } += 1;
             let host = match (kernel.backend(), kernel.is_modelled()) {
                 (Backend::Amx, _) if settings.options.emulate_amx => "emulator",
-                (Backend::Avx512, false) if emulation::is_needed_by(kernel) => "emulator",
+                (_, false) if emulation::is_needed_by(kernel) => "emulator",
                 (_, true) => "lane model",
                 (_, false) => "this CPU",
             };
@@ -93,6 +93,7 @@ fn failures(
     let gemm = kernel.force(executor.clone()).expect("the kernel runs here");
     let mut failures = Vec::new();
     for [m, n, k] in SHAPES {
+        let k = kind.fit(k);
         let sample = Sample::new(kind, n, k)?;
         let workload = Workload::new(sample.source()?, false)?;
         // A very small matrix may pack as a simpler kind, which belongs to another kernel.

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod files;
+mod gguf_models;
 
 use std::process::{Command, Output};
 
@@ -32,8 +33,8 @@ fn model() -> Vec<u8> {
     };
     files::gguf(&[
         tensor("norm", &[64], 0, vec![0; 256]),
-        tensor("head", &[256, 2], 14, vec![0; 420]),
-        tensor("experts", &[32, 2, 2], 2, vec![0; 72]),
+        tensor("head", &[256, 2], 16, vec![0; 132]),
+        tensor("experts", &[64, 5, 3], 2, [vec![0; 360], blocks()].concat()),
         tensor("twin", &[64, 5], 2, blocks()),
         tensor("w", &[64, 5], 2, blocks()),
     ])
@@ -181,10 +182,9 @@ fn model_times_each_shape_once_and_lists_the_rest() {
     let folder = Folder::new();
     let lines = folder.json("model model.gguf -m 2");
     assert_eq!(lines.len(), 1);
-    assert_eq!([&lines[0]["n"], &lines[0]["k"], &lines[0]["count"]], [5, 64, 2]);
+    assert_eq!([&lines[0]["n"], &lines[0]["k"], &lines[0]["count"]], [5, 64, 5]);
     let text = folder.text("model model.gguf -m 1");
-    assert!(text.contains("q6_k is not supported:\n  head"), "{text}");
-    assert!(text.contains("3 dimensions, not 2:\n  experts"), "{text}");
+    assert!(text.contains("(iq2_xxs), which is not supported:\n  head"), "{text}");
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn matmul_names_what_is_wrong_with_its_arguments() {
     let folder = Folder::new();
     let with = |old: &str, new: &str| MATMUL.replace(old, new);
     folder.refuses(&with("tensor w", "tensor v"), "model.gguf has no tensor v");
-    folder.refuses(&with("tensor w", "tensor head"), "q6_k is not supported");
+    folder.refuses(&with("tensor w", "tensor head"), "(iq2_xxs), which is not supported");
     folder.refuses(&with("model.gguf", "absent.gguf"), "cannot read absent.gguf");
     folder.refuses(&with("model.gguf", "."), "has no safetensors file");
     folder.refuses(&with("x.npy", "."), "not a regular file");

@@ -5,23 +5,22 @@
 use std::ops::Range;
 
 use super::records::Records;
-use super::weights::{Unit, Weights};
-use super::{Blocks, Dot, Ints};
+use super::weights::Weights;
+use super::{Blocks, Dot};
 use crate::kernels::vector::Lanes;
+use crate::kernels::vector::int8::unit::{Dots, add_unit};
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
-use crate::quant::{Layout, MAX_BLOCK_LEN, Shift, UNIT_LEN};
+use crate::quant::{Layout, MAX_GROUP_BLOCK_LEN, Shift, UNIT_LEN};
 
 /// 1.5 · 2²³. Floats near it are one apart, so adding an integer below 2²² to its *bits* gives
 /// the float `FLOAT_BIAS + integer`. A short block's sums start from these bits and never need
 /// converting.
 pub(super) const FLOAT_BIAS: f32 = 12_582_912.0;
 
-type Dots<D, const ROWS: usize, const PANELS: usize> = [[Ints<D>; PANELS]; ROWS];
-
 /// The most spans in a block.
 pub(super) const fn spans<D: Dot, B: Blocks>() -> usize {
-    let longest = if B::ARE_SHORT { 2 } else { MAX_BLOCK_LEN / UNIT_LEN };
+    let longest = if B::ARE_SHORT { 2 } else { MAX_GROUP_BLOCK_LEN / UNIT_LEN };
     assert!(longest <= 2 * D::SPAN);
     longest.div_ceil(D::SPAN)
 }
@@ -70,6 +69,11 @@ pub(super) fn add_block<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usiz
     for row in 0..ROWS {
         let scale = lanes.splat_f32(x.scale(row));
         for panel in 0..PANELS {
+            let scale = if const { B::ARE_POWERS } {
+                lanes.mul(scale, weights.extra(lanes, layout, panel))
+            } else {
+                scale
+            };
             let sum = &mut sums[panel][row];
             lanes.store_line(lanes.mul_add(terms[row][panel], scale, lanes.load_line(sum)), sum);
         }
@@ -85,7 +89,7 @@ fn add_shifts<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
     terms: &mut [[super::Floats<D>; PANELS]; ROWS],
 ) {
     for panel in 0..PANELS {
-        let shift = weights.shift(lanes, layout, panel);
+        let shift = weights.extra(lanes, layout, panel);
         for row in 0..ROWS {
             let code_sum = lanes.splat_f32(x.code_sum(row));
             terms[row][panel] = lanes.mul_add(code_sum, shift, terms[row][panel]);
@@ -110,14 +114,14 @@ fn span<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
     let codes = x.codes[units.start * words..units.end * words].chunks_exact(words);
     let mut pairs = weights.units(units).zip(codes);
     if const { B::ARE_SHORT } {
-        unroll!(_unit < 2 => {
+        unroll!(_unit < 2 / spans::<D, B>() => {
             if let Some((unit, codes)) = pairs.next() {
-                add_unit::<D, B, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
+                add_unit::<D, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
             }
         });
     } else {
         for (unit, codes) in pairs {
-            add_unit::<D, B, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
+            add_unit::<D, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
         }
     }
     for row in 0..ROWS {
@@ -126,42 +130,4 @@ fn span<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
         }
     }
     dots
-}
-
-#[inline(always)]
-fn add_unit<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
-    lanes: D::Lanes,
-    weights: &impl Unit<D>,
-    x: &[u32],
-    dots: &mut Dots<D, ROWS, PANELS>,
-) {
-    weights.prefetch::<B>(lanes);
-    unroll!(line < D::LINES => {
-        add_line::<D, ROWS, PANELS>(lanes, weights, x, line, dots);
-    });
-}
-
-#[inline(always)]
-fn add_line<D: Dot, const ROWS: usize, const PANELS: usize>(
-    lanes: D::Lanes,
-    weights: &impl Unit<D>,
-    x: &[u32],
-    line: usize,
-    dots: &mut Dots<D, ROWS, PANELS>,
-) {
-    const { assert!(D::PARTS <= 2) };
-    let mut codes = [[lanes.splat(0); ROWS]; 2];
-    for panel in 0..PANELS {
-        for part in 0..D::PARTS {
-            let step = line * D::PARTS + part;
-            let operand = weights.operand(lanes, panel, step);
-            for row in 0..ROWS {
-                // Each word is loaded once, as late as it can be.
-                if panel == 0 {
-                    codes[part][row] = lanes.splat(x[row * D::STEPS + step]);
-                }
-                dots[row][panel] = D::step(lanes, dots[row][panel], operand, codes[part][row]);
-            }
-        }
-    }
 }

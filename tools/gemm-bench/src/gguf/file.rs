@@ -1,4 +1,4 @@
-//! Reads the tensors of a GGUF file, version 2 or 3. Metadata is skipped, not stored.
+//! Reads the tensors of one GGUF file, version 2 or 3. Metadata is skipped, not stored.
 
 use anyhow::{Context, Result, bail, ensure};
 use bench_kit::source::Source;
@@ -16,23 +16,17 @@ const MAX_NESTING: usize = 8;
 const DEFAULT_ALIGNMENT: usize = 32;
 
 // The numbers of the metadata types that need more than skipping a fixed size.
+const U16: u32 = 2;
 const U32: u32 = 4;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
-/// ggml's types: number, name, and the values and bytes of a block.
-#[rustfmt::skip]
-const TYPES: &[(u32, &str, usize, usize)] = &[
-    (0, "f32", 1, 4), (1, "f16", 1, 2), (2, "q4_0", 32, 18), (3, "q4_1", 32, 20),
-    (6, "q5_0", 32, 22), (7, "q5_1", 32, 24), (8, "q8_0", 32, 34), (10, "q2_k", 256, 84),
-    (11, "q3_k", 256, 110), (12, "q4_k", 256, 144), (13, "q5_k", 256, 176), (14, "q6_k", 256, 210),
-    (15, "q8_k", 256, 292), (16, "iq2_xxs", 256, 66), (17, "iq2_xs", 256, 74),
-    (18, "iq3_xxs", 256, 98), (19, "iq1_s", 256, 50), (20, "iq4_nl", 32, 18),
-    (21, "iq3_s", 256, 110), (22, "iq2_s", 256, 82), (23, "iq4_xs", 256, 136), (24, "i8", 1, 1),
-    (25, "i16", 1, 2), (26, "i32", 1, 4), (27, "i64", 1, 8), (28, "f64", 1, 8),
-    (29, "iq1_m", 256, 56), (30, "bf16", 1, 2), (34, "tq1_0", 256, 54), (35, "tq2_0", 256, 66),
-    (39, "mxfp4", 32, 17), (40, "nvfp4", 64, 36), (41, "q1_0", 128, 18),
-];
+pub struct File<'a> {
+    pub tensors: Vec<Tensor<'a>>,
+    /// Its place among the parts of a split model, from zero, and how many there are.
+    pub part: u16,
+    pub parts: u16,
+}
 
 pub struct Tensor<'a> {
     pub name: String,
@@ -40,40 +34,31 @@ pub struct Tensor<'a> {
     pub dimensions: Vec<usize>,
     ggml_type: u32,
     offset: usize,
-    /// Empty if the type is unknown.
+    /// Empty if qgemm lacks the type.
     data: &'a [u8],
 }
 
 impl<'a> Tensor<'a> {
-    /// The tensor as a matrix, or why it cannot be run.
-    pub fn matrix(&self) -> Result<Source<'a>> {
-        let Some(format) = Format::from_ggml_type(self.ggml_type) else {
-            match self.known_type() {
-                Some((_, name, ..)) => bail!(Unsupported::format(name)),
-                None => bail!(Unsupported(format!("the ggml type {} is unknown", self.ggml_type))),
-            }
-        };
-        let (k, n) = match self.dimensions[..] {
-            [k] => (k, 1),
-            [k, n] | [k, n, 1] | [k, n, 1, 1] => (k, n),
-            _ => bail!(Unsupported::dimensions(self.dimensions.len())),
-        };
-        Ok(Source::from_blocks(format, self.data, n, k))
+    /// How many matrices it holds: one for each expert.
+    pub fn count(&self) -> usize {
+        self.dimensions.iter().skip(2).fold(1, |all, &one| one.saturating_mul(all))
     }
 
-    fn known_type(&self) -> Option<&'static (u32, &'static str, usize, usize)> {
-        TYPES.iter().find(|known| known.0 == self.ggml_type)
+    /// One of those, or why it cannot be run.
+    pub fn matrix(&self, index: usize) -> Result<Source<'a>> {
+        let format = Format::from_ggml_type(self.ggml_type)?;
+        ensure!(!self.data.is_empty(), Unsupported("it is empty".into()));
+        let [k, n] = [0, 1].map(|axis| self.dimensions.get(axis).copied().unwrap_or(1));
+        let data = self.data.chunks(format.byte_len(n, k)?).nth(index);
+        let data = data.with_context(|| format!("it has only {} matrices", self.count()))?;
+        Ok(Source::from_blocks(format, data, n, k))
     }
 
     fn locate(&mut self, data: &'a [u8]) -> Result<()> {
-        let Some(&(_, name, block_len, block_bytes)) = self.known_type() else { return Ok(()) };
-        let k = self.dimensions.first().copied().unwrap_or(1);
-        ensure!(
-            k.is_multiple_of(block_len),
-            "K is {k}, but {name} needs a multiple of {block_len}"
-        );
-        let values = self.dimensions.iter().try_fold(1_usize, |all, &one| all.checked_mul(one));
-        let bytes = values.and_then(|values| (values / block_len).checked_mul(block_bytes));
+        let Ok(format) = Format::from_ggml_type(self.ggml_type) else { return Ok(()) };
+        let row_bytes = format.byte_len(1, self.dimensions.first().copied().unwrap_or(1))?;
+        let bytes =
+            self.dimensions.iter().skip(1).try_fold(row_bytes, |all, &one| all.checked_mul(one));
         let bytes =
             bytes.with_context(|| format!("its shape {:?} is too large", self.dimensions))?;
         let rest = data.get(self.offset..).unwrap_or_default();
@@ -88,7 +73,7 @@ impl<'a> Tensor<'a> {
 }
 
 /// Every tensor of `file`, each checked to lie inside it.
-pub fn tensors(file: &[u8]) -> Result<Vec<Tensor<'_>>> {
+pub fn read(file: &[u8]) -> Result<File<'_>> {
     let mut reader = Reader(file.strip_prefix(b"GGUF").context("not a GGUF file")?);
     match reader.u32()? {
         2 | 3 => {}
@@ -104,13 +89,16 @@ pub fn tensors(file: &[u8]) -> Result<Vec<Tensor<'_>>> {
     );
     ensure!(key_count <= MAX_KEYS, "{key_count} metadata keys are over the limit of {MAX_KEYS}");
 
-    let mut alignment = DEFAULT_ALIGNMENT;
+    let (mut alignment, mut part, mut parts) = (DEFAULT_ALIGNMENT, 0, 1);
     for _ in 0..key_count {
         let (key, value_type) = (reader.string()?, reader.u32()?);
         if key == b"general.alignment" {
             ensure!(value_type == U32, "general.alignment is not a u32");
             alignment = reader.u32()? as usize;
             ensure!(alignment > 0, "general.alignment is zero");
+        } else if let b"split.no" | b"split.count" = key {
+            ensure!(value_type == U16, "split.no or split.count is not a u16");
+            *if key == b"split.no" { &mut part } else { &mut parts } = reader.u16()?;
         } else {
             reader.skip_values(value_type, 1, 0)?;
         }
@@ -123,7 +111,8 @@ pub fn tensors(file: &[u8]) -> Result<Vec<Tensor<'_>>> {
     }
     let total = tensors.iter().map(|tensor| tensor.data.len()).fold(0, usize::saturating_add);
     ensure!(total <= data.len(), "tensors overlap: they need {total} bytes of {}", data.len());
-    Ok(tensors)
+    // Merging a split model leaves a count of zero.
+    Ok(File { tensors, part, parts: parts.max(1) })
 }
 
 /// The bytes that have not been read yet.
@@ -134,6 +123,10 @@ impl<'a> Reader<'a> {
         self.0
             .split_off(..count)
             .context("the file ends inside its header: it is truncated or damaged")
+    }
+
+    fn u16(&mut self) -> Result<u16> {
+        Ok(u16::from_le_bytes(self.bytes(2)?.try_into()?))
     }
 
     fn u32(&mut self) -> Result<u32> {

@@ -1,0 +1,98 @@
+//! From packed lines to quads of unsigned bytes, in registers.
+
+use super::Lanes;
+use super::macros::unroll;
+use crate::quant::{Bits, Codes, Layout, Levels, Line, RUN_QUADS};
+
+/// One kind of integer [`Codes`] as a type, which makes its shifts and masks constants.
+pub(crate) trait Coded {
+    const CODES: Codes;
+    const BITS: usize = Self::CODES.bits();
+    const PARTS: [[Bits; 3]; RUN_QUADS] = {
+        let (mut parts, mut quad) = ([Self::CODES.parts(0); RUN_QUADS], 1);
+        while quad < RUN_QUADS {
+            parts[quad] = Self::CODES.parts(quad);
+            quad += 1;
+        }
+        parts
+    };
+
+    /// `shape`, with these codes and any levels that they need from `layout`.
+    #[inline(always)]
+    fn known(shape: Layout, layout: Layout) -> Layout {
+        let levels = if const { Self::CODES.are_levels() } { layout.levels } else { [0; 16] };
+        Layout { codes: Self::CODES, levels, ..shape }
+    }
+
+    /// Quad number `quad`, a constant below four, of unit number `unit` of a block's `codes`.
+    #[inline(always)]
+    fn quad<L: Lanes>(
+        lanes: L,
+        levels: Levels,
+        codes: &[Line],
+        unit: usize,
+        quad: usize,
+    ) -> L::Ints {
+        // With an even width, the second unit of a run lies as the first does.
+        let (lines, quad) = if const { Self::BITS.is_multiple_of(2) } {
+            (&codes[unit * (Self::BITS / 2)..(unit + 1) * (Self::BITS / 2)], quad)
+        } else {
+            (&codes[unit / 2 * Self::BITS..(unit / 2 + 1) * Self::BITS], unit % 2 * 4 + quad)
+        };
+        let [first, rest @ ..] = &Self::PARTS[quad];
+        let mut bytes = lanes.bits(lanes.load(&lines[first.line]), first.shift, first.mask);
+        if const { !Self::BITS.is_power_of_two() } {
+            unroll!(part < 2 => {
+                let Bits { line, shift, mask } = rest[part];
+                if mask != 0 {
+                    bytes = lanes.add_ints(bytes, lanes.bits(lanes.load(&lines[line]), shift, mask));
+                }
+            });
+        }
+        if const { Self::CODES.are_levels() } { lanes.look_up_bytes(levels, bytes) } else { bytes }
+    }
+}
+
+macro_rules! coded {
+    ($($name:ident),*) => {
+        $(
+            pub(crate) struct $name;
+
+            impl Coded for $name {
+                const CODES: Codes = Codes::$name;
+            }
+        )*
+
+        /// Writes the quads of one unit of any integer codes. It is a call of its own, for kernels
+        /// that do so much with each weight that they need not be compiled for each kind.
+        #[inline(never)]
+        pub(crate) fn expand<L: Lanes>(lanes: L, layout: &Layout, codes: &[Line], unit: usize, out: &mut [Line; 4]) {
+            lanes.enter(
+                #[inline(always)]
+                move || match layout.codes {
+                    $(Codes::$name => expand_as::<L, $name>(lanes, layout.levels, codes, unit, out),)*
+                    _ => unreachable!("only integers are expanded"),
+                },
+            );
+        }
+    };
+}
+
+coded!(TwoBits, ThreeBits, Nibbles, FiveBits, SixBits, Bytes, NarrowLevels, WideLevels);
+
+#[inline(always)]
+fn expand_as<L: Lanes, C: Coded>(
+    lanes: L,
+    levels: Levels,
+    codes: &[Line],
+    unit: usize,
+    out: &mut [Line; 4],
+) {
+    if const { !C::BITS.is_multiple_of(2) } && unit % 2 == 1 {
+        // Seen to be odd, it has constants of its own.
+        unroll!(quad < 4 => { lanes.store(C::quad(lanes, levels, codes, unit | 1, quad), &mut out[quad]); });
+    } else {
+        let unit = unit & !(C::BITS % 2);
+        unroll!(quad < 4 => { lanes.store(C::quad(lanes, levels, codes, unit, quad), &mut out[quad]); });
+    }
+}

@@ -1,0 +1,149 @@
+//! One block of a tile's weights: as they are packed, or unpacked for the prefill kernel:
+//!
+//! ```text
+//! block   | unit 0: panel 0, panel 1, … | unit 1: … | … | factors: panel 0, panel 1, … |
+//! unit    | one line a step |
+//! factors | scale | addend | extra, unless no layout can have one |
+//! ```
+
+use std::ops::Range;
+
+use super::tile::FLOAT_BIAS;
+use super::{Blocks, Dot, Floats};
+use crate::kernels::vector::Lanes;
+use crate::kernels::vector::codes::Coded;
+use crate::kernels::vector::header::{load_field, split_power};
+use crate::kernels::vector::int8::unit::{Packed, PackedUnit, Unit, unpack_unit};
+use crate::kernels::vector::macros::unroll;
+use crate::quant::{Layout, Line, PanelBlock, Shift, UNIT_LEN};
+
+/// The float side of one block of one panel.
+pub(super) trait Factors<D: Dot, B: Blocks> {
+    /// The scale, and what is added to its product with a sum. In a short block that is
+    /// `−FLOAT_BIAS · scale`, which is exact because the scale is an f16 or a power of two.
+    /// Otherwise it is `scale − scale`, as in the reference.
+    fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2];
+
+    /// What the sum of activation codes is multiplied by: the offset, or `centre − zero`. With
+    /// powers of two, what the scale of X is multiplied by.
+    fn extra(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> Floats<D>;
+}
+
+pub(super) trait Weights<D: Dot, B: Blocks>: Factors<D, B> {
+    /// Its `next` is not sure to be inlined unless it is trivial, so the work is in [`Unit`].
+    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>>;
+}
+
+impl<D: Dot, B: Blocks, C, const PANELS: usize> Factors<D, B> for Packed<'_, C, PANELS> {
+    #[inline(always)]
+    fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2] {
+        let stored = load_field(lanes, self.blocks[panel].header.scales(layout), 1.0);
+        let scale = if const { B::ARE_POWERS } { split_power(lanes, stored)[0] } else { stored };
+        if B::ARE_SHORT {
+            [scale, lanes.mul(scale, lanes.splat_f32(-FLOAT_BIAS))]
+        } else {
+            [scale, lanes.sub(scale, scale)]
+        }
+    }
+
+    #[inline(always)]
+    fn extra(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> Floats<D> {
+        let (header, centre) = (self.blocks[panel].header, layout.centre() as f32);
+        if const { B::ARE_POWERS } {
+            return split_power(lanes, load_field(lanes, header.scales(layout), 1.0))[1];
+        }
+        let stored = load_field(lanes, header.shifts(layout), centre);
+        if layout.shift == Shift::Offset {
+            stored
+        } else {
+            lanes.sub(lanes.splat_f32(centre), stored)
+        }
+    }
+}
+
+impl<D: Dot, B: Blocks, C: Coded, const PANELS: usize> Weights<D, B> for Packed<'_, C, PANELS> {
+    #[inline(always)]
+    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
+        range.map(|index| PackedUnit(self, index))
+    }
+}
+
+pub(super) struct Unpacked<'a, const PANELS: usize> {
+    operands: &'a [Line],
+    factors: &'a [Line],
+}
+
+const fn factor_lines<B: Blocks>() -> usize {
+    if matches!(B::SHORT, Some(Shift::None)) && !B::ARE_POWERS { 2 } else { 3 }
+}
+
+#[inline(always)]
+fn operand_lines<D: Dot>(layout: Layout) -> usize {
+    layout.block_len / UNIT_LEN * D::STEPS
+}
+
+/// Lines that one block of one panel takes.
+#[inline(always)]
+pub(super) fn unpacked_lines<D: Dot, B: Blocks>(layout: Layout) -> usize {
+    operand_lines::<D>(layout) + factor_lines::<B>()
+}
+
+impl<'a, const PANELS: usize> Unpacked<'a, PANELS> {
+    #[inline(always)]
+    pub fn new<D: Dot, B: Blocks>(layout: Layout, lines: &'a [Line]) -> Self {
+        let (operands, factors) = lines.split_at(PANELS * operand_lines::<D>(layout));
+        Self { operands, factors: &factors[..PANELS * factor_lines::<B>()] }
+    }
+}
+
+impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Unpacked<'_, PANELS> {
+    #[inline(always)]
+    fn scale(&self, lanes: D::Lanes, _: Layout, panel: usize) -> [Floats<D>; 2] {
+        let lines = &self.factors[panel * factor_lines::<B>()..];
+        [lanes.load_line(&lines[0]), lanes.load_line(&lines[1])]
+    }
+
+    #[inline(always)]
+    fn extra(&self, lanes: D::Lanes, _: Layout, panel: usize) -> Floats<D> {
+        lanes.load_line(&self.factors[(panel + 1) * factor_lines::<B>() - 1])
+    }
+}
+
+impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Unpacked<'_, PANELS> {
+    #[inline(always)]
+    fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
+        let lines = PANELS * D::STEPS;
+        self.operands[range.start * lines..range.end * lines].chunks_exact(lines)
+    }
+}
+
+/// Writes `block` as panel number `panel` of the unpacked block `out`.
+#[inline(always)]
+pub(super) fn unpack<D: Dot, B: Blocks, C: Coded, const PANELS: usize>(
+    lanes: D::Lanes,
+    layout: Layout,
+    block: PanelBlock<'_>,
+    panel: usize,
+    out: &mut [Line],
+) {
+    let (operands, factors) = out.split_at_mut(PANELS * operand_lines::<D>(layout));
+    let blocks = [block];
+    let packed = Packed::<C, 1>::new(&blocks, layout.levels, None);
+    let unit_lines = PANELS * D::STEPS;
+    if const { B::ARE_SHORT } {
+        unroll!(unit < 2 => {
+            unpack_unit::<D>(lanes, &PackedUnit(&packed, unit), panel, &mut operands[unit * unit_lines..]);
+        });
+    } else {
+        for (unit, out) in operands.chunks_exact_mut(unit_lines).enumerate() {
+            unpack_unit::<D>(lanes, &PackedUnit(&packed, unit), panel, out);
+        }
+    }
+    let out = &mut factors[panel * factor_lines::<B>()..][..factor_lines::<B>()];
+    let [scale, addend] = Factors::<D, B>::scale(&packed, lanes, layout, 0);
+    lanes.store_line(scale, &mut out[0]);
+    lanes.store_line(addend, &mut out[1]);
+    if layout.shift != Shift::None || B::ARE_POWERS {
+        lanes.store_line(Factors::<D, B>::extra(&packed, lanes, layout, 0), &mut out[2]);
+    }
+}

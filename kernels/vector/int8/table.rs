@@ -1,0 +1,47 @@
+//! The integer layouts that every vector back end has kernels for.
+
+/// A decode and a prefill kernel on `$lanes` for each layout, named from `$prefix` to `$suffix`.
+///
+/// A row gives the layout's blocks and codes, then its dot product with VNNI and without. `$which`
+/// picks one of those: `vnni` or `plain`. The caller's `decode` and `prefill` choose the tiles.
+macro_rules! int8_kernels {
+    ($prefix:literal, $suffix:literal, $lanes:ty, $which:ident) => {{
+        use $crate::kernels::vector::codes::*;
+        use $crate::kernels::vector::int8::dot::*;
+        use $crate::kernels::vector::int8::{block, super_block};
+        type L = $lanes;
+        int8_kernels!(@ $prefix, $suffix, $which,
+            "q4":        block::Centred,               Nibbles,      Quads<L>,    Halves<L, 4>;
+            "q4-offset": block::WithOffset,            Nibbles,      Quads<L>,    Halves<L, 4>;
+            "q4-zero":   block::WithZero,              Nibbles,      Quads<L>,    Halves<L, 4>;
+            "q4-group":  block::Grouped,               Nibbles,      Quads<L>,    CentredHalves<L, 4>;
+            "q5":        block::Centred,               FiveBits,     Quads<L>,    Halves<L, 5>;
+            "q5-offset": block::WithOffset,            FiveBits,     Quads<L>,    Halves<L, 5>;
+            "q8":        block::Centred,               Bytes,        Quads<L>,    Words<L>;
+            "q8-group":  block::Grouped,               Bytes,        Quads<L>,    Words<L>;
+            "iq4":       block::Centred,               WideLevels,   Quads<L>,    Words<L>;
+            "fp4":       block::WithPower,             NarrowLevels, Quads<L>,    Halves<L, 5>;
+            "q2k":       super_block::WithOffsets<16>, TwoBits,      Quads<L, 4>, Halves<L, 2>;
+            "q3k":       super_block::Centred<16>,     ThreeBits,    Quads<L, 4>, CentredHalves<L, 6>;
+            "q4k":       super_block::WithOffsets<32>, Nibbles,      Quads<L>,    Halves<L, 4>;
+            "q5k":       super_block::WithOffsets<32>, FiveBits,     Quads<L>,    Halves<L, 5>;
+            "q6k":       super_block::Centred<16>,     SixBits,      Quads<L>,    CentredHalves<L, 6>;
+            "iq4k":      super_block::Centred<32>,     WideLevels,   Quads<L>,    Words<L>;
+        )
+    }};
+    (@ $prefix:literal, $suffix:literal, $which:ident, $(
+        $name:literal: $method:ident::$blocks:ident$(<$len:literal>)?, $codes:ty, $vnni:ty, $plain:ty;
+    )*) => {
+        &[$(
+            decode::<$method::Int8Of<int8_kernels!(@ $which $vnni, $plain), $method::$blocks$(<$len>)?, $codes>>(
+                concat!($prefix, "-", $name, "-decode", $suffix),
+            ),
+            prefill::<$method::Int8Of<int8_kernels!(@ $which $vnni, $plain), $method::$blocks$(<$len>)?, $codes>>(
+                concat!($prefix, "-", $name, "-prefill", $suffix),
+            ),
+        )*]
+    };
+    (@ vnni $vnni:ty, $plain:ty) => { $vnni };
+    (@ plain $vnni:ty, $plain:ty) => { $plain };
+}
+pub(crate) use int8_kernels;

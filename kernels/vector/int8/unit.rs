@@ -1,0 +1,127 @@
+//! One unit of a tile's weights, packed or unpacked, and its products with X.
+
+#![expect(clippy::needless_range_loop, reason = "the indices name registers")]
+
+use std::marker::PhantomData;
+
+use super::{Dot, Ints};
+use crate::kernels::vector::codes::Coded;
+use crate::kernels::vector::macros::unroll;
+use crate::kernels::vector::{Lanes, Lookahead};
+use crate::quant::{Levels, Line, PanelBlock};
+
+pub(super) type Dots<D, const ROWS: usize, const PANELS: usize> = [[Ints<D>; PANELS]; ROWS];
+
+pub(super) trait Unit<D: Dot> {
+    fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D>;
+
+    /// Asks for later weights.
+    #[inline(always)]
+    fn prefetch(&self, _: D::Lanes) {}
+}
+
+/// One block of each of a tile's panels. With a [`Lookahead`], its units ask for every line ahead.
+pub(super) struct Packed<'a, C, const PANELS: usize> {
+    pub blocks: &'a [PanelBlock<'a>; PANELS],
+    levels: Levels,
+    lookahead: Option<Lookahead>,
+    codes: PhantomData<C>,
+}
+
+impl<'a, C, const PANELS: usize> Packed<'a, C, PANELS> {
+    #[inline(always)]
+    pub fn new(
+        blocks: &'a [PanelBlock<'a>; PANELS],
+        levels: Levels,
+        lookahead: Option<Lookahead>,
+    ) -> Self {
+        Self { blocks, levels, lookahead, codes: PhantomData }
+    }
+}
+
+/// The unit with this number.
+pub(super) struct PackedUnit<'a, C, const PANELS: usize>(pub &'a Packed<'a, C, PANELS>, pub usize);
+
+impl<D: Dot, C: Coded, const PANELS: usize> Unit<D> for PackedUnit<'_, C, PANELS> {
+    #[inline(always)]
+    fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D> {
+        const { assert!(C::CODES.width() <= D::WIDTH) };
+        let Self(packed, index) = *self;
+        let quad =
+            C::quad(lanes, packed.levels, packed.blocks[panel].codes, index, step / D::PARTS);
+        D::operand(lanes, quad, step % D::PARTS)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, lanes: D::Lanes) {
+        let Self(packed, index) = *self;
+        if let Some(lookahead) = packed.lookahead {
+            let (mut first, odd) = ([std::ptr::null(); PANELS], C::BITS % 2);
+            let line = index * (C::BITS / 2) + index / 2 * odd;
+            unroll!(panel < PANELS => {
+                first[panel] = packed.blocks[panel].codes.as_ptr().wrapping_add(line);
+            });
+            lookahead.ask(lanes, first, C::BITS / 2 + index % 2 * odd);
+        }
+    }
+}
+
+/// Unpacked: each panel in turn, with one line a step.
+impl<D: Dot> Unit<D> for &[Line] {
+    #[inline(always)]
+    fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D> {
+        lanes.load(&self[panel * D::STEPS + step])
+    }
+}
+
+/// Writes the first panel of `unit` as panel number `panel` of the unpacked unit `out`.
+#[inline(always)]
+pub(super) fn unpack_unit<D: Dot>(
+    lanes: D::Lanes,
+    unit: &impl Unit<D>,
+    panel: usize,
+    out: &mut [Line],
+) {
+    let out = &mut out[panel * D::STEPS..][..D::STEPS];
+    unroll!(step < D::STEPS => {
+        lanes.store(unit.operand(lanes, 0, step), &mut out[step]);
+    });
+}
+
+/// `x` has each row's words in turn.
+#[inline(always)]
+pub(super) fn add_unit<D: Dot, const ROWS: usize, const PANELS: usize>(
+    lanes: D::Lanes,
+    weights: &impl Unit<D>,
+    x: &[u32],
+    dots: &mut Dots<D, ROWS, PANELS>,
+) {
+    weights.prefetch(lanes);
+    unroll!(pair < D::STEPS / 2 => {
+        add_two_steps::<D, ROWS, PANELS>(lanes, weights, x, 2 * pair, dots);
+    });
+}
+
+/// Two steps often come from one line, which then needs its register only briefly.
+#[inline(always)]
+fn add_two_steps<D: Dot, const ROWS: usize, const PANELS: usize>(
+    lanes: D::Lanes,
+    weights: &impl Unit<D>,
+    x: &[u32],
+    first: usize,
+    dots: &mut Dots<D, ROWS, PANELS>,
+) {
+    let mut codes = [[lanes.splat(0); ROWS]; 2];
+    for panel in 0..PANELS {
+        for part in 0..2 {
+            let operand = weights.operand(lanes, panel, first + part);
+            for row in 0..ROWS {
+                // Each word is loaded once, as late as it can be.
+                if panel == 0 {
+                    codes[part][row] = lanes.splat(x[row * D::STEPS + first + part]);
+                }
+                dots[row][panel] = D::step(lanes, dots[row][panel], operand, codes[part][row]);
+            }
+        }
+    }
+}

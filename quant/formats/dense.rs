@@ -1,0 +1,86 @@
+//! BF16, F16 and F32: one little-endian float for each weight.
+
+use bytemuck::{Pod, bytes_of, must_cast_mut, pod_read_unaligned};
+use half::{bf16, f16};
+use num_traits::{AsPrimitive, Float};
+
+use crate::element::{Floats, FloatsMut};
+use crate::quant::codec::Codec;
+use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS};
+
+pub(super) const BF16: Codec = codec::<bf16>("bf16", 30, Codes::Bf16);
+pub(super) const F32: Codec = codec::<f32>("f32", 0, Codes::F32);
+
+pub(super) const F16: Codec = Codec {
+    pack_panel: |rows, k, panel| {
+        pack_panel(rows, 2 * k, panel, |line, column, [a, b, c, d]| {
+            let halves: &mut [[[u8; 2]; PANEL_COLUMNS]; 2] = must_cast_mut(line);
+            (halves[0][column], halves[1][column]) = ([a, b], [c, d]);
+        });
+    },
+    ..codec::<f16>("f16", 1, Codes::F16)
+};
+
+const fn codec<T: Pod + Float + Into<f32>>(
+    name: &'static str,
+    ggml_type: u32,
+    codes: Codes,
+) -> Codec
+where
+    f32: AsPrimitive<T>,
+{
+    Codec {
+        name,
+        ggml_type,
+        block_len: 1,
+        block_bytes: size_of::<T>(),
+        layout: Layout::dense(codes),
+        quantize: quantize::<T>,
+        dequantize: dequantize::<T>,
+        pack_panel: |rows, k, panel| {
+            pack_panel(rows, k * size_of::<T>(), panel, |line, column, lane| line.0[column] = lane);
+        },
+    }
+}
+
+fn quantize<T: Pod + Float>(row: Floats<'_>, out: &mut [u8]) -> Result<(), usize>
+where
+    f32: AsPrimitive<T>,
+{
+    for (index, stored) in out.chunks_exact_mut(size_of::<T>()).enumerate() {
+        let value: T = row.get(index).as_();
+        if !value.is_finite() {
+            return Err(index);
+        }
+        stored.copy_from_slice(bytes_of(&value));
+    }
+    Ok(())
+}
+
+fn dequantize<T: Pod + Into<f32>>(row: &[u8], out: &mut FloatsMut<'_>, start: usize) {
+    for (index, stored) in row.chunks_exact(size_of::<T>()).enumerate() {
+        out.narrow(start + index, &[pod_read_unaligned::<T>(stored).into()]);
+    }
+}
+
+/// `put` stores four bytes of one column in their line.
+fn pack_panel(
+    rows: &[u8],
+    row_bytes: usize,
+    panel: &mut [Line],
+    put: impl Fn(&mut Line, usize, [u8; 4]),
+) {
+    /// 4 KiB of the panel, which is finished while it is in L1.
+    const LINES_AT_ONCE: usize = 64;
+    for (index, lines) in panel.chunks_mut(LINES_AT_ONCE).enumerate() {
+        for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks_exact(row_bytes)) {
+            let (lanes, odd) = row[index * LINES_AT_ONCE * 4..].as_chunks();
+            for (line, &lane) in lines.iter_mut().zip(lanes) {
+                put(line, column, lane);
+            }
+            if let (Some(line), &[low, high]) = (lines.get_mut(lanes.len()), odd) {
+                put(line, column, [low, high, 0, 0]);
+            }
+        }
+    }
+}

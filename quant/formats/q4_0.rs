@@ -1,0 +1,30 @@
+//! Q4_0: an f16 scale, then 32 four-bit codes. A weight is `(code − 8) · scale`.
+
+use crate::quant::block::{Block, BlockFormat, read_u16, write_u16};
+use crate::quant::planes::{Plane, Planes};
+use crate::quant::{Codes, Layout, Shift, round};
+
+pub(super) struct Q4_0;
+
+type CodeBits = Plane<2, 4, 16>;
+
+impl BlockFormat<32> for Q4_0 {
+    const NAME: &'static str = "q4_0";
+    const GGML_TYPE: u32 = 2;
+    const BYTES: usize = 18;
+    const LAYOUT: Layout = Layout::short(Codes::Nibbles, Shift::None);
+
+    #[inline(always)]
+    fn decode(bytes: &[u8]) -> Block<32> {
+        Block::new(CodeBits::read(bytes), read_u16(bytes, 0))
+    }
+
+    fn encode(block: &Block<32>, bytes: &mut [u8]) {
+        write_u16(block.scale, bytes, 0);
+        CodeBits::write(block.codes, bytes);
+    }
+
+    fn quantize(values: &[f32; 32]) -> Block<32> {
+        round::centred(values, Self::LAYOUT.codes)
+    }
+}

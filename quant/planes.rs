@@ -1,0 +1,67 @@
+//! How ggml stores narrow integers: in one *plane* of bytes, or in two that each hold some bits.
+
+/// `BITS` of each integer, in the bytes from `AT` on.
+///
+/// The lowest bits of `STRIDE` bytes belong to as many consecutive integers, and their next bits to
+/// the integers after those. When those bytes are used up, the next `STRIDE` follow.
+pub(super) struct Plane<const AT: usize, const BITS: usize, const STRIDE: usize>;
+
+/// A [`Plane`], or a pair of them: the low bits, then the high ones.
+pub(super) trait Planes {
+    const WIDTH: usize;
+
+    fn read<const LEN: usize>(bytes: &[u8]) -> [u8; LEN];
+
+    /// Sets bits in `bytes`, and clears none.
+    fn write<const LEN: usize>(integers: [u8; LEN], bytes: &mut [u8]);
+}
+
+impl<const AT: usize, const BITS: usize, const STRIDE: usize> Planes for Plane<AT, BITS, STRIDE> {
+    const WIDTH: usize = BITS;
+
+    #[inline(always)]
+    fn read<const LEN: usize>(bytes: &[u8]) -> [u8; LEN] {
+        let mut integers = [0; LEN];
+        let stored = bytes[AT..AT + LEN * BITS / 8].as_chunks::<STRIDE>().0;
+        for (index, out) in integers.as_chunks_mut::<STRIDE>().0.iter_mut().enumerate() {
+            let (stored, shift) = (&stored[index * BITS / 8], index * BITS % 8);
+            let mask = u8::MAX >> (8 - BITS);
+            if STRIDE < 8 {
+                *out = stored.map(|byte| byte >> shift & mask);
+            }
+            // Eight at a time: byte by byte, this would be most of the cost of packing.
+            for (out, &word) in out.as_chunks_mut().0.iter_mut().zip(stored.as_chunks().0) {
+                *out = (u64::from_le_bytes(word) >> shift & u64::from_le_bytes([mask; 8]))
+                    .to_le_bytes();
+            }
+        }
+        integers
+    }
+
+    fn write<const LEN: usize>(integers: [u8; LEN], bytes: &mut [u8]) {
+        for (place, integer) in integers.into_iter().enumerate() {
+            let bit = place / STRIDE * BITS;
+            bytes[AT + bit / 8 * STRIDE + place % STRIDE] |=
+                (integer & u8::MAX >> (8 - BITS)) << (bit % 8);
+        }
+    }
+}
+
+impl<Low: Planes, High: Planes> Planes for (Low, High) {
+    const WIDTH: usize = Low::WIDTH + High::WIDTH;
+
+    #[inline(always)]
+    fn read<const LEN: usize>(bytes: &[u8]) -> [u8; LEN] {
+        let (mut integers, high) = (Low::read(bytes), High::read::<LEN>(bytes));
+        for (out, &high) in integers.as_chunks_mut().0.iter_mut().zip(high.as_chunks().0) {
+            *out =
+                (u64::from_le_bytes(*out) | u64::from_le_bytes(high) << Low::WIDTH).to_le_bytes();
+        }
+        integers
+    }
+
+    fn write<const LEN: usize>(integers: [u8; LEN], bytes: &mut [u8]) {
+        Low::write(integers, bytes);
+        High::write(integers.map(|integer| integer >> Low::WIDTH), bytes);
+    }
+}
