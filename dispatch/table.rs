@@ -14,10 +14,11 @@ static BACKENDS: &[&[&[Kernel]]] = &[
     &[&kernels::scalar::KERNELS],
 ];
 
+/// The unit tests have no use for these, and would compile them a second time.
 static MODELS: &[&[&[Kernel]]] = &[
-    #[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
+    #[cfg(all(target_arch = "x86_64", feature = "lane-model", not(test)))]
     &[kernels::amx::MODEL_KERNELS],
-    #[cfg(feature = "lane-model")]
+    #[cfg(all(feature = "lane-model", not(test)))]
     kernels::avx512::MODEL_KERNELS,
 ];
 

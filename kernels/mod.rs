@@ -8,6 +8,8 @@ pub(crate) mod avx512;
 mod cpu;
 mod destination;
 mod entry;
+#[cfg(target_arch = "x86_64")]
+mod entry_points;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod lane_tests;
 pub(crate) mod scalar;

@@ -37,6 +37,7 @@ impl<const LEN: usize> Block<LEN> {
     }
 
     /// The weights that the block stands for.
+    #[inline(never)]
     pub fn values(&self, layout: Layout) -> [f32; LEN] {
         let (scale, offset) = (self.scale(layout), self.offset.to_f32());
         from_fn(|place| {

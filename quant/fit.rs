@@ -25,6 +25,7 @@ struct Fit {
 }
 
 /// `multipliers` is the range of a sub-scale, and of a sub-offset. Without sub-blocks it is `1..=1`.
+#[inline(never)]
 pub(super) fn quantize<const LEN: usize>(
     values: &[f32; LEN],
     layout: Layout,

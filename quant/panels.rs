@@ -51,6 +51,11 @@ impl<'a> Panels<'a> {
         &self.lines[index * length..][..length]
     }
 
+    /// The panels from `first` on. Any past the end repeat the last, and their sums are not stored.
+    pub fn group<const PANELS: usize>(&self, first: usize) -> [&'a [Line]; PANELS] {
+        std::array::from_fn(|panel| self.panel((first + panel).min(self.count() - 1)))
+    }
+
     /// The blocks along K, once each is cut into ones of `len`.
     #[inline(always)]
     pub fn blocks_of(&self, len: usize) -> usize {

@@ -39,10 +39,16 @@ impl<const AT: usize, const BITS: usize, const STRIDE: usize> Planes for Plane<A
     }
 
     fn write<const LEN: usize>(integers: [u8; LEN], bytes: &mut [u8]) {
-        for (place, integer) in integers.into_iter().enumerate() {
-            let bit = place / STRIDE * BITS;
-            bytes[AT + bit / 8 * STRIDE + place % STRIDE] |=
-                (integer & u8::MAX >> (8 - BITS)) << (bit % 8);
+        write(&integers, BITS, STRIDE, &mut bytes[AT..]);
+    }
+}
+
+#[inline(never)]
+fn write(integers: &[u8], bits: usize, stride: usize, bytes: &mut [u8]) {
+    for (index, integers) in integers.chunks(stride).enumerate() {
+        let stored = &mut bytes[index * bits / 8 * stride..];
+        for (byte, integer) in stored.iter_mut().zip(integers) {
+            *byte |= (integer & u8::MAX >> (8 - bits)) << (index * bits % 8);
         }
     }
 }

@@ -76,7 +76,7 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
             lanes,
             weights,
             ending,
-            next_panels: pair(&weights, first.first_panel),
+            next_panels: weights.group(first.first_panel),
             next_steps: first.steps,
             packed: Stream::idle(weights.layout.lines(weights.blocks)),
             x: Stream::idle(half_words / LANES),
@@ -93,7 +93,7 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
         let layout = self.weights.layout;
         let line = |step| layout.lines(step * M::BLOCKS * M::block_len(layout) / layout.block_len);
         let (start, end) = (line(next.steps.start), line(next.steps.end));
-        (self.next_panels, self.next_steps) = (pair(&self.weights, next.first_panel), next.steps);
+        (self.next_panels, self.next_steps) = (self.weights.group(next.first_panel), next.steps);
         self.packed.next = self.next_panels[0].as_ptr().wrapping_add(start);
         self.packed.pace = (end - start).div_ceil(tiles * now.steps.len());
         let panels = now.first_panel..self.weights.count().min(now.first_panel + PANELS);
@@ -168,9 +168,4 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
             store_sums(self.lanes, &sums.as_flattened()[..rows], first, panel, self.ending);
         }
     }
-}
-
-/// A pair that runs off the end repeats the last panel, whose sums are not stored.
-fn pair<'a>(weights: &Panels<'a>, first: usize) -> [&'a [Line]; PANELS] {
-    std::array::from_fn(|panel| weights.panel((first + panel).min(weights.count() - 1)))
 }

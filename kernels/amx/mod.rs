@@ -24,8 +24,6 @@ pub(crate) use probe::multiplies_correctly;
 use super_block::SuperBlock;
 use tiles::{FullInt8, HalfInt8, TILE_M};
 
-#[cfg(feature = "lane-model")]
-use super::avx512::Model;
 use super::avx512::{Avx512Bf16, Avx512Vnni};
 use super::vector::Lanes;
 use super::{Features, Kernel, Tile};
@@ -108,5 +106,6 @@ macro_rules! kernels {
 pub(crate) static KERNELS: &[Kernel] = &kernels!(Avx512Vnni, Avx512Bf16, "");
 
 /// The same tile instructions, with the vector work on the lane model. Selection never sees them.
-#[cfg(feature = "lane-model")]
-pub(crate) static MODEL_KERNELS: &[Kernel] = &kernels!(Model, Model, "-model");
+#[cfg(all(feature = "lane-model", not(test)))]
+pub(crate) static MODEL_KERNELS: &[Kernel] =
+    &kernels!(super::avx512::Model, super::avx512::Model, "-model");

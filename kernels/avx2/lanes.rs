@@ -6,6 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
+use crate::kernels::entry_points;
 use crate::kernels::vector::{LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Levels, Line, Table};
@@ -76,16 +77,14 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
 
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn enter(body: impl FnOnce()) {
-            body();
-        }
-        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
-        fn enter_vnni(body: impl FnOnce()) {
-            body();
-        }
         // SAFETY: `self` proves that the CPU has these features.
-        unsafe { if const { VNNI } { enter_vnni(body) } else { enter(body) } }
+        unsafe {
+            if const { VNNI } {
+                entry_points::avx_vnni::enter(body)
+            } else {
+                entry_points::avx2::enter(body)
+            }
+        }
     }
 
     #[inline(always)]

@@ -13,6 +13,9 @@ use super::vector::{BlockKind, Decode, Unpack, decode_kernel, prefill_kernel};
 /// A row's sums take two of the 16 registers, and unpacking in registers needs most of the rest.
 const DECODE_ROWS: usize = 4;
 
+/// Each height is compiled for each layout, and the time to build the library allows only two more.
+const VNNI_DECODE_ROWS: usize = 2;
+
 /// With unpacked weights a fifth row fits. A sixth spills.
 const PREFILL_ROWS: usize = 5;
 
@@ -36,6 +39,10 @@ const fn decode<F: Decode>(name: &'static str) -> Kernel {
     decode_kernel::<F, DECODE_ROWS, STREAMS>(name, max_rows)
 }
 
+const fn vnni_decode<F: Decode>(name: &'static str) -> Kernel {
+    decode_kernel::<F, VNNI_DECODE_ROWS, STREAMS>(name, DECODE_MAX_ROWS)
+}
+
 const fn prefill<F: Unpack>(name: &'static str) -> Kernel {
     prefill_kernel::<F, PREFILL_ROWS, 1>(name)
 }
@@ -45,7 +52,12 @@ const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {
 }
 
 pub(crate) static KERNELS: &[&[Kernel]] = &[
-    int8_kernels!("avx2-vnni", "", AvxVnni, vnni),
-    int8_kernels!("avx2", "", Avx2, plain),
+    {
+        use vnni_decode as decode;
+        int8_kernels!("avx2-vnni", "", AvxVnni, vnni, decode)
+    },
+    int8_kernels!("avx2-vnni", "", AvxVnni, vnni, prefill),
+    int8_kernels!("avx2", "", Avx2, plain, decode),
+    int8_kernels!("avx2", "", Avx2, plain, prefill),
     float_kernels!("avx2", "", Avx2),
 ];

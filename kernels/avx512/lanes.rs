@@ -7,7 +7,7 @@ use bytemuck::must_cast;
 use half::{bf16, f16};
 
 use crate::kernels::vector::{LANES, Lanes, Reading};
-use crate::kernels::{Cpu, Features};
+use crate::kernels::{Cpu, Features, entry_points};
 use crate::quant::{Levels, Line, Table};
 use crate::{Backend, Precision};
 
@@ -64,16 +64,16 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
 
     #[inline(always)]
     fn enter(self, body: impl FnOnce()) {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
-        fn enter(body: impl FnOnce()) {
-            body();
-        }
-        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
-        fn enter_vnni(body: impl FnOnce()) {
-            body();
-        }
         // SAFETY: `self` proves that the CPU has these features and the ones that they imply.
-        unsafe { if const { VNNI } { enter_vnni(body) } else { enter(body) } }
+        unsafe {
+            if const { VNNI && BF16 } {
+                entry_points::avx512_bf16::enter(body)
+            } else if const { VNNI } {
+                entry_points::avx512_vnni::enter(body)
+            } else {
+                entry_points::avx512::enter(body)
+            }
+        }
     }
 
     #[inline(always)]

@@ -64,9 +64,14 @@ const GROUP_DECODE_MAX_ROWS: usize = 6 * ROWS;
 /// Dense weights, which only need widening, follow [`DECODE_MAX_ROWS`].
 const FLOAT_DECODE_MAX_ROWS: usize = 3 * ROWS;
 
-const SUPER_DECODE_MAX_ROWS: usize = 8;
-const SUPER_ROWS: usize = 6;
-const SUPER_PANELS: usize = 2;
+/// Super-blocks unpack into L1 more slowly.
+const SUPER_DECODE_MAX_ROWS: usize = 8 * ROWS;
+
+/// A super-block's totals take as many registers as its sums: 24 together.
+const SUPER_ROWS: usize = 3;
+
+/// Without VNNI, AVX2's decode kernels take fewer rows than this. Memory bounds them as much.
+const PLAIN_MIN_ROWS: usize = 9;
 
 /// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
 const BF16_MIN_ROWS: usize = 8;
@@ -83,10 +88,15 @@ const fn decode<F: Decode>(name: &'static str) -> Kernel {
 
 const fn prefill<F: Unpack>(name: &'static str) -> Kernel {
     if const { matches!(F::BLOCKS, BlockKind::Super) } {
-        prefill_kernel::<F, SUPER_ROWS, SUPER_PANELS>(name)
+        prefill_kernel::<F, SUPER_ROWS, PANELS>(name)
     } else {
         prefill_kernel::<F, ROWS, PANELS>(name)
     }
+}
+
+/// Half as wide, since products need registers of their own, and Skylake's L1 has 32 KiB.
+const fn plain_prefill<F: Unpack>(name: &'static str) -> Kernel {
+    Kernel { min_rows: |_| PLAIN_MIN_ROWS, ..prefill_kernel::<F, FLOAT_ROWS, 2>(name) }
 }
 
 const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {
@@ -97,8 +107,12 @@ const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {
 macro_rules! kernels {
     ($plain:ty, $vnni:ty, $bf16:ty, $suffix:literal) => {
         &[
-            int8_kernels!("avx512", $suffix, $vnni, vnni),
-            int8_kernels!("avx512-bw", $suffix, $plain, plain),
+            int8_kernels!("avx512", $suffix, $vnni, vnni, decode),
+            int8_kernels!("avx512", $suffix, $vnni, vnni, prefill),
+            {
+                use plain_prefill as prefill;
+                int8_kernels!("avx512-bw", $suffix, $plain, plain, prefill)
+            },
             &[Kernel {
                 min_rows: |_| BF16_MIN_ROWS,
                 ..float_prefill::<Pairs<$bf16>>(concat!("avx512-bf16-prefill", $suffix))
@@ -112,5 +126,5 @@ macro_rules! kernels {
 pub(crate) static KERNELS: &[&[Kernel]] = kernels!(Avx512, Avx512Vnni, Avx512Bf16, "");
 
 /// The same kernels on the lane model. Selection never sees them.
-#[cfg(feature = "lane-model")]
+#[cfg(all(feature = "lane-model", not(test)))]
 pub(crate) static MODEL_KERNELS: &[&[Kernel]] = kernels!(Model, Model, Model, "-model");

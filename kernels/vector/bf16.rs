@@ -129,6 +129,7 @@ impl<L: Bf16Lanes> Unpack for Pairs<L> {
 
 impl<L: Bf16Lanes> Prefill for Pairs<L> {
     const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
+    const PADS: bool = false;
 
     #[inline(always)]
     fn unpacked_lines(layout: Layout) -> usize {

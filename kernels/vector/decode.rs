@@ -10,9 +10,9 @@ use bytemuck::Zeroable;
 use super::macros::{unroll, with_height};
 use super::method::Sums;
 use super::store::store_sums;
-use super::{Decode, Lanes, Method, Reading};
+use super::{BlockKind, Decode, Lanes, Method, Reading};
 use crate::Precision;
-use crate::kernels::{Cpu, Task};
+use crate::kernels::{Cpu, Ending, Task};
 use crate::quant::{Layout, Line, Panels, ScaleType};
 
 pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
@@ -21,22 +21,13 @@ pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
 ) {
     let lanes = F::Lanes::new(cpu);
     let Task { weights, activations, mut ending, .. } = task;
-    let (count, row_words) =
-        (weights.count(), weights.blocks * F::Method::block_words(weights.layout));
+    let row_words = weights.blocks * F::Method::block_words(weights.layout);
     let reading = F::Lanes::reading(cpu, ending.y.rows(), weights.k, F::Method::PRECISION);
     let used = reading.streams(STREAMS);
-    let run = count.div_ceil(used);
+    let run = weights.count().div_ceil(used);
     let lead = lead(run);
     for first in 0..run {
-        // A stream that has run off the end repeats the last panel.
-        let indices: [usize; STREAMS] = std::array::from_fn(|stream| {
-            ((first + stream * lead) % run + stream * run).min(count - 1)
-        });
-        let streams = Streams {
-            weights: &weights,
-            reading,
-            panels: indices.map(|index| weights.panel(index)),
-        };
+        let (streams, indices) = Streams::<STREAMS>::new(&weights, reading, first, run, lead);
         for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
             with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
@@ -50,11 +41,24 @@ pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
                 } else {
                     streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, index == 0, &mut sums);
                 }
-                for (sums, panel) in sums.iter().zip(indices).take(used) {
-                    store_sums(lanes, sums, index * ROWS, panel, &mut ending);
-                }
+                store(lanes, sums.as_flattened(), HEIGHT, index * ROWS, &indices[..used], &mut ending);
             });
         }
+    }
+}
+
+/// Stores `height` sums for each of `panels`.
+#[inline(never)]
+fn store<L: Lanes>(
+    lanes: L,
+    sums: &[Line],
+    height: usize,
+    row: usize,
+    panels: &[usize],
+    ending: &mut Ending<'_>,
+) {
+    for (sums, &panel) in sums.chunks(height).zip(panels) {
+        store_sums(lanes, sums, row, panel, ending);
     }
 }
 
@@ -71,6 +75,14 @@ const fn may_read_two<F: Decode>(rows: usize) -> bool {
     F::Lanes::LOOKS_AHEAD
         && rows <= Reading::TWO_STREAM_ROWS
         && matches!(F::Method::PRECISION, Precision::Int8)
+}
+
+#[inline(always)]
+fn cut<const STREAMS: usize>(mut panels: [&[Line]; STREAMS], length: usize) -> [&[Line]; STREAMS] {
+    for panel in &mut panels {
+        *panel = &panel[..length];
+    }
+    panels
 }
 
 /// Only a super-block's is worth working out: that of a group is not a constant.
@@ -102,7 +114,26 @@ struct Streams<'a, const STREAMS: usize> {
     panels: [&'a [Line]; STREAMS],
 }
 
-impl<const STREAMS: usize> Streams<'_, STREAMS> {
+impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
+    /// The streams at place `first` of their runs, and the numbers of their panels.
+    #[inline(never)]
+    fn new(
+        weights: &'a Panels<'a>,
+        reading: Reading,
+        first: usize,
+        run: usize,
+        lead: usize,
+    ) -> (Self, [usize; STREAMS]) {
+        let (mut panels, mut indices) = ([&[][..]; STREAMS], [0; STREAMS]);
+        let (length, last) = (weights.layout.lines(weights.blocks), weights.count() - 1);
+        for (stream, (panel, index)) in panels.iter_mut().zip(&mut indices).enumerate() {
+            // A stream that has run off the end repeats the last panel.
+            *index = ((first + stream * lead) % run + stream * run).min(last);
+            *panel = &weights.lines[*index * length..][..length];
+        }
+        (Self { weights, reading, panels }, indices)
+    }
+
     /// Multiplies one tile of rows by the panels in use, up to `MOST`, `PANELS` of them at a time,
     /// along all of K. Only the first tile has to wait for memory.
     fn sweep<F: Decode, const ROWS: usize, const PANELS: usize, const MOST: usize>(
@@ -123,11 +154,8 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                 let geometry = layout.geometry();
                 let lookahead = self.reading.lookahead(ROWS, MOST == 2);
                 // Cut to one length, the panels share one bounds check.
-                let mut panels = self.panels;
-                let length = panels[0].len();
-                for panel in &mut panels {
-                    *panel = &panel[..length];
-                }
+                let length = self.panels[0].len();
+                let panels = cut(self.panels, length);
                 // Hidden, the sums of a block that is not being worked on stay in L1.
                 let sums = black_box(sums);
                 for (index, x) in x.chunks_exact(ROWS * F::Method::block_words(layout)).enumerate()
@@ -139,18 +167,22 @@ impl<const STREAMS: usize> Streams<'_, STREAMS> {
                             break;
                         }
                         let mut blocks = [place.of(&panels[0][..length]); PANELS];
+                        let mut headers = [std::ptr::null(); PANELS];
                         unroll!(panel < PANELS => {
                             blocks[panel] = place.of(&panels[panel][..length]);
+                            headers[panel] = std::ptr::from_ref(blocks[panel].header).cast();
                         });
-                        if F::Lanes::LOOKS_AHEAD || layout.sub_len.is_some() {
+                        if const { F::Lanes::LOOKS_AHEAD || matches!(F::BLOCKS, BlockKind::Super) }
+                        {
                             // The method asks for the codes, a few lines at a time.
-                            let headers =
-                                blocks.map(|block| std::ptr::from_ref(block.header).cast());
                             lookahead.ask(lanes, headers, header_lines(layout));
-                        } else if is_first && !F::PREFETCHES && prefetch_pays(layout, PANELS) {
+                        } else if const { !F::PREFETCHES && PANELS <= 2 }
+                            && is_first
+                            && prefetch_pays(layout, PANELS)
+                        {
                             for line in 0..layout.code_lines() + 1 {
                                 let ahead = prefetch_distance(layout) + line;
-                                for block in blocks {
+                                for block in &blocks {
                                     lanes.prefetch(block.codes.as_ptr().wrapping_add(ahead));
                                 }
                             }

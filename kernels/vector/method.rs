@@ -113,6 +113,10 @@ pub(crate) trait Prefill: Method {
     /// The size of the unpacked weights, which must stay in L1.
     const STRETCH_LINES: usize;
 
+    /// Whether X is padded to whole tiles, so that no shorter tile is compiled. That suits methods
+    /// which have decode kernels for the few rows at which the waste would show.
+    const PADS: bool;
+
     /// Lines that one unpacked block of one panel takes.
     fn unpacked_lines(layout: Layout) -> usize;
 

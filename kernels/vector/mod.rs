@@ -33,6 +33,7 @@ pub(super) use {
 
 use super::{Cpu, Kernel, Task, Tile};
 use crate::Precision;
+use crate::quant::Layout;
 
 /// A stretch of these rows' activations, up to 200 KiB, stays in a 512 KiB L2 beside 128 KiB of
 /// sums. Unpacking the weights again for each task then costs about 1%.
@@ -56,7 +57,8 @@ pub(super) const fn prefill_kernel<F: Unpack, const ROWS: usize, const PANELS: u
     let multiply: fn(Cpu, Task<'_>) =
         |cpu, task| prefill::multiply::<F::Method, ROWS, PANELS>(cpu, task, F::unpack::<PANELS>);
     Kernel {
-        scratch_lines: prefill::scratch_lines::<F::Method, PANELS>,
+        scratch_lines: prefill::scratch_lines::<F::Method, ROWS, PANELS>,
+        row_unit: if F::Method::PADS { ROWS } else { 1 },
         ..kernel::<F, ROWS>(name, PANELS, multiply)
     }
 }
@@ -72,14 +74,27 @@ const fn kernel<F: Family, const ROWS: usize>(
         needs: F::Lanes::NEEDS,
         takes: |layout| layout == F::known(layout),
         precision: F::Method::PRECISION,
-        min_rows: |_| 0,
+        min_rows: any_rows,
         max_rows: usize::MAX,
         tile: Tile { rows: ROWS, panels },
         task: if matches!(F::Method::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },
         row_unit: 1,
-        row_words: |layout, blocks| blocks * F::Method::block_words(layout),
-        scratch_lines: |_, _| 0,
-        prepare: |cpu, rows, out| prepare::prepare::<F::Method>(cpu, rows, ROWS, out),
+        row_words: row_words::<F::Method>,
+        scratch_lines: no_scratch,
+        prepare: prepare::prepare::<F::Method, ROWS>,
         multiply,
     }
+}
+
+// As closures, these would be compiled again for each kernel.
+fn any_rows(_: Layout) -> usize {
+    0
+}
+
+fn no_scratch(_: usize, _: usize) -> usize {
+    0
+}
+
+fn row_words<M: Method>(layout: Layout, blocks: usize) -> usize {
+    blocks * M::block_words(layout)
 }

@@ -20,8 +20,11 @@ use crate::quant::{LINE_BYTES, Layout, Line, Table};
 type UnpackFn<L, const PANELS: usize> =
     fn(L, Layout, &Table, &[&[Line]; PANELS], usize, &mut [Line]);
 
-pub(super) fn scratch_lines<M: Prefill, const PANELS: usize>(rows: usize, panels: usize) -> usize {
-    M::STRETCH_LINES + rows * panels.next_multiple_of(PANELS)
+pub(super) fn scratch_lines<M: Prefill, const ROWS: usize, const PANELS: usize>(
+    rows: usize,
+    panels: usize,
+) -> usize {
+    M::STRETCH_LINES + rows.next_multiple_of(ROWS) * panels.next_multiple_of(PANELS)
 }
 
 pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
@@ -32,8 +35,8 @@ pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
     let lanes = M::Lanes::new(cpu);
     let Task { activations, weights, mut ending, scratch } = task;
     let layout = M::known(weights.layout);
-    let (rows, count, blocks) =
-        (ending.y.rows(), weights.count(), weights.blocks_of(layout.block_len));
+    let (count, blocks) = (weights.count(), weights.blocks_of(layout.block_len));
+    let rows = ending.y.rows().next_multiple_of(if M::PADS { ROWS } else { 1 });
     let cuts = blocks / weights.blocks;
     let (unpacked, sums) = scratch.split_at_mut(M::STRETCH_LINES);
     let block_lines = PANELS * M::unpacked_lines(layout);
@@ -46,9 +49,7 @@ pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
         let stretch = start..blocks.min(start + depth);
         let unpacked = &mut unpacked[..stretch.len() * block_lines];
         for first in (0..count).step_by(PANELS) {
-            // A group that runs off the end repeats the last panel, whose sums are not stored.
-            let panels = std::array::from_fn(|panel| weights.panel((first + panel).min(count - 1)));
-            unpack(lanes, weights.layout, weights.table, &panels, start, unpacked);
+            unpack(lanes, weights.layout, weights.table, &weights.group(first), start, unpacked);
 
             let (panel, block) =
                 if first + PANELS < count { (first + PANELS, start) } else { (0, stretch.end) };
@@ -66,7 +67,7 @@ pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
             let sums = &mut sums[if stretches > 1 { first * rows } else { 0 }..];
             let (sums, sums_rest) = sums.split_at_mut(whole * PANELS);
             pass.run::<M, ROWS, PANELS>(lanes, x, 0, sums, &mut ending);
-            if rest > 0 {
+            if const { !M::PADS } && rest > 0 {
                 with_height!(HEIGHT = rest, below ROWS => {
                     pass.run::<M, HEIGHT, PANELS>(lanes, x_rest, whole, sums_rest, &mut ending);
                 });
@@ -130,8 +131,9 @@ impl Pass<'_> {
                         sums,
                     );
                     if is_last {
+                        let height = ROWS.min(ending.y.rows() - row);
                         for (sums, panel) in sums.iter().zip(self.panels.clone()) {
-                            store_sums(lanes, sums, row, panel, ending);
+                            store_sums(lanes, &sums[..height], row, panel, ending);
                         }
                     }
                 }

@@ -14,7 +14,13 @@ const BATCH_LEN: usize = 4 * MAX_BLOCK_LEN;
 
 type Batch = [f32; BATCH_LEN];
 
-pub(super) fn prepare<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u32]) {
+pub(super) fn prepare<M: Method, const ROWS: usize>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) {
+    in_tiles::<M>(cpu, rows, ROWS, out);
+}
+
+/// Tiles of every height share this.
+#[inline(never)]
+fn in_tiles<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u32]) {
     let lanes = M::Lanes::new(cpu);
     lanes.enter(
         #[inline(always)]

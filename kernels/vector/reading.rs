@@ -1,6 +1,7 @@
 //! How a decode kernel reads the weights, which is worth a quarter of its speed.
 
 use super::Lanes;
+use super::macros::unroll;
 use crate::quant::Line;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +17,7 @@ pub(crate) enum Reading {
 
 impl Reading {
     /// A taller tile needs the work of more panels to hide its latencies.
-    pub const TWO_STREAM_ROWS: usize = 3;
+    pub const TWO_STREAM_ROWS: usize = 1;
 
     #[inline(always)]
     pub(super) fn streams(self, all: usize) -> usize {
@@ -57,23 +58,19 @@ impl Lookahead {
 
     /// Asks for what lies ahead of `count` lines, from `first` on, of each stream.
     #[inline(always)]
-    pub(super) fn ask<const PANELS: usize>(
+    pub(super) fn ask<L: Lanes, const PANELS: usize>(
         self,
-        lanes: impl Lanes,
+        lanes: L,
         first: [*const Line; PANELS],
         count: usize,
     ) {
-        if self.is_near {
-            for first in first {
-                for line in 0..count {
-                    lanes.prefetch_near(first.wrapping_add(self.near + line));
-                }
+        if const { !L::LOOKS_AHEAD } || self.is_near {
+            for line in 0..count {
+                unroll!(panel < PANELS => { lanes.prefetch_near(first[panel].wrapping_add(self.near + line)); });
             }
         } else {
-            for first in first {
-                for line in 0..count {
-                    lanes.prefetch(first.wrapping_add(self.far + line));
-                }
+            for line in 0..count {
+                unroll!(panel < PANELS => { lanes.prefetch(first[panel].wrapping_add(self.far + line)); });
             }
         }
     }

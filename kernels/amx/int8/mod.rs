@@ -159,7 +159,11 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         out: &mut [Line],
     ) {
         // ggml's layout for this kernel gets a loop of its own, in which all else is constant.
-        if Self::takes(R::USUAL) && weights.layout == R::USUAL {
+        if const {
+            matches!(R::EXTRA, Extra::None | Extra::Offset)
+                && (S::DEPTH == 32 || matches!(O::PRECISION, Precision::Int8Fast))
+        } && weights.layout == R::USUAL
+        {
             lanes.enter(
                 #[inline(always)]
                 || unpack::<Self, O, R>(lanes, R::USUAL, weights.blocks, pair, index, out),

@@ -35,11 +35,13 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
         }
         for (index, x) in x.chunks_exact(ROWS * PIECE_LEN).enumerate() {
             let mut lines = [&[][..]; PANELS];
+            let mut first = [std::ptr::null(); PANELS];
             unroll!(panel < PANELS => {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
+                first[panel] = lines[panel].as_ptr();
             });
             if L::LOOKS_AHEAD {
-                lookahead.ask(lanes, lines.map(<[Line]>::as_ptr), S::LINES);
+                lookahead.ask(lanes, first, S::LINES);
             }
             unroll!(half < 2 => {
                 unroll!(panel < PANELS => {

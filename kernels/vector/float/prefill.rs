@@ -24,6 +24,7 @@ impl<L: Lanes> Unpack for Float<L> {
 
 impl<L: Lanes> Prefill for Float<L> {
     const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
+    const PADS: bool = false;
 
     #[inline(always)]
     fn unpacked_lines(layout: Layout) -> usize {

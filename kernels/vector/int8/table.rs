@@ -1,16 +1,17 @@
 //! The integer layouts that every vector back end has kernels for.
 
-/// A decode and a prefill kernel on `$lanes` for each layout, named from `$prefix` to `$suffix`.
+/// A kernel on `$lanes` for each layout, named from `$prefix` to `$suffix`.
 ///
 /// A row gives the layout's blocks and codes, then its dot product with VNNI and without. `$which`
-/// picks one of those: `vnni` or `plain`. The caller's `decode` and `prefill` choose the tiles.
+/// picks one of those: `vnni` or `plain`. `$nest` is the caller's `decode` or `prefill`, which
+/// chooses the tile.
 macro_rules! int8_kernels {
-    ($prefix:literal, $suffix:literal, $lanes:ty, $which:ident) => {{
+    ($prefix:literal, $suffix:literal, $lanes:ty, $which:ident, $nest:ident) => {{
         use $crate::kernels::vector::codes::*;
         use $crate::kernels::vector::int8::dot::*;
         use $crate::kernels::vector::int8::{block, super_block};
         type L = $lanes;
-        int8_kernels!(@ $prefix, $suffix, $which,
+        int8_kernels!(@ $prefix, $suffix, $which, $nest,
             "q4":        block::Centred,               Nibbles,      Quads<L>,    Halves<L, 4>;
             "q4-offset": block::WithOffset,            Nibbles,      Quads<L>,    Halves<L, 4>;
             "q4-zero":   block::WithZero,              Nibbles,      Quads<L>,    Halves<L, 4>;
@@ -29,15 +30,12 @@ macro_rules! int8_kernels {
             "iq4k":      super_block::Centred<32>,     WideLevels,   Quads<L>,    Words<L>;
         )
     }};
-    (@ $prefix:literal, $suffix:literal, $which:ident, $(
+    (@ $prefix:literal, $suffix:literal, $which:ident, $nest:ident, $(
         $name:literal: $method:ident::$blocks:ident$(<$len:literal>)?, $codes:ty, $vnni:ty, $plain:ty;
     )*) => {
         &[$(
-            decode::<$method::Int8Of<int8_kernels!(@ $which $vnni, $plain), $method::$blocks$(<$len>)?, $codes>>(
-                concat!($prefix, "-", $name, "-decode", $suffix),
-            ),
-            prefill::<$method::Int8Of<int8_kernels!(@ $which $vnni, $plain), $method::$blocks$(<$len>)?, $codes>>(
-                concat!($prefix, "-", $name, "-prefill", $suffix),
+            $nest::<$method::Int8Of<int8_kernels!(@ $which $vnni, $plain), $method::$blocks$(<$len>)?, $codes>>(
+                concat!($prefix, "-", $name, "-", stringify!($nest), $suffix),
             ),
         )*]
     };

@@ -163,6 +163,7 @@ impl<D: Dot, B: Blocks, C: Coded> Unpack for Int8Of<D, B, C> {
 
 impl<D: Dot, B: Blocks> Prefill for Int8<D, B> {
     const STRETCH_LINES: usize = D::Lanes::INT8_STRETCH_LINES;
+    const PADS: bool = true;
 
     #[inline(always)]
     fn unpacked_lines(layout: Layout) -> usize {

@@ -54,7 +54,9 @@ pub(super) fn add_block<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usiz
                 if B::ARE_SHORT { lanes.as_floats(dot) } else { lanes.convert(dot) };
         }
     }
-    if matches!(layout.shift, Shift::Zero | Shift::FloatZero) {
+    if const { matches!(B::SHORT, None | Some(Shift::Zero)) }
+        && matches!(layout.shift, Shift::Zero | Shift::FloatZero)
+    {
         add_shifts(lanes, layout, weights, x, &mut terms);
     }
     for panel in 0..PANELS {

@@ -87,6 +87,7 @@ impl<D: Dot, S: SubBlocks> Method for Int8<D, S> {
 
 impl<D: Dot, S: SubBlocks> Prefill for Int8<D, S> {
     const STRETCH_LINES: usize = D::Lanes::INT8_STRETCH_LINES;
+    const PADS: bool = true;
 
     #[inline(always)]
     fn unpacked_lines(_: Layout) -> usize {
