@@ -139,13 +139,13 @@ mod tests {
     #[test]
     fn vnni_is_used_only_in_a_width_that_the_cpu_names() {
         for (leaf7, expected) in [
-            ([LEAF7, VNNI, 0], "avx512-q4k-decode"),
-            ([LEAF7, 0, 0], "avx512-bw-q4k-decode"),
-            ([AVX2, 0, AVX_VNNI], "avx2-vnni-q4k-decode"),
-            ([AVX2, VNNI, 0], "avx2-q4k-decode"),
+            ([LEAF7, VNNI, 0], "avx512-q4k-prefill"),
+            ([LEAF7, 0, 0], "avx512-bw-q4k-prefill"),
+            ([AVX2, 0, AVX_VNNI], "avx2-vnni-q4k-prefill"),
+            ([AVX2, VNNI, 0], "avx2-q4k-prefill"),
         ] {
             assert_eq!(
-                selector(LEAF1, leaf7, 0xe7).select(Format::Q4K.codec().layout, 1).name,
+                selector(LEAF1, leaf7, 0xe7).select(Format::Q4K.codec().layout, 512).name,
                 expected
             );
         }
@@ -154,7 +154,6 @@ mod tests {
     #[test]
     fn avx512_needs_three_extensions_and_its_registers_enabled() {
         assert_eq!(chosen(LEAF1, LEAF7, VNNI, 0xe7), Backend::Avx512);
-        assert_eq!(chosen(LEAF1, LEAF7, 0, 0xe7), Backend::Avx512);
         for missing in [AVX512F, AVX512BW, AVX512VL] {
             assert_eq!(chosen(LEAF1, LEAF7 & !missing, VNNI, 0xe7), Backend::Avx2);
         }

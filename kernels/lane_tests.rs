@@ -45,6 +45,7 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
     let (more_bytes, table) = (ints(l, words[1]), l.table(&must_cast(words[2])));
     let small = ints(l, words[0].map(|word| word as i8 as u32));
     let nibbles = ints(l, words[0].map(|word| word & 0x0f0f_0f0f));
+    let odd = ints(l, words[0].map(|word| word | 0x0101_0101));
     let quarters = l.load_f32(&words[0].map(|word| f32::from(word as i16) / 4.0));
     let halves = words[0].map(|word| word as u16);
     let in_f16_range = l.load_f32(&words[0].map(|word| word as i32 as f32 / 30_000.0));
@@ -65,12 +66,13 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
         ("load_i8", int_bits(l, l.load_i8(&words[0].map(|word| word as i8)))),
         ("load_pairs", int_bits(l, l.load_pairs(&halves.map(u16::to_le_bytes)))),
         ("dot_byte_pairs", int_bits(l, l.dot_byte_pairs(bytes, more_bytes))),
+        ("dot_signed_pairs", int_bits(l, l.dot_signed_pairs(odd, more_bytes))),
         ("dot_halves", int_bits(l, l.dot_halves(bytes, more_bytes))),
         ("add_halves", int_bits(l, l.add_halves(bytes, more_bytes))),
         ("sub_halves", int_bits(l, l.sub_halves(bytes, more_bytes))),
         ("mul_ints", int_bits(l, l.mul_ints(bytes, more_bytes))),
         ("odd_bytes", int_bits(l, l.odd_bytes(bytes))),
-        ("repeat_half", int_bits(l, l.repeat_half(bytes))),
+        ("load_halves", int_bits(l, l.load_halves(&words[0].map(|word| word as i8)))),
         ("to_halves", l.to_halves(small).to_vec()),
         ("pin_ints", int_bits(l, l.pin_ints(bytes))),
         ("as_floats", float_bits(l, l.as_floats(bytes))),

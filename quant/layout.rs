@@ -93,6 +93,7 @@ impl Layout {
     pub const fn of_levels(table: [i8; 16]) -> Self {
         let (mut codes, mut index) = (Codes::NarrowLevels, 0);
         while index < table.len() {
+            assert!(table[index] != i8::MIN, "kernels negate levels");
             if !matches!(table[index], -16..16) {
                 codes = Codes::WideLevels;
             }
@@ -172,10 +173,10 @@ impl Layout {
         }
     }
 
-    /// The lines that a block's header takes or shares.
+    /// The most lines of headers that come before a block's codes.
     #[inline(always)]
     pub const fn header_lines(self) -> usize {
-        self.geometry().header_quarters.div_ceil(QUARTERS)
+        self.geometry().pool_header_lines
     }
 
     /// Lines that the first `blocks` blocks of a panel take.

@@ -174,11 +174,11 @@ fn unpack<L: TileLanes>(lanes: L, layout: &Layout, block: PanelBlock<'_>, out: &
     for (unit, quads) in high.as_chunks_mut().0.iter_mut().enumerate() {
         expand(lanes, layout, block.codes, unit, quads);
     }
-    let back = lanes.repeat_half(lanes.splat(-layout.centre() as u32));
+    let back = lanes.splat(must_cast([-layout.centre() as i16; 2]));
     let units = low.as_chunks_mut::<4>().0.iter_mut().zip(high.as_chunks_mut::<4>().0);
     for (unit, (low, high)) in units.enumerate() {
         let scales = &block.sub_header.scales()[layout.sub_block_of(unit * UNIT_LEN)];
-        let scales = lanes.repeat_half(lanes.load_i8(scales));
+        let scales = lanes.load_halves(scales);
         // With 128 added, the high byte of a product is `high`, and its low byte `low + 128`.
         let start = lanes.mul_add_halves(scales, back, lanes.splat(0x0080_0080));
         for (low, high) in low.iter_mut().zip(high) {

@@ -346,7 +346,7 @@ pub(super) fn pin(mut sum: __m256i) -> __m256i {
 /// Hides how a value was made. Unlike [`pin`], calls may be merged and moved.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn opaque(mut value: __m256i) -> __m256i {
+pub(super) fn opaque(mut value: __m256i) -> __m256i {
     // SAFETY: the template is only a comment, so the register and all else are left as they are.
     unsafe {
         asm!("/* {} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags))

@@ -22,19 +22,19 @@ const PREFILL_ROWS: usize = 5;
 /// Zen 3 reads memory as fast with four as with eight, and slows down with eight at M = 4.
 const STREAMS: usize = 4;
 
-/// Up to four tiles, unpacking again for each costs less than going through L1.
-const DECODE_MAX_ROWS: usize = 4 * DECODE_ROWS;
+/// Up to four tiles and a row, unpacking again for each costs less than going through L1.
+const DECODE_MAX_ROWS: usize = 4 * DECODE_ROWS + 1;
 
 /// Twelve sums, two registers of weights and one activation.
 const FLOAT_PREFILL_ROWS: usize = 6;
 
-/// Dequantizing to floats costs more, and long blocks unpack into L1 more cheaply.
-const BRIEF_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
+/// Dequantizing to floats costs more.
+const FLOAT_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
 
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
     let max_rows = match F::BLOCKS {
-        BlockKind::Short => DECODE_MAX_ROWS,
-        _ => BRIEF_DECODE_MAX_ROWS,
+        BlockKind::Floats | BlockKind::Dense => FLOAT_DECODE_MAX_ROWS,
+        _ => DECODE_MAX_ROWS,
     };
     decode_kernel::<F, DECODE_ROWS, STREAMS>(name, max_rows)
 }

@@ -5,9 +5,10 @@ use std::arch::x86_64::*;
 
 use bytemuck::must_cast;
 
-use super::lanes::{avx2, both, pin};
+use super::lanes::{avx2, both, opaque, pin};
 use super::{Avx2, AvxVnni};
-use crate::kernels::vector::int8::{LOW_HALVES, Products, SWAP_MIDDLE, Vnni};
+use crate::kernels::vector::LANES;
+use crate::kernels::vector::int8::{Products, SPREAD, SWAP_MIDDLE, Vnni};
 
 type Ints = [__m256i; 2];
 
@@ -15,6 +16,11 @@ impl<const VNNI: bool> Products for Avx2<VNNI> {
     #[inline(always)]
     fn dot_byte_pairs(self, unsigned: Ints, signed: Ints) -> Ints {
         both!(self, |i| _mm256_maddubs_epi16(unsigned[i], signed[i]))
+    }
+
+    #[inline(always)]
+    fn dot_signed_pairs(self, a: Ints, b: Ints) -> Ints {
+        both!(self, |i| _mm256_maddubs_epi16(_mm256_abs_epi8(b[i]), _mm256_sign_epi8(a[i], b[i])))
     }
 
     #[inline(always)]
@@ -43,8 +49,10 @@ impl<const VNNI: bool> Products for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn repeat_half(self, ints: Ints) -> Ints {
-        both!(self, |i| _mm256_shuffle_epi8(ints[i], must_cast([LOW_HALVES; 2])))
+    fn load_halves(self, values: &[i8; LANES]) -> Ints {
+        let (bytes, spread): (_, Ints) =
+            (avx2!(self, _mm256_broadcastsi128_si256(must_cast(*values))), must_cast(SPREAD));
+        both!(self, |i| _mm256_srai_epi16::<8>(_mm256_shuffle_epi8(bytes, opaque(spread[i]))))
     }
 
     #[inline(always)]

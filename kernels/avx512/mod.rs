@@ -54,36 +54,44 @@ fn reading(cpu: Features, rows: usize, k: usize, precision: Precision) -> Readin
     }
 }
 
-/// Up to four tiles, unpacking again for each costs less than going through L1.
-const DECODE_MAX_ROWS: usize = 4 * ROWS;
+/// Up to four tiles and a row, unpacking again for each costs less than going through L1.
+const DECODE_MAX_ROWS: usize = 4 * ROWS + 1;
 
 /// Long blocks have less else to do, so that holds for longer.
-const GROUP_DECODE_MAX_ROWS: usize = 6 * ROWS;
+const GROUP_DECODE_MAX_ROWS: usize = 6 * ROWS + 1;
+const SUPER_DECODE_MAX_ROWS: usize = 8 * ROWS;
 
 /// Dequantizing costs as much as three rows, so from the fourth tile on it is done once, into L1.
-/// Dense weights, which only need widening, follow [`DECODE_MAX_ROWS`].
 const FLOAT_DECODE_MAX_ROWS: usize = 3 * ROWS;
 
-/// Super-blocks unpack into L1 more slowly.
-const SUPER_DECODE_MAX_ROWS: usize = 8 * ROWS;
+/// Dense weights only need widening.
+const DENSE_DECODE_MAX_ROWS: usize = 3 * FLOAT_ROWS;
 
 /// A super-block's totals take as many registers as its sums: 24 together.
 const SUPER_ROWS: usize = 3;
 
-/// Without VNNI, AVX2's decode kernels take fewer rows than this. Memory bounds them as much.
-const PLAIN_MIN_ROWS: usize = 9;
+/// Without VNNI, products need registers of their own, and Skylake's L1 has only 32 KiB.
+const PLAIN_PANELS: usize = 3;
+
+/// Fewer rows are mostly bound by memory, so without VNNI they go to AVX2's decode kernels.
+const PLAIN_MIN_ROWS: usize = 2 * ROWS + 1;
 
 /// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
 const BF16_MIN_ROWS: usize = 8;
 
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
     let max_rows = match F::BLOCKS {
-        BlockKind::Short | BlockKind::Dense => DECODE_MAX_ROWS,
+        BlockKind::Short => DECODE_MAX_ROWS,
         BlockKind::Long => GROUP_DECODE_MAX_ROWS,
         BlockKind::Super => SUPER_DECODE_MAX_ROWS,
         BlockKind::Floats => FLOAT_DECODE_MAX_ROWS,
+        BlockKind::Dense => DENSE_DECODE_MAX_ROWS,
     };
-    decode_kernel::<F, ROWS, STREAMS>(name, max_rows)
+    if const { matches!(F::BLOCKS, BlockKind::Dense) } {
+        decode_kernel::<F, FLOAT_ROWS, STREAMS>(name, max_rows)
+    } else {
+        decode_kernel::<F, ROWS, STREAMS>(name, max_rows)
+    }
 }
 
 const fn prefill<F: Unpack>(name: &'static str) -> Kernel {
@@ -94,9 +102,8 @@ const fn prefill<F: Unpack>(name: &'static str) -> Kernel {
     }
 }
 
-/// Half as wide, since products need registers of their own, and Skylake's L1 has 32 KiB.
 const fn plain_prefill<F: Unpack>(name: &'static str) -> Kernel {
-    Kernel { min_rows: |_| PLAIN_MIN_ROWS, ..prefill_kernel::<F, FLOAT_ROWS, 2>(name) }
+    Kernel { min_rows: |_| PLAIN_MIN_ROWS, ..prefill_kernel::<F, ROWS, PLAIN_PANELS>(name) }
 }
 
 const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {

@@ -38,6 +38,14 @@ impl Products for Model {
     }
 
     #[inline(never)]
+    fn dot_signed_pairs(self, a: Ints, b: Ints) -> Ints {
+        each_half(a, b, |a, b| {
+            let [a, b]: [[i8; 2]; 2] = must_cast([a, b]);
+            i16::from(a[0]) * i16::from(b[0]) + i16::from(a[1]) * i16::from(b[1])
+        })
+    }
+
+    #[inline(never)]
     fn dot_halves(self, a: Ints, b: Ints) -> Ints {
         let [a, b]: [Halves; 2] = must_cast([a, b]);
         let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
@@ -64,8 +72,8 @@ impl Products for Model {
     }
 
     #[inline(never)]
-    fn repeat_half(self, ints: Ints) -> Ints {
-        ints.map(|lane| must_cast([lane as i16; 2]))
+    fn load_halves(self, values: &[i8; LANES]) -> Ints {
+        values.map(|value| must_cast([i16::from(value); 2]))
     }
 
     #[inline(never)]

@@ -7,12 +7,21 @@ use bytemuck::must_cast;
 
 use super::lanes::pin;
 use super::{Avx512, avx512};
-use crate::kernels::vector::int8::{LOW_HALVES, Products, SWAP_MIDDLE, Vnni};
+use crate::kernels::vector::LANES;
+use crate::kernels::vector::int8::{Products, SPREAD, SWAP_MIDDLE, Vnni};
 
 impl<const VNNI: bool, const BF16: bool> Products for Avx512<VNNI, BF16> {
     #[inline(always)]
     fn dot_byte_pairs(self, unsigned: __m512i, signed: __m512i) -> __m512i {
         avx512!(self, _mm512_maddubs_epi16(unsigned, signed))
+    }
+
+    #[inline(always)]
+    fn dot_signed_pairs(self, a: __m512i, b: __m512i) -> __m512i {
+        avx512!(self, {
+            let signed = _mm512_mask_sub_epi8(a, _mm512_movepi8_mask(b), _mm512_setzero_si512(), a);
+            _mm512_maddubs_epi16(_mm512_abs_epi8(b), signed)
+        })
     }
 
     #[inline(always)]
@@ -41,8 +50,11 @@ impl<const VNNI: bool, const BF16: bool> Products for Avx512<VNNI, BF16> {
     }
 
     #[inline(always)]
-    fn repeat_half(self, ints: __m512i) -> __m512i {
-        avx512!(self, _mm512_shuffle_epi8(ints, must_cast([LOW_HALVES; 4])))
+    fn load_halves(self, values: &[i8; LANES]) -> __m512i {
+        avx512!(self, {
+            let bytes = _mm512_broadcast_i32x4(must_cast(*values));
+            _mm512_srai_epi16::<8>(_mm512_shuffle_epi8(bytes, must_cast(SPREAD)))
+        })
     }
 
     #[inline(always)]

@@ -85,16 +85,6 @@ fn cut<const STREAMS: usize>(mut panels: [&[Line]; STREAMS], length: usize) -> [
     panels
 }
 
-/// Only a super-block's is worth working out: that of a group is not a constant.
-#[inline(always)]
-fn header_lines(layout: Layout) -> usize {
-    if layout.sub_len.is_some() {
-        layout.header_lines()
-    } else {
-        usize::from(layout.scale != ScaleType::None)
-    }
-}
-
 /// Many prefetches with little arithmetic between them only hold up the loads behind them.
 #[inline(always)]
 fn prefetch_pays(layout: Layout, panels: usize) -> bool {
@@ -152,7 +142,7 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                 let (layout, table) =
                     (F::known(self.weights.layout), lanes.table(self.weights.table));
                 let geometry = layout.geometry();
-                let lookahead = self.reading.lookahead(ROWS, MOST == 2);
+                let lookahead = self.reading.lookahead::<F::Lanes>(ROWS, MOST == 2);
                 // Cut to one length, the panels share one bounds check.
                 let length = self.panels[0].len();
                 let panels = cut(self.panels, length);
@@ -172,10 +162,14 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                             blocks[panel] = place.of(&panels[panel][..length]);
                             headers[panel] = std::ptr::from_ref(blocks[panel].header).cast();
                         });
-                        if const { F::Lanes::LOOKS_AHEAD || matches!(F::BLOCKS, BlockKind::Super) }
+                        if const { F::Lanes::LOOKS_AHEAD && !matches!(F::BLOCKS, BlockKind::Super) }
                         {
                             // The method asks for the codes, a few lines at a time.
-                            lookahead.ask(lanes, headers, header_lines(layout));
+                            lookahead.ask(
+                                lanes,
+                                headers,
+                                usize::from(layout.scale != ScaleType::None),
+                            );
                         } else if const { !F::PREFETCHES && PANELS <= 2 }
                             && is_first
                             && prefetch_pays(layout, PANELS)

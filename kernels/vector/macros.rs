@@ -25,10 +25,10 @@ macro_rules! unroll {
 /// Evaluates `$body` with the constant `$name` set to `$height`, which is from 1 and below `$end`.
 macro_rules! with_height {
     ($name:ident = $height:expr, below $end:expr => $body:expr) => {
-        with_height!(@ $name, $height, $end, $body, 1 2 3 4 5)
+        with_height!(@ $name, $height, $end, $body, 1 2 3 4 5 6)
     };
     (@ $name:ident, $height:expr, $end:expr, $body:expr, $($value:literal)*) => {{
-        const { assert!(matches!($end, 1..=6)) };
+        const { assert!(matches!($end, 1..=7)) };
         match $height {
             // The constant test keeps heights above the tile's from being compiled at all.
             $($value => if const { $value < $end } {

@@ -115,7 +115,7 @@ impl Pass<'_> {
                         *sums = Zeroable::zeroed();
                     }
                     if is_last {
-                        self.prefetch_y(lanes, row..row + ROWS, ending);
+                        prefetch_y(lanes, row..row + ROWS, self.panels.clone(), ending);
                     }
                     let x = &x[self.stretch.start * words..];
                     let weights = self.unpacked.chunks_exact(PANELS * M::unpacked_lines(layout));
@@ -140,15 +140,15 @@ impl Pass<'_> {
             },
         );
     }
+}
 
-    /// Fetches the tile's part of Y while it is being computed, so that its stores do not wait.
-    #[inline(always)]
-    fn prefetch_y<L: Lanes>(&self, lanes: L, rows: Range<usize>, ending: &Ending<'_>) {
-        for row in rows {
-            for panel in self.panels.clone() {
-                // The panel's last element: its first shares a line with the panel before.
-                lanes.prefetch(ending.y.address(row, (panel + 1) * LANES - 1).cast());
-            }
+/// Fetches a tile's part of Y while it is being computed, so that its stores do not wait.
+#[inline(never)]
+fn prefetch_y<L: Lanes>(lanes: L, rows: Range<usize>, panels: Range<usize>, ending: &Ending<'_>) {
+    for panel in panels {
+        // The panel's last element: its first shares a line with the panel before.
+        for row in rows.clone() {
+            lanes.prefetch(ending.y.address(row, (panel + 1) * LANES - 1).cast());
         }
     }
 }

@@ -31,9 +31,12 @@ impl Reading {
     /// For a tile of so many rows. Further slows a short tile down, and less is too late for a
     /// tall one. Measured on Zen 4 for L2, and on Zen 5 for L1.
     #[inline(always)]
-    pub(super) fn lookahead(self, rows: usize, reads_two: bool) -> Lookahead {
+    pub(super) fn lookahead<L: Lanes>(self, rows: usize, reads_two: bool) -> Lookahead {
         if reads_two {
             return Lookahead::near(64);
+        }
+        if !L::LOOKS_AHEAD {
+            return Lookahead::near(48);
         }
         Lookahead { is_near: self == Self::FourNear, near: 32 + 2 * rows, far: 16 + 2 * rows }
     }

@@ -4,15 +4,20 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::source::{Factors, Source};
 use super::{FloatOf, PIECE_LEN};
+use crate::Backend;
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
 use crate::kernels::vector::{Decode, Lanes, Lookahead};
 use crate::quant::{Layout, Line, PanelBlock};
 
 impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
-    /// Dequantizing takes as many registers as the sums do.
-    const TILE_VECTORS: usize =
-        if S::CODES.bits() < 16 { L::TILE_VECTORS / 2 } else { L::TILE_VECTORS };
+    /// Dequantizing takes as many registers as the sums do. Widening takes one, so of AVX-512's
+    /// there are as many for sums as in the prefill kernel.
+    const TILE_VECTORS: usize = match (S::CODES.bits(), L::BACKEND) {
+        (..16, _) => L::TILE_VECTORS / 2,
+        (_, Backend::Avx2) => L::TILE_VECTORS,
+        _ => L::TILE_VECTORS * 3 / 2,
+    };
 
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
@@ -40,7 +45,8 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
                 first[panel] = lines[panel].as_ptr();
             });
-            if L::LOOKS_AHEAD {
+            // With one panel of f32 at a time, the hardware's prefetcher falls behind.
+            if const { L::LOOKS_AHEAD || PANELS == 1 && S::CODES.bits() == 32 } {
                 lookahead.ask(lanes, first, S::LINES);
             }
             unroll!(half < 2 => {

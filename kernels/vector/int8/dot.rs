@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 
 use super::{Ints, Products, Vnni};
-use crate::kernels::vector::Lanes;
-use crate::quant::UNIT_LEN;
+use crate::kernels::vector::{LANES, Lanes};
+use crate::quant::{Levels, UNIT_LEN};
 
 /// The greatest magnitude of an activation code.
 const LARGEST: usize = 128;
@@ -24,8 +24,16 @@ pub(crate) trait Dot {
     /// Operands that one quad yields.
     const PARTS: usize = 1;
     const STEPS: usize = 4 * Self::PARTS;
+    /// Whether `add_scaled` gives the negated total.
+    const NEGATES: bool = false;
     /// Whether it is `open` that takes `start` into account. Otherwise `close` does.
     const OPENS_CENTRED: bool = true;
+
+    /// The table that indices are looked up in.
+    #[inline(always)]
+    fn levels(levels: Levels) -> Levels {
+        levels
+    }
 
     #[inline(always)]
     fn operand(_: Self::Lanes, quad: Ints<Self>, _part: usize) -> Ints<Self> {
@@ -61,8 +69,8 @@ pub(crate) trait Dot {
 
     /// Sub-scales, as `add_scaled` wants them.
     #[inline(always)]
-    fn multiplier(_: Self::Lanes, scales: Ints<Self>) -> Ints<Self> {
-        scales
+    fn multiplier(lanes: Self::Lanes, scales: &[i8; LANES]) -> Ints<Self> {
+        lanes.load_i8(scales)
     }
 
     /// Adds the span's dot product, times a sub-scale, to `total`.
@@ -104,7 +112,8 @@ impl<L: Vnni, const WIDTH: usize> Dot for Quads<L, WIDTH> {
     }
 
     #[inline(always)]
-    fn multiplier(lanes: L, scales: L::Ints) -> L::Ints {
+    fn multiplier(lanes: L, scales: &[i8; LANES]) -> L::Ints {
+        let scales = lanes.load_i8(scales);
         if WIDTH <= 4 { lanes.bits(scales, 0, 0xffff) } else { scales }
     }
 
@@ -145,8 +154,8 @@ impl<L: Products, const WIDTH: usize> Dot for Halves<L, WIDTH> {
     }
 
     #[inline(always)]
-    fn multiplier(lanes: L, scales: L::Ints) -> L::Ints {
-        lanes.repeat_half(scales)
+    fn multiplier(lanes: L, scales: &[i8; LANES]) -> L::Ints {
+        lanes.load_halves(scales)
     }
 
     #[inline(always)]
@@ -167,6 +176,7 @@ impl<L: Products, const WIDTH: usize> Dot for CentredHalves<L, WIDTH> {
 
     const WIDTH: usize = WIDTH;
     const SPAN: usize = (1 << 15) / (UNIT_LEN / 2 * (1 << (WIDTH - 1)) * LARGEST);
+    const NEGATES: bool = true;
 
     #[inline(always)]
     fn start([a, b, c, d]: [i32; 4], centre: i32) -> u32 {
@@ -184,13 +194,42 @@ impl<L: Products, const WIDTH: usize> Dot for CentredHalves<L, WIDTH> {
     }
 
     #[inline(always)]
-    fn multiplier(lanes: L, scales: L::Ints) -> L::Ints {
-        lanes.sub_halves(lanes.splat(0), lanes.repeat_half(scales))
+    fn multiplier(lanes: L, scales: &[i8; LANES]) -> L::Ints {
+        lanes.load_halves(scales)
     }
 
     #[inline(always)]
     fn add_scaled(lanes: L, total: L::Ints, sum: L::Ints, multiplier: L::Ints) -> L::Ints {
         Self::add_dot_halves(lanes, total, sum, multiplier)
+    }
+}
+
+/// For levels of eight bits, which are looked up as signed bytes. Each takes the sign of its
+/// activation, so that `vpmaddubsw` cannot saturate. A code of eight bits could be −128, which has
+/// no opposite.
+pub(crate) struct Signs<L>(PhantomData<L>);
+
+impl<L: Products> Dot for Signs<L> {
+    type Lanes = L;
+
+    #[inline(always)]
+    fn levels(levels: Levels) -> Levels {
+        (u128::from_ne_bytes(levels) ^ u128::from_ne_bytes([0x80; 16])).to_ne_bytes()
+    }
+
+    #[inline(always)]
+    fn start(_: [i32; 4], _: i32) -> u32 {
+        0
+    }
+
+    #[inline(always)]
+    fn step(lanes: L, sum: L::Ints, weights: L::Ints, x: L::Ints) -> L::Ints {
+        Self::add_dot_halves(
+            lanes,
+            sum,
+            lanes.dot_signed_pairs(weights, x),
+            lanes.splat(0x0001_0001),
+        )
     }
 }
 

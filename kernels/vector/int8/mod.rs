@@ -9,9 +9,9 @@ mod table;
 mod unit;
 
 use dot::Dot;
-#[cfg(target_arch = "x86_64")]
-pub(crate) use products::{LOW_HALVES, SWAP_MIDDLE};
 pub(crate) use products::{Products, Vnni};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use products::{SPREAD, SWAP_MIDDLE};
 pub(crate) use rounding::Rounding;
 pub(crate) use table::int8_kernels;
 

@@ -1,10 +1,17 @@
 //! The integer arithmetic that dot products are made of. A lane's *halves* are its two i16.
 
-use crate::kernels::vector::Lanes;
+use crate::kernels::vector::{LANES, Lanes};
 
-/// The operand of `vpshufb` for [`Products::repeat_half`].
+/// The operand of `vpshufb` that puts byte `i` of sixteen in all of lane `i`.
 #[cfg(target_arch = "x86_64")]
-pub(crate) const LOW_HALVES: [u8; 16] = [0, 1, 0, 1, 4, 5, 4, 5, 8, 9, 8, 9, 12, 13, 12, 13];
+pub(crate) const SPREAD: [u32; LANES] = {
+    let (mut indices, mut lane) = ([0; LANES], 0);
+    while lane < LANES {
+        indices[lane] = lane as u32 * 0x0101_0101;
+        lane += 1;
+    }
+    indices
+};
 
 /// The immediate of a shuffle that gives the order 0, 2, 1, 3.
 #[cfg(target_arch = "x86_64")]
@@ -14,6 +21,8 @@ pub(crate) const SWAP_MIDDLE: i32 = 0b11_01_10_00;
 pub(crate) trait Products: Lanes {
     /// In each half, the sum of the two products of its bytes. That must fit.
     fn dot_byte_pairs(self, unsigned: Self::Ints, signed: Self::Ints) -> Self::Ints;
+    /// The same for two signed operands. No byte of `a` may be −128.
+    fn dot_signed_pairs(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// In each lane, the sum of the two products of its halves.
     fn dot_halves(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn add_halves(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
@@ -21,8 +30,8 @@ pub(crate) trait Products: Lanes {
     fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The high byte of each half, moved down.
     fn odd_bytes(self, ints: Self::Ints) -> Self::Ints;
-    /// The low half of each lane, in both of its halves.
-    fn repeat_half(self, ints: Self::Ints) -> Self::Ints;
+    /// Each value in both halves of its lane.
+    fn load_halves(self, values: &[i8; LANES]) -> Self::Ints;
     /// Values within the range of i16 as halves. Each four are in the order 0, 2, 1, 3.
     fn to_halves(self, ints: Self::Ints) -> [u32; 8];
     /// As [`Lanes::pin`].

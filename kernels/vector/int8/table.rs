@@ -11,6 +11,9 @@ macro_rules! int8_kernels {
         use $crate::kernels::vector::int8::dot::*;
         use $crate::kernels::vector::int8::{block, super_block};
         type L = $lanes;
+        // `Signs` unpacks in fewer instructions, and `Words` multiplies in fewer.
+        #[allow(dead_code, reason = "VNNI has no use for it")]
+        type Wide = int8_kernels!(@ $nest Signs<L>, Words<L>);
         int8_kernels!(@ $prefix, $suffix, $which, $nest,
             "q4":        block::Centred,               Nibbles,      Quads<L>,    Halves<L, 4>;
             "q4-offset": block::WithOffset,            Nibbles,      Quads<L>,    Halves<L, 4>;
@@ -20,14 +23,14 @@ macro_rules! int8_kernels {
             "q5-offset": block::WithOffset,            FiveBits,     Quads<L>,    Halves<L, 5>;
             "q8":        block::Centred,               Bytes,        Quads<L>,    Words<L>;
             "q8-group":  block::Grouped,               Bytes,        Quads<L>,    Words<L>;
-            "iq4":       block::Centred,               WideLevels,   Quads<L>,    Words<L>;
+            "iq4":       block::Centred,               WideLevels,   Quads<L>,    Wide;
             "fp4":       block::WithPower,             NarrowLevels, Quads<L>,    Halves<L, 5>;
             "q2k":       super_block::WithOffsets<16>, TwoBits,      Quads<L, 4>, Halves<L, 2>;
             "q3k":       super_block::Centred<16>,     ThreeBits,    Quads<L, 4>, CentredHalves<L, 6>;
             "q4k":       super_block::WithOffsets<32>, Nibbles,      Quads<L>,    Halves<L, 4>;
             "q5k":       super_block::WithOffsets<32>, FiveBits,     Quads<L>,    Halves<L, 5>;
             "q6k":       super_block::Centred<16>,     SixBits,      Quads<L>,    CentredHalves<L, 6>;
-            "iq4k":      super_block::Centred<32>,     WideLevels,   Quads<L>,    Words<L>;
+            "iq4k":      super_block::Centred<32>,     WideLevels,   Quads<L>,    Wide;
         )
     }};
     (@ $prefix:literal, $suffix:literal, $which:ident, $nest:ident, $(
@@ -39,6 +42,8 @@ macro_rules! int8_kernels {
             ),
         )*]
     };
+    (@ decode $decode:ty, $prefill:ty) => { $decode };
+    (@ prefill $decode:ty, $prefill:ty) => { $prefill };
     (@ vnni $vnni:ty, $plain:ty) => { $vnni };
     (@ plain $vnni:ty, $plain:ty) => { $plain };
 }

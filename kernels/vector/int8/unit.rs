@@ -3,7 +3,9 @@
 #![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
 use std::marker::PhantomData;
+use std::sync::atomic::{Ordering, compiler_fence};
 
+use super::super_block::RUNS;
 use super::{Dot, Ints};
 use crate::kernels::vector::codes::Coded;
 use crate::kernels::vector::macros::unroll;
@@ -25,6 +27,8 @@ pub(super) struct Packed<'a, C, const PANELS: usize> {
     pub blocks: &'a [PanelBlock<'a>; PANELS],
     levels: Levels,
     lookahead: Option<Lookahead>,
+    /// Lines that each run asks for besides its codes: its share of a long header.
+    pub header_share: usize,
     codes: PhantomData<C>,
 }
 
@@ -35,7 +39,7 @@ impl<'a, C, const PANELS: usize> Packed<'a, C, PANELS> {
         levels: Levels,
         lookahead: Option<Lookahead>,
     ) -> Self {
-        Self { blocks, levels, lookahead, codes: PhantomData }
+        Self { blocks, levels, lookahead, header_share: 0, codes: PhantomData }
     }
 }
 
@@ -46,9 +50,18 @@ impl<D: Dot, C: Coded, const PANELS: usize> Unit<D> for PackedUnit<'_, C, PANELS
     #[inline(always)]
     fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D> {
         const { assert!(C::CODES.width() <= D::WIDTH) };
+        if step.is_multiple_of(2) {
+            // Or the compiler keeps lines that later steps share, and spills them.
+            compiler_fence(Ordering::SeqCst);
+        }
         let Self(packed, index) = *self;
-        let quad =
-            C::quad(lanes, packed.levels, packed.blocks[panel].codes, index, step / D::PARTS);
+        let quad = C::quad(
+            lanes,
+            D::levels(packed.levels),
+            packed.blocks[panel].codes,
+            index,
+            step / D::PARTS,
+        );
         D::operand(lanes, quad, step % D::PARTS)
     }
 
@@ -56,12 +69,14 @@ impl<D: Dot, C: Coded, const PANELS: usize> Unit<D> for PackedUnit<'_, C, PANELS
     fn prefetch(&self, lanes: D::Lanes) {
         let Self(packed, index) = *self;
         if let Some(lookahead) = packed.lookahead {
-            let (mut first, odd) = ([std::ptr::null(); PANELS], C::BITS % 2);
-            let line = index * (C::BITS / 2) + index / 2 * odd;
+            let per_run = C::BITS + packed.header_share;
+            let (mut first, odd) = ([std::ptr::null(); PANELS], per_run % 2);
+            let line = index * (per_run / 2) + index / 2 * odd;
             unroll!(panel < PANELS => {
-                first[panel] = packed.blocks[panel].codes.as_ptr().wrapping_add(line);
+                let start = packed.blocks[panel].codes.as_ptr().wrapping_sub(RUNS * packed.header_share);
+                first[panel] = start.wrapping_add(line);
             });
-            lookahead.ask(lanes, first, C::BITS / 2 + index % 2 * odd);
+            lookahead.ask(lanes, first, per_run / 2 + index % 2 * odd);
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::kernels::vector::{
 };
 use crate::quant::{Layout, Line, PanelBlock, RUN_LEN, SUPER_BLOCK_LEN, Shift, Table, UNIT_LEN};
 
-const RUNS: usize = SUPER_BLOCK_LEN / RUN_LEN;
+pub(super) const RUNS: usize = SUPER_BLOCK_LEN / RUN_LEN;
 const RUN_UNITS: usize = RUN_LEN / UNIT_LEN;
 
 /// The sub-blocks that a kernel is compiled for.
@@ -140,7 +140,8 @@ impl<D: Dot, S: SubBlocks, C: Coded> Decode for Int8Of<D, S, C> {
         x: &[u32],
         sums: &mut Sums<ROWS, PANELS>,
     ) {
-        let weights = Packed::<C, PANELS>::new(weights, layout.levels, Some(lookahead));
+        let mut weights = Packed::<C, PANELS>::new(weights, layout.levels, Some(lookahead));
+        weights.header_share = layout.header_lines().div_ceil(RUNS);
         add_block::<D, S, ROWS, PANELS>(lanes, layout, &weights, x, sums);
     }
 }

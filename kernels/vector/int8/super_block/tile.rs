@@ -35,8 +35,10 @@ pub(super) fn add_block<D: Dot, S: SubBlocks, const ROWS: usize, const PANELS: u
         });
     }
 
-    for panel in 0..PANELS {
+    unroll!(panel < PANELS => {
         let scale = weights.scale(lanes, layout, panel);
+        let addend = lanes.sub(scale, scale);
+        let scale = if D::NEGATES { lanes.sub(addend, scale) } else { scale };
         let mut offsets = [lanes.splat(0); ROWS];
         for pair in 0..S::PAIRS {
             let sub_offsets = weights.sub_offsets(lanes, panel, pair);
@@ -47,7 +49,7 @@ pub(super) fn add_block<D: Dot, S: SubBlocks, const ROWS: usize, const PANELS: u
         }
         for row in 0..ROWS {
             let dot = lanes.convert(lanes.load(&totals[panel][row]));
-            let mut term = lanes.mul_add(dot, scale, lanes.sub(scale, scale));
+            let mut term = lanes.mul_add(dot, scale, addend);
             if const { S::HAVE_OFFSETS } {
                 term = lanes.mul_add(
                     lanes.convert(offsets[row]),
@@ -59,7 +61,7 @@ pub(super) fn add_block<D: Dot, S: SubBlocks, const ROWS: usize, const PANELS: u
             let sum = &mut sums[panel][row];
             lanes.store_line(lanes.mul_add(term, x_scale, lanes.load_line(sum)), sum);
         }
-    }
+    });
 }
 
 /// Adds the dot products of one span of a run, times their sub-scales, to `totals`.

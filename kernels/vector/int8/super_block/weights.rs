@@ -34,7 +34,7 @@ impl<D: Dot, S: SubBlocks, C: Coded, const PANELS: usize> Weights<D, S> for Pack
     #[inline(always)]
     fn multiplier(&self, lanes: D::Lanes, panel: usize, run: usize, sub: usize) -> Ints<D> {
         let scales = &self.blocks[panel].sub_header.scales()[run * S::PER_RUN + sub];
-        D::multiplier(lanes, lanes.load_i8(scales))
+        D::multiplier(lanes, scales)
     }
 
     #[inline(always)]
