@@ -49,7 +49,7 @@ fn min_rows(precision: Precision, layout: Layout) -> usize {
         (Precision::Int8Fast, ..) => 160,
         (_, 16, _) => 64,
         (_, 32, true) => 48,
-        (_, 256, _) => 32,
+        (_, 256, _) => 16,
         _ => 12,
     }
 }

@@ -2,9 +2,7 @@
 //!
 //! Its operations are not inlined, because that would only make the crate slow to compile.
 
-use std::array::from_fn;
-
-use bytemuck::must_cast;
+use bytemuck::{Zeroable, must_cast};
 use half::{bf16, f16};
 
 use crate::kernels::vector::bf16::Bf16Lanes;
@@ -22,6 +20,24 @@ type Floats = [f32; LANES];
 
 type Halves = [i16; 2 * LANES];
 type Bytes = [u8; 4 * LANES];
+
+/// In a debug build, the standard library's is several times slower.
+#[inline(always)]
+fn from_fn<T: Zeroable, const LEN: usize>(value: impl Fn(usize) -> T) -> [T; LEN] {
+    let mut values: [T; LEN] = Zeroable::zeroed();
+    for (index, out) in values.iter_mut().enumerate() {
+        *out = value(index);
+    }
+    values
+}
+
+#[inline(always)]
+fn each<S: Copy, T: Zeroable, const LEN: usize>(
+    values: [S; LEN],
+    change: impl Fn(S) -> T,
+) -> [T; LEN] {
+    from_fn(|index| change(values[index]))
+}
 
 fn each_half(a: Ints, b: Ints, operation: impl Fn(i16, i16) -> i16) -> Ints {
     let [a, b]: [Halves; 2] = must_cast([a, b]);
@@ -73,7 +89,7 @@ impl Products for Model {
 
     #[inline(never)]
     fn load_halves(self, values: &[i8; LANES]) -> Ints {
-        values.map(|value| must_cast([i16::from(value); 2]))
+        each(*values, |value| must_cast([i16::from(value); 2]))
     }
 
     #[inline(never)]
@@ -109,7 +125,7 @@ fn flush(value: f32) -> f32 {
 impl Bf16Lanes for Model {
     #[inline(never)]
     fn to_bf16(self, first: Floats, second: Floats) -> Ints {
-        must_cast([first, second].map(|floats| floats.map(|value| bf16::from_f32(flush(value)))))
+        must_cast([first, second].map(|floats| each(floats, |value| bf16::from_f32(flush(value)))))
     }
 
     #[inline(never)]
@@ -120,9 +136,9 @@ impl Bf16Lanes for Model {
 
     #[inline(never)]
     fn dot_pairs(self, sum: Floats, a: Ints, b: Ints) -> Floats {
-        [1, 0].into_iter().fold(sum.map(flush), |sum, position| {
-            let [a, b] = [a, b].map(|pairs| self.bf16_as_float(pairs, position).map(flush));
-            self.mul_add(a, b, sum).map(flush)
+        [1, 0].into_iter().fold(each(sum, flush), |sum, position| {
+            let [a, b] = [a, b].map(|pairs| each(self.bf16_as_float(pairs, position), flush));
+            each(self.mul_add(a, b, sum), flush)
         })
     }
 }
@@ -173,22 +189,22 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn bits(self, ints: Ints, shift: u32, mask: u32) -> Ints {
-        ints.map(|lane| (lane as u32 >> shift & mask) as i32)
+        each(ints, |lane| (lane as u32 >> shift & mask) as i32)
     }
 
     #[inline(never)]
     fn look_up_bytes(self, levels: Levels, indices: Ints) -> Ints {
-        must_cast(must_cast::<_, Bytes>(indices).map(|index| levels[usize::from(index)]))
+        must_cast(each(must_cast::<_, Bytes>(indices), |index| levels[usize::from(index)]))
     }
 
     #[inline(never)]
     fn load_i8(self, values: &[i8; LANES]) -> Ints {
-        values.map(i32::from)
+        each(*values, i32::from)
     }
 
     #[inline(never)]
     fn load_pairs(self, values: &[[u8; 2]; LANES]) -> Ints {
-        values.map(|pair| must_cast(pair.map(u16::from)))
+        each(*values, |pair| must_cast(pair.map(u16::from)))
     }
 
     fn as_floats(self, ints: Ints) -> Floats {
@@ -202,22 +218,22 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn convert(self, ints: Ints) -> Floats {
-        ints.map(|lane| lane as f32)
+        each(ints, |lane| lane as f32)
     }
 
     #[inline(never)]
     fn nibble_as_float(self, line: Ints, position: usize) -> Floats {
-        line.map(|lane| nibble(lane, position).into())
+        each(line, |lane| nibble(lane, position).into())
     }
 
     #[inline(never)]
     fn byte_as_float(self, line: Ints, position: usize) -> Floats {
-        line.map(|lane| lane.to_ne_bytes()[position].into())
+        each(line, |lane| lane.to_ne_bytes()[position].into())
     }
 
     #[inline(never)]
     fn bf16_as_float(self, line: Ints, position: usize) -> Floats {
-        line.map(|lane| must_cast::<_, [bf16; 2]>(lane)[position].into())
+        each(line, |lane| must_cast::<_, [bf16; 2]>(lane)[position].into())
     }
 
     fn table(self, values: &Table) -> Table {
@@ -226,12 +242,12 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn look_up(self, table: &Table, line: Ints, position: usize) -> Floats {
-        line.map(|lane| table[usize::from(nibble(lane, position))])
+        each(line, |lane| table[usize::from(nibble(lane, position))])
     }
 
     #[inline(never)]
     fn load_u8(self, values: &[u8; LANES]) -> Floats {
-        values.map(f32::from)
+        each(*values, f32::from)
     }
 
     fn load_f32(self, values: &Floats) -> Floats {
@@ -240,12 +256,12 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn load_f16(self, values: &[f16; LANES]) -> Floats {
-        values.map(f16::to_f32)
+        each(*values, f16::to_f32)
     }
 
     #[inline(never)]
     fn load_bf16(self, values: &[bf16; LANES]) -> Floats {
-        values.map(bf16::to_f32)
+        each(*values, bf16::to_f32)
     }
 
     fn store_f32(self, floats: Floats, out: &mut Floats) {
@@ -254,7 +270,7 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn store_f16(self, floats: Floats, out: &mut [f16; LANES]) {
-        *out = floats.map(f16::from_f32);
+        *out = each(floats, f16::from_f32);
     }
 
     #[inline(never)]
@@ -308,12 +324,12 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn largest(self, bits: Ints) -> f32 {
-        f32::from_bits(bits.map(|lane| lane as u32).into_iter().fold(0, u32::max))
+        f32::from_bits(each(bits, |lane| lane as u32).into_iter().fold(0, u32::max))
     }
 
     #[inline(never)]
     fn round(self, floats: Floats) -> Ints {
-        floats.map(|value| value.round_ties_even() as i32)
+        each(floats, |value| value.round_ties_even() as i32)
     }
 
     #[inline(never)]
@@ -323,7 +339,7 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn to_bytes(self, ints: Ints) -> [u32; 4] {
-        must_cast(ints.map(|value| value as i8))
+        must_cast(each(ints, |value| value as i8))
     }
 }
 

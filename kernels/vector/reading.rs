@@ -16,7 +16,7 @@ pub(crate) enum Reading {
 }
 
 impl Reading {
-    /// A taller tile needs the work of more panels to hide its latencies.
+    /// More rows gain nothing from two streams.
     pub const TWO_STREAM_ROWS: usize = 1;
 
     #[inline(always)]

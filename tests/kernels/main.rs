@@ -136,7 +136,13 @@ fn main() {
                     })
                 };
                 trials.push(trial("").with_ignored_flag(!is_native));
-                trials.extend(is_emulated.then(|| trial("-emulated")));
+                // Emulated, each dot product takes a hundred times as long. The loops around it are
+                // those of the other AVX2 kernels, which get every check.
+                let is_brief = kernel.backend() == Backend::Avx2;
+                let is_wanted = !is_brief
+                    || name.starts_with("heights")
+                    || name.starts_with("extreme_activation");
+                trials.extend((is_emulated && is_wanted).then(|| trial("-emulated")));
             }
         }
     }

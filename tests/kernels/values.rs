@@ -81,23 +81,24 @@ pub fn extreme_weights(kind: Kind, n: usize, k: usize, is_highest: bool) -> Sour
 fn extreme_codes_saturate_nothing(subject: Subject) {
     let (n, k) = (17, 256);
     for (is_highest, x) in [(true, 1.0), (true, -1.0), (false, 1.0), (false, -1.0)] {
-        for m in 1..=33 {
-            let source = extreme_weights(subject.kind, n, k, is_highest);
-            let case = Case::new([m, n, k], vec![x; m * k], source);
-            let y = subject.run(&case);
-            if subject.precision() == Precision::Int8Fast {
-                case.assert_within_bound(&y, Precision::Int8Fast);
-                continue;
+        let source = extreme_weights(subject.kind, n, k, is_highest);
+        let mut case = Case::new([33, n, k], vec![x; 33 * k], source);
+        let (y, gemm) = (subject.run(&case), subject.gemm());
+        match (subject.kind, subject.precision()) {
+            (_, Precision::Int8Fast) => case.assert_within_bound(&y, Precision::Int8Fast),
+            (Kind::Blocks(format), _) => {
+                let weight = anatomy(format).extreme_weights[usize::from(is_highest)];
+                let weight = if subject.is_coarse() { to_bf16(weight) } else { weight };
+                assert_same_bits(&y, &vec![x * weight * k as f32; y.len()], &case);
             }
-            let Kind::Blocks(format) = subject.kind else {
-                // These activations lose nothing to int8.
-                let precision = if subject.is_coarse() { Precision::Bf16 } else { Precision::F32 };
-                case.assert_within_bound(&y, precision);
-                continue;
-            };
-            let weight = anatomy(format).extreme_weights[usize::from(is_highest)];
-            let weight = if subject.is_coarse() { to_bf16(weight) } else { weight };
-            assert_same_bits(&y, &vec![x * weight * k as f32; m * n], &case);
+            (_, Precision::Bf16) => case.assert_within_bound(&y, Precision::Bf16),
+            // These activations lose nothing to int8.
+            _ => case.assert_within_bound(&y, Precision::F32),
+        }
+        for m in (1..33).rev() {
+            case.m = m;
+            case.x.truncate(m * k);
+            assert_same_bits(&case.run(&gemm), &y[..m * n], &case);
         }
     }
 }
@@ -149,11 +150,13 @@ fn rounds_to_int8(subject: Subject) -> bool {
 fn a_non_finite_activation_spoils_only_its_row(subject: Subject) {
     let [m, n, k] = [7, 20, subject.kind.k(128)];
     let mut case = Case::random(subject.kind, [m, n, k], 4);
-    let clean = subject.run(&case);
+    let (clean, gemm) = (subject.run(&case), subject.gemm());
     for poison in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
         for place in (0..m * k).step_by(if k > 128 { 17 } else { 7 }) {
             let original = std::mem::replace(&mut case.x[place], poison);
-            for (index, value) in subject.run(&case).into_iter().enumerate() {
+            // Every element is checked below, so the slow reference is asked only once.
+            let y = if place == 0 { subject.run(&case) } else { case.run(&gemm) };
+            for (index, value) in y.into_iter().enumerate() {
                 let spoiled = index / n == place / k;
                 assert!(
                     if spoiled { !value.is_finite() } else { value == clean[index] },
