@@ -11,11 +11,11 @@ use crate::{Error, Result, dispatch};
 pub enum Backend {
     /// The portable reference. It runs anywhere, slowly.
     Scalar,
-    /// AVX2 with FMA and F16C: Intel since Haswell, AMD since Zen. It uses AVX-VNNI where there is
-    /// that.
+    /// AVX2 with FMA and F16C: Intel since Haswell, AMD since Zen. It uses AVX-VNNI if the CPU
+    /// has it.
     Avx2,
-    /// AVX-512 F, BW and VL: Intel servers since Skylake, AMD since Zen 4. It uses VNNI where there
-    /// is that.
+    /// AVX-512 F, BW and VL: Intel servers since Skylake, AMD since Zen 4. Without VNNI, integer
+    /// products of few rows still run on AVX2.
     Avx512,
     /// AMX tiles beside AVX-512: Intel servers since Sapphire Rapids, on Linux or Windows. Products
     /// of few rows, and those in [`Precision::F32`](crate::Precision::F32), still run on AVX-512.

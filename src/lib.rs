@@ -33,8 +33,11 @@
 
 #[path = "../dispatch/mod.rs"]
 mod dispatch;
+// Other architectures run only the scalar kernels, unless tests ask for the lane model.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports, unused_macros))]
 #[path = "../kernels/mod.rs"]
 mod kernels;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports))]
 #[path = "../quant/mod.rs"]
 mod quant;
 

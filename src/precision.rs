@@ -7,8 +7,8 @@
 /// their place, so a row's result may depend on its batch. The [`Report`](crate::Report) names the
 /// precision that ran.
 ///
-/// Weights that are not integers (BF16, F16, F32, NF4 and other tables of floats) run as `F32` unless `Bf16` is
-/// asked for.
+/// Weights that are not integers (BF16, F16, F32, NF4 and other tables of floats) run as `F32`
+/// unless `Bf16` is asked for.
 ///
 /// It prints and parses as `f32`, `bf16`, `int8` or `int8-fast`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -48,7 +48,10 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                             M::prepare_block(lanes, units, calibration, slot);
                         }
                     }
-                    for words in slots {
+                    const { assert!(M::BLOCKS <= 2) };
+                    if const { M::BLOCKS > 1 }
+                        && let Some(words) = slots.next()
+                    {
                         M::prepare_block(lanes, &[], None, Slot { words, row, height });
                     }
                 }

@@ -49,7 +49,8 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
         .with(if VNNI { Features::AVX512VNNI } else { Features::NONE })
         .with(if BF16 { Features::AVX512BF16 } else { Features::NONE });
     const TILE_VECTORS: usize = super::TILE_VECTORS;
-    const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
+    const INT8_STRETCH_LINES: usize =
+        if VNNI { super::INT8_STRETCH_LINES } else { super::PLAIN_STRETCH_LINES };
     const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
     const LOOKS_AHEAD: bool = true;
 

@@ -70,8 +70,11 @@ const DENSE_DECODE_MAX_ROWS: usize = 3 * FLOAT_ROWS;
 /// A super-block's totals take as many registers as its sums: 24 together.
 const SUPER_ROWS: usize = 3;
 
-/// Without VNNI, products need registers of their own, and Skylake's L1 has only 32 KiB.
+/// Without VNNI, products need registers of their own.
 const PLAIN_PANELS: usize = 3;
+
+/// 26 KiB of Skylake's 32 KiB L1, and enough for the largest super-block of those panels.
+const PLAIN_STRETCH_LINES: usize = 416;
 
 /// Fewer rows are mostly bound by memory, so without VNNI they go to AVX2's decode kernels.
 const PLAIN_MIN_ROWS: usize = 2 * ROWS + 1;

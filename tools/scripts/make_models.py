@@ -31,8 +31,8 @@ def main() -> None:
     parser.add_argument(
         "types",
         nargs="*",
-        default=["Q4_0", "Q4_1", "Q8_0"],
-        help="types that llama-quantize knows (default: Q4_0 Q4_1 Q8_0)",
+        default=["Q4_0", "Q8_0", "Q4_K_M", "Q5_K_M", "Q3_K_M", "IQ4_XS"],
+        help="types that llama-quantize knows (default: %(default)s)",
     )
     types: list[str] = parser.parse_args().types
 

@@ -31,6 +31,8 @@ pub(super) fn execute(op: &mut Operands<'_>) -> Option<()> {
         Vpinsrd => insert::<u32>(op, 1),
         Vpinsrq => insert::<u64>(op, 1),
 
+        Vgatherqps => gather(op),
+
         Vpbroadcastb => repeat::<u8>(op, 1),
         Vpbroadcastw => repeat::<u16>(op, 1),
         Vpbroadcastd | Vbroadcastss => repeat::<u32>(op, 1),
@@ -113,6 +115,20 @@ fn element<T: Pod>(op: &mut Operands<'_>, index: usize) {
     op.fill_first(1, |_| a.get::<T>(index));
 }
 
+/// Loads 32 bits at each 64-bit index that the mask selects, and clears the mask.
+fn gather(op: &mut Operands<'_>) {
+    let (instruction, mask) = (op.instruction, op.mask());
+    let indices = op.registers.vectors[instruction.memory_index().number()];
+    let base = op.registers.base_address(instruction);
+    op.fill_first(instruction.memory_index().size() / 8, |i| {
+        let offset = indices.get::<u64>(i).wrapping_mul(instruction.memory_index_scale().into());
+        let address = base.wrapping_add(offset) as *const u32;
+        // SAFETY: the instruction reads this element.
+        if mask >> i & 1 != 0 { unsafe { address.read_unaligned() } } else { 0 }
+    });
+    op.registers.masks[instruction.op_mask().number()] = 0;
+}
+
 fn repeat<T: Pod>(op: &mut Operands<'_>, count: usize) {
     let a = op.whole(1);
     op.fill(|i| a.get::<T>(i % count));
@@ -182,4 +198,19 @@ fn shuffle_quarters<T: Pod>(op: &mut Operands<'_>) {
         let choice = (choices >> (i / count * (quarters / 2))) % quarters;
         sources[i / count * 2 / quarters].get::<T>(choice * count + i % count)
     });
+}
+
+#[test]
+fn a_gather_reads_only_what_its_mask_selects() {
+    // vgatherqps ymm0{k1}, [rax + zmm1 * 4]
+    let bytes = [0x62, 0xf2, 0x7d, 0x49, 0x93, 0x04, 0x88];
+    let instruction = iced_x86::Decoder::new(64, &bytes, 0).decode();
+    let (values, mut registers) = ([10_u32, 11, 12], crate::registers::Registers::zeroed());
+    (registers.general[0], registers.masks[1]) = (values.as_ptr() as u64, 0b1000_0101);
+    registers.vectors[0].elements::<u32>().fill(7);
+    registers.vectors[1].elements::<u64>().copy_from_slice(&[2, 1 << 50, 0, 0, 0, 0, 0, 1]);
+    // SAFETY: the indices that are selected lie in `values`.
+    assert!(unsafe { super::execute(&instruction, &mut registers) }.is_ok());
+    assert_eq!(registers.vectors[0].elements::<u32>()[..9], [12, 7, 10, 7, 7, 7, 7, 11, 0]);
+    assert_eq!(registers.masks[1], 0);
 }

@@ -112,7 +112,9 @@ pub fn read(file: &[u8]) -> Result<File<'_>> {
     let total = tensors.iter().map(|tensor| tensor.data.len()).fold(0, usize::saturating_add);
     ensure!(total <= data.len(), "tensors overlap: they need {total} bytes of {}", data.len());
     // Merging a split model leaves a count of zero.
-    Ok(File { tensors, part, parts: parts.max(1) })
+    let parts = parts.max(1);
+    ensure!(part < parts, "split.no is {part}, but split.count is only {parts}");
+    Ok(File { tensors, part, parts })
 }
 
 /// The bytes that have not been read yet.

@@ -49,6 +49,8 @@ fn any_part_of_a_split_model_stands_for_all() {
     folder.refuses(&command, &format!("cannot read {second}"));
     folder.put(second, &part("w", 0));
     folder.refuses(&command, "is not part 2 of 2");
+    folder.put(second, &part("w", 2));
+    folder.refuses(&format!("model {second}"), "split.no is 2");
     folder.put(second, &part("v", 1));
     folder.refuses(&command, "repeats the tensor v");
 
