@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::block::BlockFormat;
-use super::{Codes, Layout, Line, PANEL_COLUMNS, RUN_LEN, Shift};
+use super::{Codes, Layout, Line, PANEL_COLUMNS, RUN_LEN, ScaleType, Shift};
 use crate::element::{Floats, FloatsMut};
 
 /// A format with its type erased. Its routines work on whole rows.
@@ -23,7 +23,11 @@ pub(crate) struct Codec {
 
 impl Codec {
     pub(super) const fn of<F: BlockFormat<LEN>, const LEN: usize>() -> Self {
-        assert!(LEN == F::LAYOUT.block_len);
+        let Layout { codes, block_len, scale, shift, sub_len, .. } = F::LAYOUT;
+        assert!(LEN == block_len);
+        // Tiles take codes as signed bytes, and levels need their centre.
+        assert!(!matches!(shift, Shift::Offset) || codes.width() < 8 && !codes.are_levels());
+        assert!(!matches!(scale, ScaleType::Power) || codes.are_levels() && sub_len.is_none());
         Self {
             name: F::NAME,
             ggml_type: F::GGML_TYPE,

@@ -21,8 +21,8 @@
 //! sub-offsets | sub-blocks 0 and 1: column 0, column 1, … | 2 and 3: … | …     two u8 each
 //! ```
 //!
-//! One, two or four blocks pool their headers, whichever first fills whole lines, so that
-//! codes stay aligned and nothing is wasted:
+//! That header is padded to whole lines. Of other blocks, one, two or four pool their headers,
+//! whichever first fills whole lines, so that codes stay aligned and nothing is wasted:
 //!
 //! ```text
 //! f16 scales, offsets | scales 0, offsets 0 | codes 0 | scales 1, offsets 1 | codes 1 | …
@@ -161,7 +161,9 @@ impl Layout {
         let (main_quarters, sub_blocks) =
             (self.scale.quarters() + self.shift.quarters(), self.sub_blocks());
         let sub_quarters = if matches!(self.shift, Shift::Offset) { 2 } else { 1 } * sub_blocks;
-        let header_quarters = main_quarters + sub_quarters;
+        // Pooled, super-blocks' headers would be so long that prefetching them costs a tenth.
+        let unit = if sub_blocks > 0 { QUARTERS } else { 1 };
+        let header_quarters = (main_quarters + sub_quarters).next_multiple_of(unit);
         let pool_bits = QUARTERS.ilog2().saturating_sub(header_quarters.trailing_zeros());
         Geometry {
             code_lines: self.code_lines(),
@@ -173,7 +175,7 @@ impl Layout {
         }
     }
 
-    /// The most lines of headers that come before a block's codes.
+    /// The lines of a super-block's header.
     #[inline(always)]
     pub const fn header_lines(self) -> usize {
         self.geometry().pool_header_lines

@@ -6,6 +6,16 @@
 /// the integers after those. When those bytes are used up, the next `STRIDE` follow.
 pub(super) struct Plane<const AT: usize, const BITS: usize, const STRIDE: usize>;
 
+/// The bits of each byte, lowest first.
+static SPREAD_BITS: [[u8; 8]; 256] = {
+    let (mut table, mut index) = ([[0; 8]; 256], 0);
+    while index < 256 * 8 {
+        table[index / 8][index % 8] = ((index / 8) >> (index % 8) & 1) as u8;
+        index += 1;
+    }
+    table
+};
+
 /// A [`Plane`], or a pair of them: the low bits, then the high ones.
 pub(super) trait Planes {
     const WIDTH: usize;
@@ -23,6 +33,12 @@ impl<const AT: usize, const BITS: usize, const STRIDE: usize> Planes for Plane<A
     fn read<const LEN: usize>(bytes: &[u8]) -> [u8; LEN] {
         let mut integers = [0; LEN];
         let stored = bytes[AT..AT + LEN * BITS / 8].as_chunks::<STRIDE>().0;
+        if (BITS, STRIDE) == (1, 1) {
+            for (out, byte) in integers.as_chunks_mut().0.iter_mut().zip(stored) {
+                *out = SPREAD_BITS[usize::from(byte[0])];
+            }
+            return integers;
+        }
         for (index, out) in integers.as_chunks_mut::<STRIDE>().0.iter_mut().enumerate() {
             let (stored, shift) = (&stored[index * BITS / 8], index * BITS % 8);
             let mask = u8::MAX >> (8 - BITS);

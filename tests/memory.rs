@@ -96,8 +96,8 @@ fn packing_allocates_one_copy_and_nothing_else() {
             });
             assert_eq!(requested, packed);
             let percent = match format {
-                Format::Q2K | Format::Q3K => 125,
-                Format::Q5K | Format::Q6K | Format::Iq4Xs | Format::Mxfp4 => 110,
+                Format::Q2K => 120,
+                Format::Q3K | Format::Mxfp4 => 110,
                 _ => 105,
             };
             assert!(packed * 100 <= blocks.len() * percent, "{format}, {n} × {k}: {packed}");

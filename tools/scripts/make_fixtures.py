@@ -54,7 +54,9 @@ def main() -> None:
         types.append(f"{name.lower()} {int(kind)} {block_len} {block_bytes}\n")
         if name in SEARCHED:
             blocks = ggml_quantize(ggml, source, kind)
-            errors.append(np.linalg.norm(dequantize(ggml_quantize(ggml, plain, kind), kind) - plain))
+            errors.append(
+                np.linalg.norm(dequantize(ggml_quantize(ggml, plain, kind), kind) - plain)
+            )
         else:
             blocks = quantize(source, kind).view(np.uint8)
         noise = rng.integers(0, 256, (N, K // block_len * block_bytes), dtype=np.uint8)
