@@ -3,12 +3,11 @@
 import ctypes
 from pathlib import Path
 
+import build_ggml
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from gguf.quants import dequantize, quantize
 from numpy.typing import NDArray
-
-import build_ggml
 
 FOLDER = Path(__file__).resolve().parents[2] / "tests" / "fixtures"
 # `gguf` cannot quantize these.
