@@ -16,6 +16,7 @@ use crate::emulation;
 use crate::settings::Settings;
 
 /// Every tile height, partial panels, odd block counts, and several tasks and stretches of K.
+/// The last is slow, and tries only what all kinds share, so each kernel gets it once.
 const SHAPES: [[usize; 3]; 10] = [
     [1, 1, 32],
     [1, 200, 576],
@@ -25,8 +26,8 @@ const SHAPES: [[usize; 3]; 10] = [
     [5, 130, 160],
     [18, 33, 1024],
     [19, 64, 32],
-    [137, 277, 1312],
     [137, 33, 1280],
+    [137, 277, 1312],
 ];
 
 /// The usual kinds of weights, and enough others for every kernel to have one.
@@ -60,8 +61,11 @@ pub fn verify(settings: &Settings) -> Result<()> {
     let progress = timing::progress(kernels.len());
     for kernel in kernels {
         progress.set_message(kernel.name());
-        for &(kind, _) in examples.iter().filter(|(_, weights)| kernel.takes(weights)) {
-            let failures = progress.suspend(|| failures(settings, kernel, kind, &executor))?;
+        let taken = examples.iter().filter(|(_, weights)| kernel.takes(weights));
+        for (index, &(kind, _)) in taken.enumerate() {
+            let shapes = &SHAPES[..SHAPES.len() - usize::from(index > 0)];
+            let failures =
+                progress.suspend(|| failures(settings, kernel, kind, shapes, &executor))?;
             *if failures.is_empty() { &mut passed } else { &mut failed } += 1;
             let host = match (kernel.backend(), kernel.is_modelled()) {
                 (Backend::Amx, _) if settings.options.emulate_amx => "emulator",
@@ -88,11 +92,12 @@ fn failures(
     settings: &Settings,
     kernel: &'static Kernel,
     kind: Kind,
+    shapes: &[[usize; 3]],
     executor: &RayonExecutor,
 ) -> Result<Vec<anyhow::Error>> {
     let gemm = kernel.force(executor.clone()).expect("the kernel runs here");
     let mut failures = Vec::new();
-    for [m, n, k] in SHAPES {
+    for &[m, n, k] in shapes {
         let k = kind.fit(k);
         let sample = Sample::new(kind, n, k)?;
         let workload = Workload::new(sample.source()?, false)?;

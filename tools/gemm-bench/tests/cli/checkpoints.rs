@@ -114,13 +114,17 @@ fn model_runs_layers_and_dense_matrices_and_lists_the_rest() {
     let mut checkpoint = Checkpoint::new("gptq-v1-int4-order");
     checkpoint.tensors.push(("head.weight".into(), Dtype::BF16, vec![3, 7], vec![0x3f; 42]));
     checkpoint.tensors.push(("norm.weight".into(), Dtype::BF16, vec![7], vec![0; 14]));
+    checkpoint.tensors.push(("wide.weight".into(), Dtype::F64, vec![1, 2], vec![0; 16]));
     let folder = checkpoint.write(2);
     let lines = folder.json("model m -m 2");
     let found: Vec<_> = lines.iter().map(|line| [&line["tensor"], &line["format"]]).collect();
-    assert_eq!(found, [["head.weight", "bf16"], ["layer", "int4-g32-asymmetric-act-order"]]);
+    assert_eq!(
+        found,
+        [["expected", "f32"], ["head.weight", "bf16"], ["layer", "int4-g32-asymmetric-act-order"]]
+    );
     let text = folder.text("model m -m 1");
     assert!(
-        text.contains("f32 is not supported:\n  expected") && text.contains("product: 1."),
+        text.contains("f64 is not supported:\n  wide.weight") && text.contains("product: 1."),
         "{text}"
     );
 }

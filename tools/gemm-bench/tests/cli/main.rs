@@ -80,11 +80,12 @@ impl Folder {
     /// Expects status 1, one line that contains `expected`, and no new file.
     #[track_caller]
     fn refuses(&self, arguments: &str, expected: &str) {
-        let output = self.run(arguments);
+        let files = || std::fs::read_dir(&self.0).unwrap().count();
+        let (before, output) = (files(), self.run(arguments));
         let message = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(1), "{message}");
         assert!(message.lines().count() == 1 && message.contains(expected), "{message}");
-        assert_eq!(std::fs::read_dir(&self.0).unwrap().count(), 2);
+        assert_eq!(files(), before);
     }
 }
 
