@@ -1,6 +1,7 @@
 //! Everything between a checked call and a kernel: detection, selection, blocking and threads.
 
 mod buffer;
+pub(crate) mod ceiling;
 mod crew;
 mod detect;
 mod driver;

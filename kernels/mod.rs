@@ -5,6 +5,7 @@ pub(crate) mod amx;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 pub(crate) mod avx512;
+pub(crate) mod ceiling;
 mod cpu;
 mod destination;
 mod entry;

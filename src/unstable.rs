@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
+pub use crate::dispatch::ceiling::{ArithmeticCeiling, COLD_BYTES, ReadCeiling};
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};
 use crate::quant::PANEL_COLUMNS;
-use crate::{Backend, Executor, Gemm, PackedWeights, Precision, Report, SerialExecutor};
+use crate::{Backend, Executor, Gemm, PackedWeights, Precision, SerialExecutor};
 
 /// What has been found on this machine. It has AMX only once something has started that.
 pub fn features() -> Features {
@@ -41,10 +42,6 @@ pub fn without_vnni(gemm: Gemm) -> Gemm {
 }
 
 impl Kernel {
-    pub fn of(report: Report) -> &'static Self {
-        report.kernel
-    }
-
     pub fn needs(&self) -> Features {
         self.needs
     }

@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use qgemm::unstable::COLD_BYTES;
 use qgemm::{Gemm, MatMut, MatRef, PackedWeights, Report};
 
-use crate::ceiling::COLD_BYTES;
 use crate::data;
 use crate::source::Source;
 use crate::timing::{Contender, repeated};

@@ -1,7 +1,7 @@
 //! Times a product beside the ceilings, and reports it.
 
 use anyhow::Result;
-use bench_kit::ceiling::{ArithmeticCeiling, ReadCeiling};
+use bench_kit::ceiling::{self, ReadCeiling};
 use bench_kit::table::{Table, duration, percent};
 use bench_kit::timing::alternate;
 use bench_kit::workload::Workload;
@@ -34,11 +34,11 @@ pub fn measure(
     let m = x.len() / weights.k();
     let report = settings.gemm.plan(m, weights)?;
     let ceiling =
-        ArithmeticCeiling::new(report, report.threads()).filter(|_| !settings.options.emulate_amx);
+        ceiling::arithmetic(report, report.threads()).filter(|_| !settings.options.emulate_amx);
     let has_ceiling = ceiling.is_some();
 
     let mut contenders = vec![workload.contender(&settings.gemm, x, m)?];
-    contenders.extend(ceiling.map(ArithmeticCeiling::contender));
+    contenders.extend(ceiling);
     contenders.extend(read.map(ReadCeiling::contender));
     let medians = alternate(&mut contenders, seconds);
     let (seconds, billions) = (medians[0], |seconds_each: f64| 1e-9 / seconds_each);

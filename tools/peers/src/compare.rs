@@ -1,7 +1,7 @@
 //! One product: checks every peer's result against qgemm's, then times them all in turn.
 
 use anyhow::{Result, ensure};
-use bench_kit::ceiling::{ArithmeticCeiling, ReadCeiling};
+use bench_kit::ceiling::{self, ReadCeiling};
 use bench_kit::timing::{Contender, alternate};
 use bench_kit::workload::{Workload, relative_error};
 use qgemm::{Gemm, Precision, Report};
@@ -77,12 +77,12 @@ pub fn compare(setup: &Setup<'_>, x: &[f32], m: usize, rivals: Vec<Rival<'_>>) -
         contenders.push(contender);
     }
 
-    let ceiling = ArithmeticCeiling::new(report, setup.threads);
+    let ceiling = ceiling::arithmetic(report, setup.threads);
     let others = [
         setup.serial.map(|serial| workload.contender(serial, x, m)).transpose()?,
         setup.capped.map(|capped| workload.contender(capped, x, m)).transpose()?,
         setup.plain.map(|plain| plain.contender(gemm, x, m)).transpose()?,
-        read.map(ReadCeiling::contender).or(ceiling.map(ArithmeticCeiling::contender)),
+        read.map(ReadCeiling::contender).or(ceiling),
     ];
     let own = contenders.len();
     contenders.push(workload.contender(gemm, x, m)?);
