@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use bytemuck::must_cast_slice_mut;
 
 use super::parts::{Part, PartQueue};
+use super::profile::Probe;
 use super::scratch::lock;
 use super::{Executor, Plan, ScratchPool, cpu};
 use crate::kernels::{Correction, Destination, Ending, Rows, Task};
@@ -31,6 +32,7 @@ pub(crate) fn run(
     plan: &Plan,
     executor: &dyn Executor,
     pool: &ScratchPool,
+    probe: impl Probe,
 ) -> Result<()> {
     let Product { x, weights, correction, bias, y } = product;
     let m = y.shape.rows;
@@ -42,7 +44,7 @@ pub(crate) fn run(
         fill_with_bias(&mut y, bias);
         return Ok(());
     }
-    let driver = Driver { plan, executor, x, weights, correction, bias };
+    let driver = Driver { plan, executor, probe, x, weights, correction, bias };
     pool.lend(plan, |scratch| {
         for first in (0..m).step_by(plan.slab_rows) {
             let slab = first..m.min(first + plan.slab_rows);
@@ -50,12 +52,19 @@ pub(crate) fn run(
             let activations = &mut words[..plan.prepared_words(slab.len())];
             driver.prepare(slab.clone(), activations);
             let parts = PartQueue::new(&mut y, slab, plan.task_rows, plan.task_columns());
-            driver.share(plan.workers, &|worker| {
-                let mut scratch = lock(&scratch.workers[worker % plan.workers].0);
-                while let Some(part) = parts.take() {
-                    let words = &activations[(part.rows.start - first) * plan.row_words..];
-                    driver.compute(part, words, scratch.lines_mut());
-                }
+            let even_share = parts.count().div_ceil(plan.workers);
+            let (driver, parts, activations, workers) =
+                (&driver, &parts, &*activations, &scratch.workers[..plan.workers]);
+            driver.share(plan.workers, move |worker| {
+                let mut scratch = lock(&workers[worker % workers.len()]);
+                probe.compute(
+                    even_share,
+                    || parts.take(),
+                    |part| {
+                        let words = &activations[(part.rows.start - first) * plan.row_words..];
+                        driver.compute(part, words, scratch.lines_mut());
+                    },
+                );
             });
         }
     })
@@ -70,20 +79,21 @@ fn fill_with_bias(y: &mut Destination<'_>, bias: Option<&[f32]>) {
     }
 }
 
-struct Driver<'a> {
+struct Driver<'a, P> {
     plan: &'a Plan,
     executor: &'a dyn Executor,
+    probe: P,
     x: Activations<'a>,
     weights: Panels<'a>,
     correction: Option<Correction<'a>>,
     bias: Option<&'a [f32]>,
 }
 
-impl Driver<'_> {
+impl<P: Probe> Driver<'_, P> {
     /// Runs `job`, which empties a queue, on so many workers.
-    fn share(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+    fn share(&self, workers: usize, job: impl Fn(usize) + Copy + Sync) {
         if workers > 1 {
-            self.executor.run(workers, job);
+            self.probe.run(self.executor, workers, job);
         }
         // The caller does whatever is left: all of it, some that the executor skipped, or nothing.
         job(0);
@@ -96,8 +106,10 @@ impl Driver<'_> {
         let pieces = activations.chunks_mut(piece_rows * row_words);
         let pieces = Mutex::new(slab.step_by(piece_rows).zip(pieces));
         let take = || lock(&pieces).next();
-        self.share(preparers, &|_| {
+        self.share(preparers, |_| {
+            let mut range = None;
             while let Some((first, words)) = take() {
+                range.get_or_insert_with(|| self.probe.quantizing());
                 (kernel.prepare)(cpu(), Rows { x: self.x, first, weights: self.weights }, words);
             }
         });

@@ -1,5 +1,6 @@
-//! Everything between a checked call and a kernel: detection, selection, blocking and threads.
+//! Everything between a checked call and a kernel: detection, selection, blocking, threads, ranges.
 
+mod apart;
 mod buffer;
 pub(crate) mod ceiling;
 mod crew;
@@ -8,6 +9,7 @@ mod driver;
 mod executor;
 mod parts;
 mod plan;
+pub(crate) mod profile;
 mod rayon;
 mod scratch;
 mod select;

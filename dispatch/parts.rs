@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::apart::Apart;
 use crate::kernels::Destination;
 
 /// Some rows of Y, cut into a grid.
@@ -11,7 +12,7 @@ pub(super) struct PartQueue<'a> {
     rows: Range<usize>,
     part_rows: usize,
     part_columns: usize,
-    next: AtomicUsize,
+    next: Apart<AtomicUsize>,
 }
 
 /// One cell of the grid.
@@ -29,14 +30,21 @@ impl<'a> PartQueue<'a> {
         part_rows: usize,
         part_columns: usize,
     ) -> Self {
-        Self { y, rows, part_rows, part_columns, next: AtomicUsize::new(0) }
+        Self { y, rows, part_rows, part_columns, next: Apart::default() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.down() * self.y.columns().div_ceil(self.part_columns)
+    }
+
+    fn down(&self) -> usize {
+        self.rows.len().div_ceil(self.part_rows)
     }
 
     /// The next part that nobody has taken. Parts of the same columns follow each other, so that
     /// their weights come from memory once.
     pub fn take(&self) -> Option<Part<'_>> {
-        let down = self.rows.len().div_ceil(self.part_rows);
-        let count = down * self.y.columns().div_ceil(self.part_columns);
+        let (down, count) = (self.down(), self.count());
         let advance = |index| (index < count).then_some(index + 1);
         let index = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()?;
         let row = self.rows.start + index % down * self.part_rows;

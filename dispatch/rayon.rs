@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::Executor;
 use super::crew::Crew;
+use super::{Executor, profile};
 use crate::{Error, Result};
 
 /// Runs products on [rayon](https://docs.rs/rayon) threads, with the caller as one of the workers.
@@ -97,7 +97,9 @@ impl Pool {
         if !(1..=rayon::max_num_threads()).contains(&threads) {
             return Err(refuse(format!("a pool has from 1 to {}", rayon::max_num_threads())));
         }
-        let builder = ThreadPoolBuilder::new().thread_name(|index| format!("qgemm-{}", index + 1));
+        let builder = ThreadPoolBuilder::new()
+            .thread_name(|index| format!("qgemm-{}", index + 1))
+            .start_handler(|_| profile::name_thread());
         let helpers = (threads > 1).then(|| builder.num_threads(threads - 1).build()).transpose();
         Ok(Self {
             workers: threads,
@@ -122,7 +124,7 @@ impl Drop for Pool {
 }
 
 /// Counted once, because the standard library reads the cgroup's files each time.
-fn available_cpus() -> usize {
+pub(super) fn available_cpus() -> usize {
     static CPUS: OnceLock<usize> = OnceLock::new();
     *CPUS.get_or_init(|| std::thread::available_parallelism().map_or(1, NonZero::get))
 }

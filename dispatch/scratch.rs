@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::apart::Apart;
 use super::{Buffer, Plan};
 use crate::{Error, Result};
 
@@ -13,10 +14,7 @@ pub(super) struct Scratch {
     pub workers: Vec<WorkerScratch>,
 }
 
-/// Aligned so that two workers' locks never share a pair of cache lines.
-#[derive(Default)]
-#[repr(align(128))]
-pub(super) struct WorkerScratch(pub Mutex<Buffer>);
+type WorkerScratch = Apart<Mutex<Buffer>>;
 
 /// Holds one [`Scratch`] for each product that has ever run at the same time as others.
 #[derive(Default)]
@@ -45,7 +43,7 @@ impl Scratch {
             self.workers.resize_with(plan.workers, WorkerScratch::default);
         }
         for worker in &self.workers[..plan.workers] {
-            lock(&worker.0).grow_to(plan.scratch_lines())?;
+            lock(worker).grow_to(plan.scratch_lines())?;
         }
         Ok(())
     }

@@ -22,6 +22,11 @@ static MODELS: &[&[&[Kernel]]] = &[
     kernels::avx512::MODEL_KERNELS,
 ];
 
+/// Every kernel of this build.
+pub(crate) fn all() -> impl Iterator<Item = &'static Kernel> {
+    selectable().chain(specifications()).chain(modelled())
+}
+
 /// The kernels that selection chooses from, best first.
 pub(crate) fn selectable() -> impl Iterator<Item = &'static Kernel> {
     BACKENDS.iter().copied().flatten().copied().flatten()

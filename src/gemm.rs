@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::dispatch::profile::{self, Audience, Unwatched};
 use crate::dispatch::{self, Plan, Product, ScratchPool, Selector};
 use crate::error::{check_dimension, check_length, try_filled};
-use crate::kernels::Correction;
+use crate::kernels::{Correction, Kernel};
 use crate::matrix::Output;
 use crate::{
     Activations, Element, Error, Executor, GemmBuilder, MatMut, MatRef, PackedWeights, PassedOver,
-    Precision, Report, Result,
+    Precision, Report, Result, SerialExecutor,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
@@ -24,11 +25,12 @@ pub struct Gemm {
     scratch: ScratchPool,
 }
 
-/// What a product does beyond `X · Wᵀ`, for [`Gemm::matmul_with`].
+/// What a product has beyond `X · Wᵀ`, for [`Gemm::matmul_with`].
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct MatmulOptions<'a> {
     bias: Option<&'a [f32]>,
+    label: &'a str,
 }
 
 impl<'a> MatmulOptions<'a> {
@@ -40,6 +42,12 @@ impl<'a> MatmulOptions<'a> {
     /// Adds these N values to every row, before it is rounded to Y's type.
     pub fn bias(mut self, bias: &'a [f32]) -> Self {
         self.bias = Some(bias);
+        self
+    }
+
+    /// Names the product in a [`profile`](crate::profile), for instance after its tensor.
+    pub fn label(mut self, label: &'a str) -> Self {
+        self.label = label;
         self
     }
 }
@@ -113,7 +121,7 @@ impl Gemm {
         y: MatMut<'_, Y>,
         options: MatmulOptions<'_>,
     ) -> Result<Report> {
-        self.run(x.into(), weights, y.erase(), options)
+        self.run(x.into(), weights, y.erase(), options, true)
     }
 
     /// What a product of `m` rows with `weights` would run on, without running it. It takes X to
@@ -142,12 +150,14 @@ impl Gemm {
         self.selector.as_ref().map_err(Error::clone)
     }
 
-    fn run(
+    /// Only the baseline of a benchmark is not `observable`.
+    pub(crate) fn run(
         &self,
         x: Activations<'_>,
         weights: &PackedWeights,
         y: Output<'_>,
-        MatmulOptions { bias }: MatmulOptions<'_>,
+        MatmulOptions { bias, label }: MatmulOptions<'_>,
+        observable: bool,
     ) -> Result<Report> {
         let (m, n, panels) = (x.shape.rows, weights.n(), weights.panels());
         check_dimension("x", "columns", weights.k(), x.shape.cols)?;
@@ -166,9 +176,29 @@ impl Gemm {
                 .transpose()?;
             correction = Some(Correction { weight_sums, calibration });
         }
-        let plan = Plan::new(kernel, m, panels, &*self.executor);
         let product = Product { x, weights: panels, correction, bias, y };
-        dispatch::run(product, &plan, &*self.executor, &self.scratch)?;
+        self.dispatch(kernel, product, observable.then_some((label, weights)))
+    }
+
+    fn dispatch(
+        &self,
+        kernel: &'static Kernel,
+        product: Product<'_>,
+        subject: Option<(&str, &PackedWeights)>,
+    ) -> Result<Report> {
+        // An observer may hold a lock that workers are waiting for, or be inside the executor.
+        let is_nested = subject.is_some() && profile::is_in_observer();
+        let executor = if is_nested { &SerialExecutor } else { &*self.executor };
+        let m = product.x.shape.rows;
+        let plan = Plan::new(kernel, m, product.weights, executor);
+        match subject.and_then(|subject| Some((subject, Audience::current()?))) {
+            None => dispatch::run(product, &plan, executor, &self.scratch, Unwatched),
+            Some(((label, weights), audience)) => {
+                profile::watch(&audience, label, report(&plan), (m, weights.matrix()), |probe| {
+                    dispatch::run(product, &plan, executor, &self.scratch, probe)
+                })
+            }
+        }?;
         Ok(report(&plan))
     }
 
@@ -186,9 +216,8 @@ impl Gemm {
         // Codes that all equal their zero point, so that the padding gets ones too.
         let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 1)?;
         let y = MatMut::new(&mut sums, 1, n)?.erase();
-        let plan = Plan::new(selector.select(panels.layout, 1), 1, panels, &*self.executor);
         let product = Product { x, weights: panels, correction: None, bias: None, y };
-        dispatch::run(product, &plan, &*self.executor, &self.scratch)?;
+        self.dispatch(selector.select(panels.layout, 1), product, Some(("weight sums", weights)))?;
         Ok(weights.sums.get_or_init(|| sums))
     }
 }

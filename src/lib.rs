@@ -19,6 +19,7 @@
 //! ```
 //!
 //! [`Format`] has the types of GGUF files, and [`woq`] those of GPTQ, AWQ and similar checkpoints.
+//! [`profile`] shows where the time goes.
 //!
 //! Kernels are chosen at run time, so no `RUSTFLAGS` are needed. [`GemmBuilder`] sets the
 //! [`Backend`], the [`Precision`] and the [`Executor`]. Bad arguments give an [`Error`], never a
@@ -55,6 +56,7 @@ mod precision;
 mod report;
 mod weights;
 
+pub mod profile;
 #[doc(hidden)]
 pub mod unstable;
 pub mod woq;

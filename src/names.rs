@@ -1,9 +1,43 @@
 //! The names that formats, back ends and precisions print and parse as.
 
 use std::fmt;
+use std::io::Write;
 use std::str::FromStr;
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::{Backend, Error, Format, Precision, Result};
+
+/// The name of a format or a scheme, in a value that needs no allocation. Zeros follow the text.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct ShortName([u8; 32]);
+
+impl ShortName {
+    /// `name` must be ASCII, and fit.
+    pub fn new(name: impl fmt::Display) -> Self {
+        let mut bytes = [0; 32];
+        let written = write!(&mut bytes[..], "{name}");
+        debug_assert!(written.is_ok());
+        Self(bytes)
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default().trim_end_matches('\0')
+    }
+}
+
+impl fmt::Display for ShortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Debug for ShortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

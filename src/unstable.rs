@@ -8,7 +8,10 @@ pub use crate::dispatch::ceiling::{ArithmeticCeiling, COLD_BYTES, ReadCeiling};
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};
 use crate::quant::PANEL_COLUMNS;
-use crate::{Backend, Executor, Gemm, PackedWeights, Precision, SerialExecutor};
+use crate::{
+    Backend, Executor, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Precision, Report,
+    Result, SerialExecutor,
+};
 
 /// What has been found on this machine. It has AMX only once something has started that.
 pub fn features() -> Features {
@@ -23,7 +26,7 @@ pub fn start_amx() {
 /// Every kernel of this build, whether or not this CPU can run it. The lane model's need the
 /// cargo feature `lane-model`.
 pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
-    table::selectable().chain(table::specifications()).chain(table::modelled())
+    table::all()
 }
 
 /// The scalar kernels that specify `precision`, on the calling thread. `Bf16` has only `F32`'s.
@@ -39,6 +42,16 @@ pub fn reference(precision: Precision) -> Gemm {
 /// `gemm`, as it would be on this CPU without VNNI of either width.
 pub fn without_vnni(gemm: Gemm) -> Gemm {
     gemm.map_selector(|selector| selector.without(Features::AVX512VNNI.with(Features::AVX_VNNI)))
+}
+
+/// [`Gemm::matmul`] as it would be if the library had no ranges.
+pub fn matmul_without_ranges(
+    gemm: &Gemm,
+    x: MatRef<'_, f32>,
+    weights: &PackedWeights,
+    y: MatMut<'_, f32>,
+) -> Result<Report> {
+    gemm.run(x.into(), weights, y.erase(), MatmulOptions::new(), false)
 }
 
 impl Kernel {

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use crate::dispatch::Buffer;
+use crate::dispatch::profile::{self, Audience, Matrix};
 use crate::error::check_length;
+use crate::names::ShortName;
 use crate::quant::grouped::{Arrangement, Packer};
 use crate::quant::{LINE_BYTES, Layout, PANEL_COLUMNS, Panels, Shift, Table};
 use crate::woq::{Layer, Scheme};
@@ -16,6 +18,8 @@ use crate::{Element, Error, Format, Result};
 /// every back end and precision. It owns its memory and has no stable byte layout.
 pub struct PackedWeights {
     source: Source,
+    /// That of the source.
+    name: ShortName,
     n: usize,
     k: usize,
     // These four are as in `Panels`.
@@ -48,6 +52,8 @@ impl PackedWeights {
         check_length("blocks", format.byte_len(n, k)?, blocks.len())?;
         let codec = format.codec();
         let mut weights = Self::empty(Source::Format(format), n, k, codec.layout);
+        let audience = Audience::current();
+        let _range = profile::packing(audience.as_ref(), weights.matrix());
         if !blocks.is_empty() {
             let panel_lines = weights.reserve(k.div_ceil(codec.layout.block_len))?;
             for rows in blocks.chunks(format.byte_len(n.min(PANEL_COLUMNS), k)?) {
@@ -66,6 +72,8 @@ impl PackedWeights {
         let (source, parts) = (Source::Scheme(layer.scheme()), &layer.parts);
         let mut weights =
             Self::empty(source, parts.n, parts.k, Layout::short(parts.kind, Shift::None));
+        let audience = Audience::current();
+        let _range = profile::packing(audience.as_ref(), weights.matrix());
         if parts.n > 0 && parts.k > 0 {
             let arrangement = Arrangement::new(parts)?;
             let mut packer = Packer::new(parts, &arrangement)?;
@@ -81,7 +89,11 @@ impl PackedWeights {
 
     fn empty(source: Source, n: usize, k: usize, layout: Layout) -> Self {
         let (buffer, sums) = (Buffer::default(), OnceLock::new());
-        Self { source, n, k, layout, blocks: 0, order: None, table: [0.0; 16], buffer, sums }
+        let name = match source {
+            Source::Format(format) => ShortName::new(format),
+            Source::Scheme(scheme) => ShortName::new(scheme),
+        };
+        Self { source, name, n, k, layout, blocks: 0, order: None, table: [0.0; 16], buffer, sums }
     }
 
     /// Makes room for panels of so many blocks, and returns the lines in one.
@@ -139,6 +151,11 @@ impl PackedWeights {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn matrix(&self) -> Matrix {
+        let [n, k, bytes] = [self.n, self.k, self.packed_bytes()].map(|size| size as u64);
+        Matrix { format: self.name, n, k, bytes }
     }
 
     pub(crate) fn panels(&self) -> Panels<'_> {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::error::{invalid, unsupported};
+use crate::names::ShortName;
 use crate::quant::grouped::NF4;
 use crate::quant::{Codes, Table, UNIT_LEN};
 use crate::{Error, Result};
@@ -126,7 +127,7 @@ impl fmt::Display for Scheme {
             _ => "table",
         };
         match self.group_size {
-            Some(size) => f.pad(&format!("{name}-g{size}")),
+            Some(size) => f.pad(ShortName::new(format_args!("{name}-g{size}")).as_str()),
             None => f.pad(name),
         }
     }

@@ -1,0 +1,208 @@
+//! Who is told about ranges.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, Once, Weak};
+
+use super::{RangeEnd, RangeInfo, clock, itt};
+use crate::dispatch::apart::Apart;
+use crate::dispatch::scratch::lock;
+
+/// Is told of every range and mark, on the thread where it happens, once [`attach`]ed.
+///
+/// On each thread, its calls to `begin` and `end` are balanced and properly nested.
+///
+/// A method may call back into the library. What it does there is not observed, and its products
+/// run on its own thread alone. If a method panics, the product goes on, and the observer is never
+/// called again.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use qgemm::profile::{self, Observer, Phase, RangeEnd, RangeInfo};
+///
+/// struct Printer;
+///
+/// impl Observer for Printer {
+///     fn begin(&self, range: &RangeInfo<'_>) {
+///         if range.phase() == Phase::Product {
+///             eprintln!("{range}");
+///         }
+///     }
+///
+///     fn end(&self, _: &RangeEnd) {}
+/// }
+///
+/// let attachment = profile::attach(Arc::new(Printer));
+/// // Each product is printed until…
+/// drop(attachment);
+/// ```
+pub trait Observer: Send + Sync {
+    /// A range begins.
+    fn begin(&self, range: &RangeInfo<'_>);
+
+    /// The innermost range that began on this thread ends.
+    fn end(&self, range: &RangeEnd);
+
+    /// Something happened that takes no time.
+    fn mark(&self, name: &str) {
+        let _ = name;
+    }
+}
+
+/// Keeps an [`Observer`] attached. Drop it to detach, which never waits for a product.
+///
+/// The observer still hears the rest of any product or range that it has seen begin, and is
+/// released when the last of those ends.
+#[must_use = "dropping it detaches the observer"]
+pub struct Attachment(Arc<Apart<Seat>>);
+
+struct Seat {
+    observer: Arc<dyn Observer>,
+    has_panicked: AtomicBool,
+}
+
+/// The observers that were attached at one moment. A range ends for those whom it began for.
+#[derive(Clone)]
+pub(crate) struct Audience(Arc<Seats>);
+
+/// Workers read each seat, and the way to it, in every range.
+type Seats = Vec<SeatRef>;
+type SeatRef = Apart<Arc<Apart<Seat>>>;
+
+/// An [`Audience`], borrowed.
+#[derive(Clone, Copy)]
+pub(super) struct Listeners<'a>(&'a [SeatRef]);
+
+static ATTACHED: Mutex<Option<Audience>> = Mutex::new(None);
+
+/// Names what is in [`ATTACHED`], and is all that an unobserved product reads. It is zero for
+/// nobody, except that with `vtune` the first range has a collector to look for.
+static VERSION: AtomicU64 = AtomicU64::new(if cfg!(feature = "vtune") { u64::MAX } else { 0 });
+
+thread_local! {
+    /// Spares callers the lock. It is weak so that an idle thread keeps no observer alive.
+    static LAST_SEEN: RefCell<(u64, Weak<Seats>)> = const { RefCell::new((0, Weak::new())) };
+    static IS_IN_OBSERVER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Tells `observer` of the products and ranges that begin from now on, in the whole process.
+///
+/// Any number may be attached at once.
+pub fn attach(observer: Arc<dyn Observer>) -> Attachment {
+    attach_collector();
+    seat(observer)
+}
+
+fn seat(observer: Arc<dyn Observer>) -> Attachment {
+    // Starts the clock, so that no range has to.
+    clock::ticks();
+    let seat = Arc::new(Apart(Seat { observer, has_panicked: AtomicBool::new(false) }));
+    change_seats(|seats| seats.push(Apart(Arc::clone(&seat))));
+    Attachment(seat)
+}
+
+impl Attachment {
+    /// Whether the observer has panicked, and so is no longer called.
+    pub fn has_panicked(&self) -> bool {
+        self.0.has_panicked.load(Relaxed)
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        // This value outlives the lock, so no observer is dropped under it.
+        change_seats(|seats| seats.retain(|seat| !Arc::ptr_eq(seat, &self.0)));
+    }
+}
+
+impl fmt::Debug for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attachment").field("has_panicked", &self.has_panicked()).finish()
+    }
+}
+
+fn change_seats(change: impl FnOnce(&mut Seats)) {
+    static CHANGES: AtomicU64 = AtomicU64::new(1);
+    let mut attached = lock(&ATTACHED);
+    let mut seats = attached.as_ref().map_or_else(Vec::new, |audience| audience.0.to_vec());
+    change(&mut seats);
+    *attached = (!seats.is_empty()).then(|| Audience(Arc::new(seats)));
+    VERSION.store(attached.as_ref().map_or(0, |_| CHANGES.fetch_add(1, Relaxed)), Relaxed);
+}
+
+/// Whether this thread is in a method of an observer.
+pub(crate) fn is_in_observer() -> bool {
+    IS_IN_OBSERVER.get()
+}
+
+impl Audience {
+    /// Those who would hear of a range that began here and now.
+    #[inline]
+    pub fn current() -> Option<Self> {
+        let version = VERSION.load(Relaxed);
+        if version == 0 || is_in_observer() {
+            return None;
+        }
+        let again = |seen: &RefCell<(u64, Weak<Seats>)>| match &*seen.borrow() {
+            (seen, seats) if *seen == version => seats.upgrade(),
+            _ => None,
+        };
+        LAST_SEEN.try_with(again).ok()?.map(Self).or_else(Self::look_up)
+    }
+
+    #[cold]
+    fn look_up() -> Option<Self> {
+        attach_collector();
+        let attached = lock(&ATTACHED);
+        let audience = attached.clone()?;
+        LAST_SEEN.set((VERSION.load(Relaxed), Arc::downgrade(&audience.0)));
+        Some(audience)
+    }
+
+    pub(super) fn listeners(&self) -> Listeners<'_> {
+        Listeners(&self.0)
+    }
+}
+
+impl Listeners<'_> {
+    #[inline]
+    pub fn begin(self, range: &RangeInfo<'_>) {
+        tell(self.0.iter(), |observer| observer.begin(range));
+    }
+
+    /// In reverse, so that what observers themselves open and close is nested too.
+    #[inline]
+    pub fn end(self, range: &RangeEnd) {
+        tell(self.0.iter().rev(), |observer| observer.end(range));
+    }
+
+    pub fn mark(self, name: &str) {
+        tell(self.0.iter(), |observer| observer.mark(name));
+    }
+}
+
+#[inline]
+fn tell<'a>(seats: impl Iterator<Item = &'a SeatRef>, news: impl Fn(&dyn Observer)) {
+    IS_IN_OBSERVER.set(true);
+    for seat in seats.filter(|seat| !seat.has_panicked.load(Relaxed)) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| news(&*seat.observer))) {
+            seat.has_panicked.store(true, Relaxed);
+            // Dropping it could panic again.
+            std::mem::forget(panic);
+        }
+    }
+    IS_IN_OBSERVER.set(false);
+}
+
+/// Attaches VTune's collector for good, if the process was started under one.
+fn attach_collector() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| match itt::observer() {
+        Some(observer) => std::mem::forget(seat(observer)),
+        None => change_seats(|_| {}),
+    });
+}

@@ -1,0 +1,181 @@
+//! The built-in observer, which keeps what it hears.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use thread_local::ThreadLocal;
+
+use super::log::{Entry, Item, Log};
+use super::recording::Track;
+use super::{Observer, RangeEnd, RangeInfo, Recording, clock};
+use crate::dispatch::apart::Apart;
+use crate::dispatch::rayon::available_cpus;
+use crate::dispatch::scratch::lock;
+use crate::{Error, Result};
+
+/// A trace is about ten times the size of its buffers, and viewers open a gigabyte or two.
+const USUAL_BYTES: usize = 128 << 20;
+const USUAL_BYTES_PER_THREAD: usize = 16 << 20;
+
+/// An [`Observer`] that keeps every range and mark, with its time, in a buffer for each thread.
+///
+/// When a thread's buffer is full, it drops new ranges whole and counts them. It can be attached
+/// and detached any number of times. The [module's example](crate::profile) shows its use.
+pub struct Recorder {
+    bytes_per_thread: usize,
+    /// A thread that exits leaves its lane to the next, so short-lived threads do not add up.
+    lanes: Apart<ThreadLocal<Apart<Lane>>>,
+    /// Logs that no thread has taken yet.
+    spare: Mutex<Vec<Log>>,
+}
+
+#[derive(Default)]
+struct Lane {
+    log: Log,
+    /// Ranges and marks that had no room, since the last [`Recorder::take`].
+    dropped: AtomicU64,
+    // Only the lane's thread uses these three. They are atomic so that the lane can be shared.
+    /// The thread whose name was last logged.
+    owner: AtomicU64,
+    /// Open ranges that are in the log. It keeps room for their ends.
+    open: AtomicUsize,
+    /// Open ranges inside those, which were dropped.
+    skipped: AtomicUsize,
+    /// The last name that was read from the log. Its lock admits one reader at a time.
+    name: Mutex<String>,
+}
+
+impl Recorder {
+    /// With a buffer for each CPU that the process may use. They have 128 MiB between them at
+    /// most, and 16 MiB each, which holds about 60,000 short products.
+    ///
+    /// # Errors
+    ///
+    /// If memory runs out.
+    pub fn new() -> Result<Self> {
+        let threads = available_cpus();
+        Self::with_capacity(threads, (USUAL_BYTES / threads).min(USUAL_BYTES_PER_THREAD))
+    }
+
+    /// With buffers for so many threads, whose size is rounded down to a power of two. Any further
+    /// thread makes its own, which holds up its first range.
+    ///
+    /// # Errors
+    ///
+    /// If memory runs out.
+    pub fn with_capacity(threads: usize, bytes_per_thread: usize) -> Result<Self> {
+        let mut spare = Vec::new();
+        let bytes = threads.saturating_mul(bytes_per_thread);
+        spare.try_reserve_exact(threads).map_err(|_| Error::OutOfMemory { bytes })?;
+        for _ in 0..threads {
+            spare.push(Log::new(bytes_per_thread)?);
+        }
+        Ok(Self { bytes_per_thread, lanes: Apart::default(), spare: Mutex::new(spare) })
+    }
+
+    /// Removes what has been recorded, which makes room for more. Products may be running: a range
+    /// that is still open ends now, and does not go on in the next recording.
+    pub fn take(&self) -> Recording {
+        let tracks = self.lanes.iter().flat_map(|lane| self.drain(lane)).collect();
+        Recording::new(tracks, self.lanes.iter().map(|lane| lane.dropped.swap(0, Relaxed)).sum())
+    }
+
+    /// Threads of one name that used the lane in turn share a track.
+    fn drain(&self, lane: &Lane) -> Vec<Track> {
+        let nanoseconds = |ticks| clock::duration(ticks).as_nanos() as u64;
+        let mut name = lock(&lane.name);
+        let (mut track, mut others) = (Track::new(name.clone()), Vec::<Track>::new());
+        lane.log.drain(|ticks, item| match item {
+            Item::Event(event) => track.push(nanoseconds(ticks), event),
+            Item::Thread(new_name) => {
+                track.cut(0);
+                if new_name != track.name {
+                    let known = others.iter().position(|other| other.name == new_name);
+                    let next = known.map_or_else(|| Track::new(new_name), |at| others.remove(at));
+                    others.push(std::mem::replace(&mut track, next));
+                }
+            }
+        });
+        track.cut(nanoseconds(clock::ticks()));
+        name.clone_from(&track.name);
+        others.push(track);
+        others
+    }
+
+    #[cold]
+    fn new_lane(&self) -> Lane {
+        let spare = lock(&self.spare).pop();
+        let log = spare.or_else(|| Log::new(self.bytes_per_thread).ok()).unwrap_or_default();
+        Lane { log, ..Lane::default() }
+    }
+
+    /// Logs `entry` with room for so many more ends, or counts it as dropped.
+    #[inline(always)]
+    fn write(&self, entry: Entry<'_>, more_ends: usize) -> (&Lane, bool) {
+        let lane = self.lanes.get_or(|| Apart(self.new_lane()));
+        let is_kept = (lane.owner.load(Relaxed) == thread_number() || lane.change_hands())
+            && lane.skipped.load(Relaxed) == 0
+            && lane.log.write(entry, clock::ticks(), lane.open.load(Relaxed) + more_ends);
+        if !is_kept {
+            lane.dropped.fetch_add(1, Relaxed);
+        }
+        (lane, is_kept)
+    }
+}
+
+impl Observer for Recorder {
+    fn begin(&self, range: &RangeInfo<'_>) {
+        let (lane, is_kept) = self.write(Entry::Begin(range.0), 1);
+        let count = if is_kept { &lane.open } else { &lane.skipped };
+        count.store(count.load(Relaxed) + 1, Relaxed);
+    }
+
+    fn end(&self, range: &RangeEnd) {
+        let Some(lane) = self.lanes.get() else { return };
+        if let Some(skipped) = lane.skipped.load(Relaxed).checked_sub(1) {
+            lane.skipped.store(skipped, Relaxed);
+        } else if let Some(open) = lane.open.load(Relaxed).checked_sub(1) {
+            lane.log.write(Entry::End(range), clock::ticks(), open);
+            lane.open.store(open, Relaxed);
+        }
+    }
+
+    fn mark(&self, name: &str) {
+        self.write(Entry::Mark(name), 0);
+    }
+}
+
+impl Lane {
+    /// Starts the lane afresh for this thread, and says whether there was room for its name.
+    #[cold]
+    fn change_hands(&self) -> bool {
+        self.open.store(0, Relaxed);
+        self.skipped.store(0, Relaxed);
+        let thread = std::thread::current();
+        let is_named = self.log.write(Entry::Thread(thread.name().unwrap_or("thread")), 0, 0);
+        if is_named {
+            self.owner.store(thread_number(), Relaxed);
+        }
+        is_named
+    }
+}
+
+/// Never zero, and never used again. `thread::current().id()` would cost two atomic operations.
+fn thread_number() -> u64 {
+    static THREADS: AtomicU64 = AtomicU64::new(1);
+    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
+    if NUMBER.get() == 0 {
+        NUMBER.set(THREADS.fetch_add(1, Relaxed));
+    }
+    NUMBER.get()
+}
+
+impl fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut recorder = f.debug_struct("Recorder");
+        recorder.field("bytes_per_thread", &self.bytes_per_thread).finish_non_exhaustive()
+    }
+}
