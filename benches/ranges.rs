@@ -15,7 +15,7 @@ use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, RayonExecutor, unstable
 
 use common::Case;
 
-const SAMPLE: Duration = Duration::from_micros(500);
+const SHORT: Duration = Duration::from_micros(10);
 const TIME_EACH: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,37 +27,20 @@ enum Way {
 
 struct Bench<'a> {
     gemm: &'a Gemm,
-    case: Case,
-    y: Vec<f32>,
     recorder: &'a Arc<Recorder>,
+    y: Vec<f32>,
 }
 
-impl<'a> Bench<'a> {
-    fn new(gemm: &'a Gemm, shape: [usize; 3], recorder: &'a Arc<Recorder>) -> Self {
-        let (case, y) = (Case::random(Format::Q4_0, shape, 0), vec![0.0; shape[0] * shape[1]]);
-        Self { gemm, case, y, recorder }
-    }
-
-    /// The product of one row that takes nearest to 10 µs on this machine.
-    fn short(gemm: &'a Gemm, recorder: &'a Arc<Recorder>) -> Self {
-        let mut n = 1024;
-        for _ in 0..6 {
-            let mut bench = Self::new(gemm, [1, n, 1024], recorder);
-            let seconds = median((0..50).map(|_| bench.sample(Way::Idle, 50)).collect());
-            n = ((n as f64 * 10e-6 / seconds / 64.0).round() as usize).max(1) * 64;
-        }
-        Self::new(gemm, [1, n, 1024], recorder)
-    }
-
+impl Bench<'_> {
     /// The seconds that one of `calls` products takes.
-    fn sample(&mut self, way: Way, calls: usize) -> f64 {
-        let Case { m, ref x, ref weights, .. } = self.case;
+    fn sample(&mut self, case: &Case, way: Way, calls: usize) -> f64 {
+        let Case { m, ref x, ref weights, .. } = *case;
         let _attachment = (way == Way::Recording).then(|| profile::attach(self.recorder.clone()));
         let options = MatmulOptions::new().label("blk.12.attn_output.weight");
         let start = Instant::now();
         for _ in 0..calls {
             let x = MatRef::new(x, m, weights.k()).unwrap();
-            let y = MatMut::new(&mut self.y, m, weights.n()).unwrap();
+            let y = MatMut::new(&mut self.y[..m * weights.n()], m, weights.n()).unwrap();
             match way {
                 Way::WithoutRanges => unstable::matmul_without_ranges(self.gemm, x, weights, y),
                 _ => self.gemm.matmul_with(x, weights, y, options),
@@ -67,15 +50,22 @@ impl<'a> Bench<'a> {
         start.elapsed().as_secs_f64() / calls as f64
     }
 
-    fn report(mut self) {
-        let calls = (SAMPLE.as_secs_f64() / self.sample(Way::Idle, 20)).ceil() as usize;
+    /// `cases` grow in size. The machine's speed drifts, so it keeps moving to the one that takes
+    /// [`SHORT`].
+    fn report(&mut self, shape: &str, cases: &[Case], calls: usize) {
         let (mut ways, mut rounds) = ([Way::WithoutRanges, Way::Idle, Way::Recording], Vec::new());
-        let (start, mut rng) = (Instant::now(), fastrand::Rng::with_seed(0));
+        let (start, mut rng, mut at) = (Instant::now(), fastrand::Rng::with_seed(0), 0_usize);
         while start.elapsed() < TIME_EACH {
+            if rounds.len().is_multiple_of(8) {
+                let is_long = self.sample(&cases[at], Way::Idle, calls) > SHORT.as_secs_f64();
+                at = if is_long { at.saturating_sub(1) } else { (at + 1).min(cases.len() - 1) };
+                self.sample(&cases[at], Way::Idle, calls);
+            }
             rng.shuffle(&mut ways);
             let mut round = [0.0; 3];
             for way in ways {
-                round[way as usize] = deeper(rng.usize(..128), &mut || self.sample(way, calls));
+                let mut sample = || self.sample(&cases[at], way, calls);
+                round[way as usize] = deeper(rng.usize(..128), &mut sample);
             }
             rounds.push(round);
         }
@@ -84,13 +74,9 @@ impl<'a> Bench<'a> {
         };
         let summary = self.recorder.take().summary();
         assert_eq!(summary.dropped(), 0);
-        let product = summary.products()[0].product();
         println!(
-            "| {} × {} × {} | {} | {:.1?} | {} | {} | {:.0?} |",
-            product.m(),
-            product.n(),
-            product.k(),
-            product.report().threads(),
+            "| {shape} | {} | {:.1?} | {} | {} | {:.0?} |",
+            summary.products()[0].product().report().threads(),
             Duration::from_secs_f64(median(rounds.iter().map(|round| round[0]).collect())),
             cost(Way::Idle),
             cost(Way::Recording),
@@ -130,10 +116,14 @@ fn main() {
     );
     println!("|---|--:|--:|--:|--:|--:|");
     let recorder = Arc::new(Recorder::with_capacity(2, 128 << 20).unwrap());
+    let case = |m, n, k| Case::random(Format::Q4_0, [m, n, k], 0);
+    let short: Vec<Case> = (1..=48).map(|step| case(1, 64 * step, 1024)).collect();
+    let large = [case(128, 4096, 4096)];
     for threads in [1, 2] {
         let executor = RayonExecutor::with_threads(threads).unwrap();
-        let gemm = Gemm::builder().executor(executor).build().unwrap();
-        Bench::short(&gemm, &recorder).report();
-        Bench::new(&gemm, [128, 4096, 4096], &recorder).report();
+        let gemm = &Gemm::builder().executor(executor).build().unwrap();
+        let mut bench = Bench { gemm, recorder: &recorder, y: vec![0.0; 128 * 4096] };
+        bench.report("1 × N × 1024", &short, 50);
+        bench.report("128 × 4096 × 4096", &large, 1);
     }
 }

@@ -4,10 +4,12 @@ mod common;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::Arc;
 
+use qgemm::profile::{self, Recorder};
 use qgemm::{Error, Executor, Format, Gemm, MatRef, PackedWeights};
 
-use common::{Case, Kind, Source, assert_same_bits, serial};
+use common::{Case, Kind, Source, assert_same_bits, in_own_process, serial};
 
 thread_local! {
     /// Bytes that this thread has asked for.
@@ -75,6 +77,23 @@ fn warm_products_allocate_nothing() {
         assert!(requested_by(&mut run_all) > 0);
         assert_eq!(requested_by(&mut run_all), 0);
     }
+}
+
+#[test]
+fn warm_recording_allocates_nothing() {
+    if !in_own_process("warm_recording_allocates_nothing", &[]) {
+        return;
+    }
+    let (case, gemm) = (Case::random(Format::Q4_0, [70, 300, 512], 0), in_turn());
+    let recorder = Arc::new(Recorder::with_capacity(1, 4096).unwrap());
+    let (_attachment, mut y) = (profile::attach(recorder.clone()), vec![0.0; 70 * 300]);
+    let mut run = || {
+        let _range = profile::range("layer");
+        case.run_into(&gemm, &mut y).unwrap();
+    };
+    run();
+    assert_eq!(requested_by(|| (0..50).for_each(|_| run())), 0);
+    assert!(recorder.take().dropped() > 0);
 }
 
 #[test]

@@ -10,27 +10,7 @@ use std::time::{Duration, Instant};
 use qgemm::{Backend, Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
 use rayon::prelude::*;
 
-use common::{Case, assert_same_bits, serial};
-
-type Job<'a> = &'a (dyn Fn(usize) + Sync);
-
-/// An executor of four workers that runs a job however the test likes.
-struct Custom<F>(F);
-
-impl<F: Fn(usize, Job<'_>) + Send + Sync> Executor for Custom<F> {
-    fn workers(&self) -> usize {
-        4
-    }
-
-    fn run(&self, workers: usize, job: Job<'_>) {
-        assert!((2..=4).contains(&workers));
-        self.0(workers, job);
-    }
-}
-
-fn custom(run: impl Fn(usize, Job<'_>) + Send + Sync + 'static) -> Gemm {
-    Gemm::builder().executor(Custom(run)).build().unwrap()
-}
+use common::{Case, assert_same_bits, custom, serial};
 
 /// Large enough for X to be prepared in parallel too.
 fn large() -> Case {

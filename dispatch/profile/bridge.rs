@@ -91,8 +91,13 @@ impl Observer for TracingBridge {
     }
 
     fn end(&self, _: &RangeEnd) {
-        if let Ok(Some((_span, Some(id)))) = ENTERED.try_with(|spans| spans.borrow_mut().pop()) {
-            let _copy = lock(&self.products).remove(&id);
+        let Ok(Some((span, id))) = ENTERED.try_with(|spans| spans.borrow_mut().pop()) else {
+            return;
+        };
+        let _copy = id.map(|id| lock(&self.products).remove(&id));
+        // `tracing-subscriber` releases a span's parent through the thread's default subscriber.
+        if let Some(subscriber) = span.with_subscriber(|(_, subscriber)| subscriber.clone()) {
+            dispatcher::with_default(&subscriber, || drop(span));
         }
     }
 

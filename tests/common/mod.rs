@@ -5,6 +5,7 @@
 mod blocks;
 mod bounds;
 mod case;
+mod executors;
 mod kind;
 
 use qgemm::{Backend, Gemm, Precision, SerialExecutor};
@@ -12,6 +13,7 @@ use qgemm::{Backend, Gemm, Precision, SerialExecutor};
 pub use blocks::*;
 pub use bounds::*;
 pub use case::*;
+pub use executors::*;
 pub use kind::*;
 
 pub fn reference(precision: Precision) -> Gemm {
@@ -36,13 +38,19 @@ pub fn assert_same_bits(actual: &[f32], expected: &[f32], context: impl std::fmt
     }
 }
 
+const MARK: &str = "QGEMM_TEST_CHILD";
+
+/// Whether [`in_own_process`] started this process.
+pub fn is_own_process() -> bool {
+    std::env::var_os(MARK).is_some()
+}
+
 /// Whether this is the process that should do the work of the test called `name`.
 ///
 /// The first call runs that test alone in a new process, with `variables` set, and checks that it
 /// passes.
 pub fn in_own_process(name: &str, variables: &[(&str, &str)]) -> bool {
-    const MARK: &str = "QGEMM_TEST_CHILD";
-    if std::env::var_os(MARK).is_some() {
+    if is_own_process() {
         return true;
     }
     // Under an emulator, the new process needs it too.

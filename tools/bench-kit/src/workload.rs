@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use qgemm::unstable::COLD_BYTES;
-use qgemm::{Gemm, MatMut, MatRef, PackedWeights, Report};
+use qgemm::{Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Report};
 
 use crate::data;
 use crate::source::Source;
@@ -53,6 +53,26 @@ impl<'a> Workload<'a> {
         Ok((y, report))
     }
 
+    /// Runs that product once. Each call of the result runs it again, on the next copy.
+    pub fn caller<'b>(
+        &'b self,
+        gemm: &'b Gemm,
+        x: &'b [f32],
+        m: usize,
+        label: &'b str,
+    ) -> Result<impl FnMut() + 'b> {
+        let (n, k) = (self.weights().n(), self.weights().k());
+        let (mut y, _) = self.product(gemm, x, m)?;
+        let (x, options) = (MatRef::new(x, m, k)?, MatmulOptions::new().label(label));
+        let mut copies = self.copies.iter().cycle().skip(1);
+        Ok(move || {
+            let weights = copies.next().expect("a cycle does not end");
+            MatMut::new(&mut y, m, n)
+                .and_then(|y| gemm.matmul_with(x, weights, y, options))
+                .expect("the same product has just succeeded");
+        })
+    }
+
     /// Times that product, on each copy in turn.
     pub fn contender<'b>(
         &'b self,
@@ -60,15 +80,7 @@ impl<'a> Workload<'a> {
         x: &'b [f32],
         m: usize,
     ) -> Result<Contender<'b>> {
-        let (n, k) = (self.weights().n(), self.weights().k());
-        let (mut y, _) = self.product(gemm, x, m)?;
-        let x = MatRef::new(x, m, k)?;
-        let mut copies = self.copies.iter().cycle().skip(1);
-        Ok(repeated(move || {
-            let weights = copies.next().expect("a cycle does not end");
-            let product = MatMut::new(&mut y, m, n).and_then(|y| gemm.matmul(x, weights, y));
-            product.expect("the same product has just succeeded");
-        }))
+        Ok(repeated(self.caller(gemm, x, m, "")?))
     }
 }
 

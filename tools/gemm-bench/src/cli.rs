@@ -15,6 +15,8 @@ pub struct Cli {
     pub command: Option<Command>,
     #[command(flatten)]
     pub options: Options,
+    #[command(flatten)]
+    pub profiling: Profiling,
 }
 
 #[derive(Subcommand)]
@@ -50,6 +52,17 @@ pub struct Options {
     /// Print one JSON object a line instead of tables
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Profiling, for all but info and verify")]
+pub struct Profiling {
+    /// Show where the time goes, by thread and by product
+    #[arg(long, global = true)]
+    pub profile: bool,
+    /// Write a timeline that Perfetto opens
+    #[arg(long, global = true, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
 }
 
 fn dimension(text: &str) -> Result<usize, &'static str> {

@@ -1,10 +1,12 @@
-//! Reading input files in place.
+//! Reading files in place, and writing them whole.
 
 use std::fs::File;
-use std::path::Path;
+use std::io::{BufWriter, ErrorKind, Write};
+use std::path::{self, Path};
 
 use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
+use tempfile::NamedTempFile;
 
 pub fn map(path: &Path) -> Result<Mmap> {
     let attempt = || {
@@ -15,4 +17,48 @@ pub fn map(path: &Path) -> Result<Mmap> {
         Ok(unsafe { Mmap::map(&File::open(path)?) }?)
     };
     attempt().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Fails now where [`write_whole`] would fail later. That replaces whatever has the name, which
+/// must not be a folder, a device or a link.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let attempt = || match path.symlink_metadata() {
+        Ok(existing) => {
+            ensure!(existing.is_file(), "it is not a regular file");
+            File::options().write(true).open(path)?;
+            Ok(temporary_beside(path).map(drop)?)
+        }
+        // Only making it shows that the name is allowed.
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            File::create_new(path)?;
+            Ok(std::fs::remove_file(path)?)
+        }
+        Err(error) => Err(error.into()),
+    };
+    attempt().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The file appears whole or not at all.
+pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let file = temporary_beside(path)?;
+    let mut buffer = BufWriter::new(file.as_file());
+    write(&mut buffer)?;
+    buffer.flush()?;
+    drop(buffer);
+    file.persist(path)?;
+    Ok(())
+}
+
+fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(Path::new(""));
+    tempfile::Builder::new().make_in(folder, |name| File::create_new(name))
+}
+
+/// Whether two paths name one file, which need not exist yet.
+pub fn is_same(a: &Path, b: &Path) -> bool {
+    let place = |path: &Path| {
+        let path = path::absolute(path).ok()?;
+        Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
+    };
+    same_file::is_same_file(a, b).unwrap_or_else(|_| place(a).is_some_and(|a| Some(a) == place(b)))
 }

@@ -10,6 +10,7 @@ mod gguf;
 mod measure;
 mod model_file;
 mod npy;
+mod profiler;
 mod settings;
 
 use std::io::{ErrorKind, Write};
@@ -19,6 +20,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use cli::{Cli, Command};
+use profiler::Profiler;
 use settings::Settings;
 
 fn main() -> ExitCode {
@@ -37,12 +39,15 @@ fn run(cli: Cli) -> Result<()> {
         emulation::start()?;
     }
     let settings = Settings::new(cli.options)?;
+    let has_products = !matches!(cli.command, Some(Command::Info | Command::Verify));
+    let mut profiler = Profiler::new(&settings, cli.profiling, has_products)?;
     match cli.command {
-        None => commands::demo(&settings),
+        None => commands::demo(&settings, &mut profiler),
         Some(Command::Info) => commands::info(&settings),
-        Some(Command::Run(arguments)) => commands::run(&settings, &arguments),
-        Some(Command::Model(arguments)) => commands::model(&settings, &arguments),
+        Some(Command::Run(arguments)) => commands::run(&settings, &mut profiler, &arguments),
+        Some(Command::Model(arguments)) => commands::model(&settings, &mut profiler, &arguments),
         Some(Command::Verify) => commands::verify(&settings),
-        Some(Command::Matmul(arguments)) => commands::matmul(&settings, &arguments),
-    }
+        Some(Command::Matmul(arguments)) => commands::matmul(&settings, &mut profiler, &arguments),
+    }?;
+    profiler.finish()
 }

@@ -1,6 +1,5 @@
 //! NumPy's `.npy` files.
 
-use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -87,15 +86,10 @@ fn collect<T: npyz::Deserialize>(npy: NpyFile<&[u8]>, widen: impl Fn(T) -> f32) 
 /// Writes f32 values. The file appears whole or not at all.
 pub fn write(path: &Path, array: &Array) -> Result<()> {
     let shape: Vec<u64> = array.shape.iter().map(|&size| size as u64).collect();
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let file = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name))?;
-    let mut buffer = BufWriter::new(file.as_file());
-    let options = WriteOptions::new().default_dtype().shape(&shape);
-    let mut writer = options.writer(&mut buffer).begin_nd()?;
-    writer.extend(array.values.iter().copied())?;
-    writer.finish()?;
-    buffer.flush()?;
-    drop(buffer);
-    file.persist(path)?;
-    Ok(())
+    crate::file::write_whole(path, |out| {
+        let options = WriteOptions::new().default_dtype().shape(&shape);
+        let mut writer = options.writer(out).begin_nd()?;
+        writer.extend(array.values.iter().copied())?;
+        Ok(writer.finish()?)
+    })
 }

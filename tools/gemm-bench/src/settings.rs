@@ -58,9 +58,6 @@ impl Settings {
         report: Report,
         extra: Value,
     ) -> Result<()> {
-        if !self.options.json {
-            return Ok(());
-        }
         let line = json!({
             "format": source.kind.to_string(),
             "m": m,
@@ -72,7 +69,15 @@ impl Settings {
             "kernel": report.kernel(),
             "emulated": self.options.emulate_amx,
         });
-        Ok(writeln!(stdout(), "{}", merged(line, extra))?)
+        self.line(merged(line, extra))
+    }
+
+    /// Prints a line of JSON, if that was asked for.
+    pub fn line(&self, line: Value) -> Result<()> {
+        if self.options.json {
+            writeln!(stdout(), "{line}")?;
+        }
+        Ok(())
     }
 }
 

@@ -10,13 +10,14 @@ use qgemm::{Backend, Format};
 
 use crate::check::{check, sample_rows};
 use crate::measure::{Measurement, measure};
+use crate::profiler::Profiler;
 use crate::settings::Settings;
 
 const N: usize = 4096;
 const K: usize = 4096;
 const SECONDS_EACH: f64 = 0.3;
 
-pub fn demo(settings: &Settings) -> Result<()> {
+pub fn demo(settings: &Settings, profiler: &mut Profiler<'_>) -> Result<()> {
     settings.say(format_args!("qgemm on {}", settings.machine()))?;
     super::info::say_choice(settings)?;
 
@@ -50,6 +51,10 @@ pub fn demo(settings: &Settings) -> Result<()> {
             measure(settings, &workload, &x[..m * K], cold.then_some(&read), SECONDS_EACH)?;
         progress.suspend(|| settings.record(m, &workload.source, result.report, result.json()))?;
         result.add_to(&mut table, &workload, None);
+        if matches!(kind, Kind::Blocks(Format::Q4_0)) {
+            profiler.show_packing(&workload.source)?;
+            profiler.replay_product(settings, &workload, &x[..m * K])?;
+        }
         progress.inc(1);
     }
     drop(progress);

@@ -1,24 +1,26 @@
 //! `matmul`: one product, from files to a file.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, ensure};
 use bench_kit::workload::Workload;
-use same_file::is_same_file;
 use serde_json::json;
 
 use crate::cli::Matmul;
+use crate::file::{check_writable, is_same};
 use crate::model_file::ModelFile;
 use crate::npy::{self, Array};
+use crate::profiler::Profiler;
 use crate::settings::Settings;
 
 /// 4 GiB. Two small files can ask for a result of any size, and it is held in memory.
 const MAX_OUTPUT_VALUES: usize = 1 << 30;
 
-pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
+pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matmul) -> Result<()> {
     let Matmul { weights, tensor: name, input, output } = arguments;
     let file = ModelFile::open(weights)?;
-    check_output(file.paths(), output)?;
+    check_writable(output)?;
+    let is_model = file.paths().iter().any(|part| is_same(part, output));
+    ensure!(!is_model, "the output, {}, is the weights file", output.display());
+    profiler.protect(file.paths().iter().chain([input, output]))?;
     let contents = file.contents()?;
     let found = contents.find(name).with_context(|| {
         let names = contents.matrices();
@@ -41,8 +43,8 @@ pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
         m.saturating_mul(n) <= MAX_OUTPUT_VALUES,
         "the result, {m} × {n}, is over the limit of {MAX_OUTPUT_VALUES} values"
     );
-    let workload = Workload::new(source, false)?;
-    let (values, report) = workload.product(&settings.gemm, &x.values, m)?;
+    let (values, report) = profiler
+        .record(name, || Workload::new(source, false)?.product(&settings.gemm, &x.values, m))?;
     let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };
     npy::write(output, &y).with_context(|| format!("cannot write {}", output.display()))?;
 
@@ -55,13 +57,4 @@ pub fn matmul(settings: &Settings, arguments: &Matmul) -> Result<()> {
         report.kernel(),
         report.threads()
     ))
-}
-
-/// The result replaces whatever has its name, which must not be the model, a device or a link.
-fn check_output(model: &[PathBuf], output: &Path) -> Result<()> {
-    let Ok(existing) = output.symlink_metadata() else { return Ok(()) };
-    ensure!(existing.is_file(), "the output, {}, is not a regular file", output.display());
-    let is_model = model.iter().any(|part| is_same_file(part, output).unwrap_or(false));
-    ensure!(!is_model, "the output, {}, is the weights file", output.display());
-    Ok(())
 }

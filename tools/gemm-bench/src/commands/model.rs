@@ -14,6 +14,7 @@ use crate::check::{check, sample_rows};
 use crate::cli::Model;
 use crate::measure::measure;
 use crate::model_file::{Contents, ModelFile, Unsupported};
+use crate::profiler::Profiler;
 use crate::settings::{Settings, merged};
 
 const SECONDS_EACH: f64 = 0.3;
@@ -28,8 +29,9 @@ struct Group<'a> {
     count: usize,
 }
 
-pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
+pub fn model(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Model) -> Result<()> {
     let file = ModelFile::open(&arguments.file)?;
+    profiler.protect(file.paths())?;
     let contents = file.contents()?;
     let (groups, skipped) =
         sort(&contents).with_context(|| arguments.file.display().to_string())?;
@@ -77,6 +79,9 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
         }
     }
     drop(progress);
+    if profiler.is_on() && !groups.is_empty() {
+        replay(settings, profiler, &groups, &arguments.m)?;
+    }
 
     settings.say(format_args!("{} on {}\n", arguments.file.display(), settings.machine()))?;
     if !groups.is_empty() {
@@ -99,6 +104,34 @@ pub fn model(settings: &Settings, arguments: &Model) -> Result<()> {
             settings.say(format_args!("Vectors, such as norms, need no product: {vectors}."))
         }
     }
+}
+
+/// Runs each shape as many times as the model has it, so that it takes its true share of a pass.
+fn replay(
+    settings: &Settings,
+    profiler: &mut Profiler<'_>,
+    groups: &[Group<'_>],
+    heights: &[usize],
+) -> Result<()> {
+    let mut workloads = Vec::new();
+    for group in groups {
+        profiler.show_packing(&group.source)?;
+        workloads.push(Workload::new(group.source, false)?);
+    }
+    let widest = groups.iter().map(|group| group.source.k).max().unwrap_or(0);
+    let products = groups.iter().map(|group| group.count).sum();
+    for &m in heights {
+        let (x, mut callers) = (data::floats(m, widest, 2)?, Vec::new());
+        for (Group { name, source, count }, workload) in groups.iter().zip(&workloads) {
+            callers.push((*count, workload.caller(&settings.gemm, &x[..m * source.k], m, name)?));
+        }
+        profiler.replay(format_args!("all matrices at M = {m}"), products, || {
+            for (count, product) in &mut callers {
+                (0..*count).for_each(|_| product());
+            }
+        })?;
+    }
+    Ok(())
 }
 
 fn within_limit(source: Source<'_>) -> Result<Source<'_>> {

@@ -12,11 +12,12 @@ use serde_json::json;
 use crate::check::{check, sample_rows};
 use crate::cli::{Options, Run};
 use crate::measure::{Measurement, measure};
+use crate::profiler::Profiler;
 use crate::settings::{Settings, merged};
 
 const SECONDS_EACH: f64 = 1.0;
 
-pub fn run(settings: &Settings, arguments: &Run) -> Result<()> {
+pub fn run(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Run) -> Result<()> {
     let mut shapes = Vec::new();
     for kind in arguments.kinds.kinds()? {
         for (&n, &k) in arguments.n.iter().flat_map(|n| arguments.k.iter().map(move |k| (n, k))) {
@@ -40,6 +41,7 @@ pub fn run(settings: &Settings, arguments: &Run) -> Result<()> {
     for (format, n, k) in shapes {
         let sample = Sample::new(format, n, k)?;
         let workload = Workload::new(sample.source()?, arguments.cold)?;
+        profiler.show_packing(&workload.source)?;
         let size = workload.weights().packed_bytes() as f64 / workload.source.bytes as f64;
         let speed = workload.pack_gb_per_s;
         packing +=
@@ -62,6 +64,7 @@ pub fn run(settings: &Settings, arguments: &Run) -> Result<()> {
                 let extra = merged(result.json(), json!({ "error": error }));
                 progress.suspend(|| settings.record(m, &workload.source, result.report, extra))?;
                 result.add_to(&mut table, &workload, error);
+                profiler.replay_product(variant, &workload, &x)?;
             }
             progress.inc(1);
         }

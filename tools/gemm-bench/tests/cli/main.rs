@@ -3,6 +3,7 @@
 mod checkpoints;
 mod files;
 mod gguf_models;
+mod profiling;
 
 use std::process::{Command, Output};
 
