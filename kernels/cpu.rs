@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// A set of instruction-set extensions. It proves nothing about this machine.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Features(u32);
 
 impl Features {

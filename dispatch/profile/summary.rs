@@ -8,8 +8,8 @@ use super::{Phase, ProductInfo};
 use crate::Result;
 use crate::dispatch::ceiling::{ArithmeticCeiling, ReadCeiling};
 
-/// The samples of each ceiling, of which the best counts.
-const SAMPLES: usize = 5;
+/// Each round takes one sample of every ceiling, so that a busy moment spoils none. The best counts.
+const ROUNDS: usize = 12;
 
 /// Where the time of a [`Recording`](super::Recording) went. It prints as tables for people.
 #[derive(Clone, Debug)]
@@ -52,6 +52,10 @@ pub struct Speed {
 /// Zero where there is nothing to divide by.
 fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
+}
+
+fn keep_least(least: &mut Option<f64>, value: f64) {
+    *least = Some(least.map_or(value, |least| least.min(value)));
 }
 
 impl Summary {
@@ -109,22 +113,26 @@ impl Summary {
     pub fn measure_ceilings(&mut self) -> Result<()> {
         let workers = self.products.iter().map(|product| product.first.report().threads());
         let Some(memory) = workers.max().map(ReadCeiling::new).transpose()? else { return Ok(()) };
-        // By the number of threads, and by the kernel if it is not the ceiling of memory.
-        let mut known = HashMap::new();
-        let mut best = |key, sample: &dyn Fn() -> Result<f64>| match known.entry(key) {
-            Entry::Occupied(entry) => Ok(*entry.get()),
-            Entry::Vacant(entry) => (0..SAMPLES)
-                .try_fold(f64::INFINITY, |least, _| sample().map(|seconds| seconds.min(least)))
-                .map(|least| *entry.insert(least)),
-        };
-        for ProductSummary { first, speed } in &mut self.products {
-            let (kernel, threads) = (first.report().kernel(), first.report().threads());
-            let per_operation = ArithmeticCeiling::new(first.report())
-                .map(|peak| best((threads, Some(kernel)), &|| peak.seconds_per_operation(threads)))
-                .transpose()?;
-            let per_byte = best((threads, None), &|| memory.seconds_per_byte(threads))?;
-            speed.least_seconds =
-                [per_operation.map(|each| each * speed.operations), Some(per_byte * speed.bytes)];
+        let mut best = vec![[None; 2]; self.products.len()];
+        for _ in 0..ROUNDS {
+            // By the number of threads, and by the instructions unless it is the ceiling of memory.
+            let mut samples = HashMap::new();
+            let mut once = |key, sample: &dyn Fn() -> Result<f64>| match samples.entry(key) {
+                Entry::Occupied(entry) => Ok(*entry.get()),
+                Entry::Vacant(entry) => sample().map(|seconds| *entry.insert(seconds)),
+            };
+            for (kind, [per_operation, per_byte]) in self.products.iter().zip(&mut best) {
+                let (report, threads) = (kind.first.report(), kind.first.report().threads());
+                if let Some(peak) = ArithmeticCeiling::new(report) {
+                    let key = (threads, Some((report.kernel.needs, report.precision())));
+                    keep_least(per_operation, once(key, &|| peak.seconds_per_operation(threads))?);
+                }
+                keep_least(per_byte, once((threads, None), &|| memory.seconds_per_byte(threads))?);
+            }
+        }
+        for (ProductSummary { speed, .. }, best) in self.products.iter_mut().zip(best) {
+            let amounts = [speed.operations, speed.bytes];
+            speed.least_seconds = [0, 1].map(|index| Some(best[index]? * amounts[index]));
         }
         Ok(())
     }
