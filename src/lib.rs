@@ -78,3 +78,7 @@ pub use weights::PackedWeights;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/profiling.md")]
+struct Profiling;

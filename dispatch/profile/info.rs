@@ -127,7 +127,7 @@ impl fmt::Display for RangeInfo<'_> {
 }
 
 /// What is known of a range only when it ends. All but [`Phase::Compute`] have no tasks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct RangeEnd {
     pub(super) tasks: u32,
     pub(super) tasks_taken_over: u32,
@@ -135,14 +135,16 @@ pub struct RangeEnd {
 }
 
 impl RangeEnd {
+    pub(super) const PLAIN: Self = Self { tasks: 0, tasks_taken_over: 0, scheduling_ticks: 0 };
+
     /// How many tasks the worker computed.
-    pub fn tasks(&self) -> usize {
-        self.tasks as usize
+    pub fn tasks(&self) -> u64 {
+        self.tasks.into()
     }
 
     /// How many of them were beyond its even share, and so came from slower or later workers.
-    pub fn tasks_taken_over(&self) -> usize {
-        self.tasks_taken_over as usize
+    pub fn tasks_taken_over(&self) -> u64 {
+        self.tasks_taken_over.into()
     }
 
     /// The part of the range that went on taking tasks from the queue. It is estimated from one

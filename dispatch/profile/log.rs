@@ -179,7 +179,7 @@ impl Reader<'_> {
     fn item(&mut self, tag: u8) -> Item {
         let opening = match tag {
             THREAD => return Item::Thread(self.text()),
-            END => return Item::Event(Event::End(RangeEnd::default())),
+            END => return Item::Event(Event::End(RangeEnd::PLAIN)),
             END_OF_TASKS => {
                 let [tasks, tasks_taken_over] = bytemuck::must_cast(self.word());
                 let end = RangeEnd { tasks, tasks_taken_over, scheduling_ticks: self.word() };

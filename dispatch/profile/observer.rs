@@ -13,7 +13,8 @@ use crate::dispatch::scratch::lock;
 
 /// Is told of every range and mark, on the thread where it happens, once [`attach`]ed.
 ///
-/// On each thread, its calls to `begin` and `end` are balanced and properly nested.
+/// On each thread, its calls to `begin` and `end` are properly nested. They are balanced too,
+/// unless the thread exits with a range of yours open.
 ///
 /// A method may call back into the library. What it does there is not observed, and its products
 /// run on its own thread alone. If a method panics, the product goes on, and the observer is never
@@ -61,8 +62,16 @@ pub trait Observer: Send + Sync {
 pub struct Attachment(Arc<Apart<Seat>>);
 
 struct Seat {
-    observer: Arc<dyn Observer>,
+    /// `None` only while it is dropped.
+    observer: Option<Arc<dyn Observer>>,
     has_panicked: AtomicBool,
+}
+
+/// The last reference may go in any product, or as a thread exits.
+impl Drop for Seat {
+    fn drop(&mut self) {
+        survives(|| drop(self.observer.take()));
+    }
 }
 
 /// The observers that were attached at one moment. A range ends for those whom it began for.
@@ -100,7 +109,8 @@ pub fn attach(observer: Arc<dyn Observer>) -> Attachment {
 fn seat(observer: Arc<dyn Observer>) -> Attachment {
     // Starts the clock, so that no range has to.
     clock::ticks();
-    let seat = Arc::new(Apart(Seat { observer, has_panicked: AtomicBool::new(false) }));
+    let seat =
+        Arc::new(Apart(Seat { observer: Some(observer), has_panicked: AtomicBool::new(false) }));
     change_seats(|seats| seats.push(Apart(Arc::clone(&seat))));
     Attachment(seat)
 }
@@ -189,13 +199,17 @@ impl Listeners<'_> {
 fn tell<'a>(seats: impl Iterator<Item = &'a SeatRef>, news: impl Fn(&dyn Observer)) {
     IS_IN_OBSERVER.set(true);
     for seat in seats.filter(|seat| !seat.has_panicked.load(Relaxed)) {
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| news(&*seat.observer))) {
+        if !survives(|| seat.observer.as_deref().into_iter().for_each(&news)) {
             seat.has_panicked.store(true, Relaxed);
-            // Dropping it could panic again.
-            std::mem::forget(panic);
         }
     }
     IS_IN_OBSERVER.set(false);
+}
+
+#[inline]
+fn survives(work: impl FnOnce()) -> bool {
+    // Dropping the payload could panic again.
+    catch_unwind(AssertUnwindSafe(work)).map_err(std::mem::forget).is_ok()
 }
 
 /// Attaches VTune's collector for good, if the process was started under one.

@@ -109,7 +109,7 @@ fn close(find: impl FnOnce(&[UserRange]) -> Option<usize>) {
         let can_end =
             |range: &mut UserRange| range.is_closed && range.library_depth == library_depth();
         while let Some(range) = with_ranges(|ranges| ranges.pop_if(can_end)) {
-            range.audience.inspect(|audience| audience.listeners().end(&RangeEnd::default()));
+            range.audience.inspect(|audience| audience.listeners().end(&RangeEnd::PLAIN));
         }
     }
 }
@@ -138,7 +138,7 @@ impl<'a> LibraryRange<'a> {
 
     /// Takes back the innermost range, whose value was forgotten in an inner scope.
     pub fn adopt(audience: Listeners<'a>) -> Self {
-        Self { audience, end: RangeEnd::default() }
+        Self { audience, end: RangeEnd::PLAIN }
     }
 }
 

@@ -20,16 +20,26 @@ use crate::{Error, Result};
 const USUAL_BYTES: usize = 128 << 20;
 const USUAL_BYTES_PER_THREAD: usize = 16 << 20;
 
+const UNNUMBERED: u64 = u64::MAX;
+/// `ThreadLocal` would panic on a thread that has begun to drop its locals.
+const EXITING: u64 = u64::MAX - 1;
+
+thread_local! {
+    /// `thread::current().id()` would cost two atomic operations.
+    static THREAD_NUMBER: Cell<u64> = const { Cell::new(UNNUMBERED) };
+}
+
 /// An [`Observer`] that keeps every range and mark, with its time, in a buffer for each thread.
 ///
-/// When a thread's buffer is full, it drops new ranges whole and counts them. It can be attached
-/// and detached any number of times. The [module's example](crate::profile) shows its use.
+/// When a thread's buffer is full, it drops new ranges whole and counts them. It can be detached
+/// and attached again. The [module's example](crate::profile) shows its use.
 pub struct Recorder {
     bytes_per_thread: usize,
     /// A thread that exits leaves its lane to the next, so short-lived threads do not add up.
     lanes: Apart<ThreadLocal<Apart<Lane>>>,
     /// Logs that no thread has taken yet.
     spare: Mutex<Vec<Log>>,
+    dropped_at_exit: AtomicU64,
 }
 
 #[derive(Default)]
@@ -73,14 +83,21 @@ impl Recorder {
         for _ in 0..threads {
             spare.push(Log::new(bytes_per_thread)?);
         }
-        Ok(Self { bytes_per_thread, lanes: Apart::default(), spare: Mutex::new(spare) })
+        Ok(Self {
+            bytes_per_thread,
+            lanes: Apart::default(),
+            spare: Mutex::new(spare),
+            dropped_at_exit: AtomicU64::new(0),
+        })
     }
 
     /// Removes what has been recorded, which makes room for more. Products may be running: a range
-    /// that is still open ends now, and does not go on in the next recording.
+    /// that is still open ends now, and does not go on in the next recording. The result
+    /// takes about four times the memory that it did in the buffers.
     pub fn take(&self) -> Recording {
         let tracks = self.lanes.iter().flat_map(|lane| self.drain(lane)).collect();
-        Recording::new(tracks, self.lanes.iter().map(|lane| lane.dropped.swap(0, Relaxed)).sum())
+        let counts = self.lanes.iter().map(|lane| &lane.dropped).chain([&self.dropped_at_exit]);
+        Recording::new(tracks, counts.map(|count| count.swap(0, Relaxed)).sum())
     }
 
     /// Threads of one name that used the lane in turn share a track.
@@ -114,26 +131,35 @@ impl Recorder {
 
     /// Logs `entry` with room for so many more ends, or counts it as dropped.
     #[inline(always)]
-    fn write(&self, entry: Entry<'_>, more_ends: usize) -> (&Lane, bool) {
+    fn write(&self, entry: Entry<'_>, more_ends: usize) -> Option<(&Lane, bool)> {
+        let thread = THREAD_NUMBER.get();
+        if thread == EXITING {
+            self.dropped_at_exit.fetch_add(1, Relaxed);
+            return None;
+        }
         let lane = self.lanes.get_or(|| Apart(self.new_lane()));
-        let is_kept = (lane.owner.load(Relaxed) == thread_number() || lane.change_hands())
+        let is_kept = (lane.owner.load(Relaxed) == thread || lane.change_hands())
             && lane.skipped.load(Relaxed) == 0
             && lane.log.write(entry, clock::ticks(), lane.open.load(Relaxed) + more_ends);
         if !is_kept {
             lane.dropped.fetch_add(1, Relaxed);
         }
-        (lane, is_kept)
+        Some((lane, is_kept))
     }
 }
 
 impl Observer for Recorder {
     fn begin(&self, range: &RangeInfo<'_>) {
-        let (lane, is_kept) = self.write(Entry::Begin(range.0), 1);
-        let count = if is_kept { &lane.open } else { &lane.skipped };
-        count.store(count.load(Relaxed) + 1, Relaxed);
+        if let Some((lane, is_kept)) = self.write(Entry::Begin(range.0), 1) {
+            let count = if is_kept { &lane.open } else { &lane.skipped };
+            count.store(count.load(Relaxed) + 1, Relaxed);
+        }
     }
 
     fn end(&self, range: &RangeEnd) {
+        if THREAD_NUMBER.get() == EXITING {
+            return;
+        }
         let Some(lane) = self.lanes.get() else { return };
         if let Some(skipped) = lane.skipped.load(Relaxed).checked_sub(1) {
             lane.skipped.store(skipped, Relaxed);
@@ -154,23 +180,30 @@ impl Lane {
     fn change_hands(&self) -> bool {
         self.open.store(0, Relaxed);
         self.skipped.store(0, Relaxed);
-        let thread = std::thread::current();
+        let (thread, number) = (std::thread::current(), number_this_thread());
         let is_named = self.log.write(Entry::Thread(thread.name().unwrap_or("thread")), 0, 0);
         if is_named {
-            self.owner.store(thread_number(), Relaxed);
+            self.owner.store(number, Relaxed);
         }
         is_named
     }
 }
 
-/// Never zero, and never used again. `thread::current().id()` would cost two atomic operations.
-fn thread_number() -> u64 {
-    static THREADS: AtomicU64 = AtomicU64::new(1);
-    thread_local!(static NUMBER: Cell<u64> = const { Cell::new(0) });
-    if NUMBER.get() == 0 {
-        NUMBER.set(THREADS.fetch_add(1, Relaxed));
+/// This thread's number, which no other will have. It must already have a lane.
+fn number_this_thread() -> u64 {
+    struct Sentinel;
+    impl Drop for Sentinel {
+        fn drop(&mut self) {
+            THREAD_NUMBER.set(EXITING);
+        }
     }
-    NUMBER.get()
+    static THREADS: AtomicU64 = AtomicU64::new(1);
+    // Made after the thread's place in `ThreadLocal`, and so dropped before it.
+    thread_local!(static SENTINEL: Sentinel = const { Sentinel });
+    if THREAD_NUMBER.get() == UNNUMBERED {
+        SENTINEL.with(|_| THREAD_NUMBER.set(THREADS.fetch_add(1, Relaxed)));
+    }
+    THREAD_NUMBER.get()
 }
 
 impl fmt::Debug for Recorder {

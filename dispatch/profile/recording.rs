@@ -47,7 +47,8 @@ impl Recording {
         Self { tracks, dropped }
     }
 
-    /// How many ranges and marks are missing, because their thread's buffer was full.
+    /// How many ranges and marks are missing, because their thread's buffer was full, or the
+    /// thread was exiting.
     pub fn dropped(&self) -> u64 {
         self.dropped
     }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use super::{Phase, ProductInfo};
 use crate::Result;
 use crate::dispatch::ceiling::{ArithmeticCeiling, ReadCeiling};
+use crate::dispatch::rayon::available_cpus;
 
-/// Each round takes one sample of every ceiling, so that a busy moment spoils none. The best counts.
-const ROUNDS: usize = 12;
+/// Each round takes one sample of every ceiling, so that a busy moment spoils no median.
+const ROUNDS: usize = 13;
 
 /// Where the time of a [`Recording`](super::Recording) went. It prints as tables for people.
 #[derive(Clone, Debug)]
@@ -54,8 +55,9 @@ fn ratio(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
-fn keep_least(least: &mut Option<f64>, value: f64) {
-    *least = Some(least.map_or(value, |least| least.min(value)));
+fn median(mut samples: Vec<f64>) -> Option<f64> {
+    samples.sort_by(f64::total_cmp);
+    samples.get(samples.len() / 2).copied()
 }
 
 impl Summary {
@@ -79,13 +81,13 @@ impl Summary {
         self.span
     }
 
-    /// The time of [`Phase::Product`] on all threads, over the number of tasks.
+    /// The [`scheduling`](ThreadSummary::scheduling) of all threads, over the number of tasks.
     pub fn scheduling_per_task(&self) -> Duration {
         let tasks: u64 = self.threads.iter().map(ThreadSummary::tasks).sum();
         Duration::from_secs_f64(ratio(self.seconds(Phase::Product), tasks as f64))
     }
 
-    /// The time of [`Phase::Product`] on all threads, over that of [`Phase::Compute`].
+    /// The [`scheduling`](ThreadSummary::scheduling) of all threads, over their [`Phase::Compute`].
     pub fn scheduling_ratio(&self) -> f64 {
         ratio(self.seconds(Phase::Product), self.seconds(Phase::Compute))
     }
@@ -111,9 +113,10 @@ impl Summary {
     ///
     /// If the memory or the threads cannot be had.
     pub fn measure_ceilings(&mut self) -> Result<()> {
-        let workers = self.products.iter().map(|product| product.first.report().threads());
+        let cores = |kind: &ProductSummary| kind.first.report().threads().min(available_cpus());
+        let workers = self.products.iter().map(cores);
         let Some(memory) = workers.max().map(ReadCeiling::new).transpose()? else { return Ok(()) };
-        let mut best = vec![[None; 2]; self.products.len()];
+        let mut all = vec![[Vec::new(), Vec::new()]; self.products.len()];
         for _ in 0..ROUNDS {
             // By the number of threads, and by the instructions unless it is the ceiling of memory.
             let mut samples = HashMap::new();
@@ -121,18 +124,19 @@ impl Summary {
                 Entry::Occupied(entry) => Ok(*entry.get()),
                 Entry::Vacant(entry) => sample().map(|seconds| *entry.insert(seconds)),
             };
-            for (kind, [per_operation, per_byte]) in self.products.iter().zip(&mut best) {
-                let (report, threads) = (kind.first.report(), kind.first.report().threads());
+            for (kind, [per_operation, per_byte]) in self.products.iter().zip(&mut all) {
+                let (report, threads) = (kind.first.report(), cores(kind));
                 if let Some(peak) = ArithmeticCeiling::new(report) {
                     let key = (threads, Some((report.kernel.needs, report.precision())));
-                    keep_least(per_operation, once(key, &|| peak.seconds_per_operation(threads))?);
+                    per_operation.push(once(key, &|| peak.seconds_per_operation(threads))?);
                 }
-                keep_least(per_byte, once((threads, None), &|| memory.seconds_per_byte(threads))?);
+                per_byte.push(once((threads, None), &|| memory.seconds_per_byte(threads))?);
             }
         }
-        for (ProductSummary { speed, .. }, best) in self.products.iter_mut().zip(best) {
+        for (ProductSummary { speed, .. }, samples) in self.products.iter_mut().zip(all) {
+            let each = samples.map(median);
             let amounts = [speed.operations, speed.bytes];
-            speed.least_seconds = [0, 1].map(|index| Some(best[index]? * amounts[index]));
+            speed.least_seconds = [0, 1].map(|index| Some(each[index]? * amounts[index]));
         }
         Ok(())
     }
@@ -155,7 +159,7 @@ impl ThreadSummary {
 
     /// The share of its tasks that it took over from slower or later workers: those beyond an even
     /// share of their product.
-    pub fn taken_over(&self) -> f64 {
+    pub fn share_taken_over(&self) -> f64 {
         ratio(self.tasks_taken_over as f64, self.tasks as f64)
     }
 
@@ -165,6 +169,11 @@ impl ThreadSummary {
     /// taking tasks. The gaps between tasks count there too, on every thread, and not as compute.
     pub fn time(&self, phase: Phase) -> Duration {
         self.times[phase as usize]
+    }
+
+    /// Its time scheduling, which is [`time`](Self::time) of [`Phase::Product`].
+    pub fn scheduling(&self) -> Duration {
+        self.time(Phase::Product)
     }
 
     /// [`time`](Self::time) over [`Summary::span`].

@@ -46,8 +46,11 @@ impl Summary {
         let headings = ["thread", "tasks", "taken over"].into_iter().chain(names).chain(["idle"]);
         let mut rows = vec![headings.map(String::from).collect()];
         for thread in &self.threads {
-            let mut row =
-                vec![thread.name.clone(), thread.tasks.to_string(), percent(thread.taken_over())];
+            let mut row = vec![
+                thread.name.clone(),
+                thread.tasks.to_string(),
+                percent(thread.share_taken_over()),
+            ];
             let times = phases.clone().map(|phase| thread.time(phase)).chain([thread.idle()]);
             row.extend(times.map(|time| time_and_share(time, thread.share_of(time))));
             rows.push(row);

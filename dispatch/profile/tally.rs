@@ -51,7 +51,7 @@ impl<'a> Tally<'a> {
                     }
                     Some((start, Opening::Step(id, Step::Compute))) => {
                         *computing.entry(*id).or_default() += since(start);
-                        thread.add_tasks(end);
+                        thread.add_tasks(end, since(start));
                     }
                     _ => {}
                 },
@@ -102,10 +102,10 @@ impl<'a> Tally<'a> {
 
 impl ThreadSummary {
     /// The range has just been counted as compute, gaps between tasks and all.
-    fn add_tasks(&mut self, end: &RangeEnd) {
-        self.tasks += u64::from(end.tasks);
-        self.tasks_taken_over += u64::from(end.tasks_taken_over);
-        let gaps = end.scheduling().min(self.time(Phase::Compute));
+    fn add_tasks(&mut self, end: &RangeEnd, time: Duration) {
+        self.tasks += end.tasks();
+        self.tasks_taken_over += end.tasks_taken_over();
+        let gaps = end.scheduling().min(time).min(self.time(Phase::Compute));
         self.times[Phase::Compute as usize] -= gaps;
         self.times[Phase::Product as usize] += gaps;
     }

@@ -206,6 +206,25 @@ fn an_observer_may_call_back_while_it_holds_a_lock() {
 }
 
 #[test]
+fn an_observer_may_panic_as_it_is_dropped() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            resume_unwind(Box::new(()));
+        }
+    }
+
+    let _alone = alone();
+    let (journal, _attachment) = Journal::attached();
+    let bomb = Bomb;
+    let attachment = on_begin(move |_| _ = std::ptr::from_ref(&bomb));
+    profile::push("last");
+    drop(attachment);
+    profile::pop();
+    assert_eq!(journal.mine(), "last[]");
+}
+
+#[test]
 fn an_observer_may_detach_itself() {
     let _alone = alone();
     let slot = Arc::new(Mutex::new(None));

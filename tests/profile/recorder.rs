@@ -9,7 +9,7 @@ use qgemm::profile::{self, Attachment, Recorder, Recording};
 use serde_json::{Value, json};
 
 use crate::common::{custom, on_threads, serial};
-use crate::journal::make_all_work;
+use crate::journal::{make_all_work, on_begin};
 use crate::{AWKWARD_NAMES, alone, run_labelled, small, wide};
 
 pub fn start(bytes: usize) -> (Arc<Recorder>, Attachment) {
@@ -186,6 +186,31 @@ fn short_lived_threads_share_buffers_even_if_they_leave_ranges_open() {
     assert!(tracks.len() < 25, "{}", tracks.len());
     let helpers: Vec<&str> = tracks[1..].iter().flat_map(|(_, events)| names(events)).collect();
     assert_eq!(helpers, ["never popped", "compute"].repeat(50));
+}
+
+#[test]
+fn a_thread_that_is_exiting_does_not_stop_the_recorder() {
+    struct Late;
+    impl Drop for Late {
+        fn drop(&mut self) {
+            drop(profile::range("late"));
+        }
+    }
+    thread_local!(static LATE: Late = const { Late });
+
+    let _alone = alone();
+    let _other = on_begin(|_| {});
+    let exiting = thread::spawn(|| {
+        // Locals are dropped last first: the recorder's, this one, and then those of ranges.
+        drop(profile::range("before"));
+        LATE.with(|_| {});
+        let started = start(4096);
+        profile::mark("recorded");
+        started
+    });
+    let (recorder, attachment) = exiting.join().unwrap();
+    assert!(!attachment.has_panicked());
+    assert_eq!(recorder.take().dropped(), 1);
 }
 
 #[test]

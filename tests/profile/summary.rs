@@ -35,7 +35,7 @@ fn a_worker_that_does_everything_has_taken_over_from_the_rest() {
     let [caller] = summary.threads() else { panic!("{summary}") };
     let tasks = caller.tasks();
     assert!(tasks >= 8);
-    assert_eq!(caller.taken_over(), (tasks - tasks.div_ceil(4)) as f64 / tasks as f64);
+    assert_eq!(caller.share_taken_over(), (tasks - tasks.div_ceil(4)) as f64 / tasks as f64);
     approx::assert_relative_eq!(summary.imbalance().unwrap(), 3.0, epsilon = 1e-9);
 
     let [scheduling, wait, compute] =

@@ -169,10 +169,10 @@ fn to_json(title: &str, summary: &Summary) -> Value {
         json!({
             "name": thread.name(),
             "tasks": thread.tasks(),
-            "taken_over": thread.taken_over(),
+            "taken_over": thread.share_taken_over(),
             "compute": seconds(Phase::Compute),
             "quantize": seconds(Phase::Quantize),
-            "scheduling": seconds(Phase::Product),
+            "scheduling": thread.scheduling().as_secs_f64(),
             "wait": seconds(Phase::Wait),
             "pack": seconds(Phase::Pack),
             "idle": thread.idle().as_secs_f64(),
