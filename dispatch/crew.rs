@@ -6,17 +6,21 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rayon::ThreadPool;
 
+use super::apart::Apart;
 use super::scratch::lock;
 
 /// How long a helper waits for another job. It spans an engine's work between two products.
 const LINGER: Duration = Duration::from_micros(200);
+
+/// The most that it waits while a caller is still at work. A slow worker must not keep it awake.
+const LONGEST_LINGER: Duration = Duration::from_millis(2);
 
 /// Spins, about a microsecond's worth, after which a waiting thread offers its CPU to others.
 const SPINS_PER_YIELD: usize = 32;
@@ -28,7 +32,9 @@ type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 #[derive(Debug, Default)]
 pub(super) struct Crew {
-    slots: [Slot; SLOTS],
+    /// Whether a caller has each slot. Helpers keep reading the slots, but seldom these.
+    busy: Apart<[AtomicBool; SLOTS]>,
+    slots: [Apart<Slot>; SLOTS],
     /// Helpers that are working, waiting or about to start.
     helpers: AtomicUsize,
 }
@@ -36,7 +42,6 @@ pub(super) struct Crew {
 /// Room for one caller's job.
 #[derive(Debug, Default)]
 struct Slot {
-    busy: AtomicBool,
     /// Points to the caller's [`Job`], and may be followed only by the holder of a ticket.
     job: AtomicPtr<()>,
     /// Tickets that nobody has taken. Each one's number is its worker's index.
@@ -49,31 +54,44 @@ struct Slot {
 impl Crew {
     /// Runs `job` for each worker. Nothing else may use `pool`: a thread that waited there for
     /// other work could pick up a helper's loop, and not return while products keep coming.
-    pub fn run(self: &Arc<Self>, pool: &ThreadPool, workers: usize, job: Job<'_>) {
-        let free = self.slots.iter().find(|slot| workers > 1 && !slot.busy.swap(true, SeqCst));
-        let Some(slot) = free else { return (0..workers).for_each(job) };
-        slot.job.store((&raw const job).cast_mut().cast(), SeqCst);
-        slot.unfinished.store(workers - 1, SeqCst);
+    ///
+    /// `is_alive` says whether the pool's threads exist. It is asked only before waking one.
+    pub fn run(
+        self: &Arc<Self>,
+        pool: &ThreadPool,
+        is_alive: impl Fn() -> bool,
+        workers: usize,
+        job: Job<'_>,
+    ) {
+        let mut slots = self.slots.iter().zip(&*self.busy);
+        let free = slots.find(|(_, busy)| workers > 1 && !busy.swap(true, SeqCst));
+        let Some((slot, busy)) = free else { return (0..workers).for_each(job) };
+        // Posting the tickets publishes these two.
+        slot.job.store((&raw const job).cast_mut().cast(), Relaxed);
+        slot.unfinished.store(workers - 1, Relaxed);
         slot.tickets.store(workers - 1, SeqCst);
         // Nothing may unwind from here until every ticket is finished, or `job` would dangle.
         slot.catching(|| {
-            self.wake_helpers(pool);
+            self.wake_helpers(pool, is_alive);
             job(0);
         });
         while slot.serve_ticket() {}
         while !spin_until(|| slot.unfinished.load(SeqCst) == 0) {}
 
         let panic = lock(&slot.panic).take();
-        slot.busy.store(false, SeqCst);
+        busy.store(false, SeqCst);
         if let Some(panic) = panic {
             resume_unwind(panic);
         }
     }
 
     /// Sees that there is a helper for each unfinished ticket, as far as the pool has threads.
-    fn wake_helpers(self: &Arc<Self>, pool: &ThreadPool) {
+    fn wake_helpers(self: &Arc<Self>, pool: &ThreadPool, is_alive: impl Fn() -> bool) {
         let tickets = self.slots.iter().map(|slot| slot.unfinished.load(SeqCst));
         let wanted = tickets.fold(0, usize::saturating_add).min(pool.current_num_threads());
+        if self.helpers.load(SeqCst) >= wanted || !is_alive() {
+            return;
+        }
         for _ in self.helpers.fetch_max(wanted, SeqCst)..wanted {
             let crew = Arc::clone(self);
             pool.spawn(move || crew.help());
@@ -81,11 +99,18 @@ impl Crew {
     }
 
     fn help(&self) {
-        let serve_any = || self.slots.iter().any(Slot::serve_ticket);
-        let mut idle_since = Instant::now();
-        while idle_since.elapsed() < LINGER {
+        let serve_any = || self.slots.iter().any(|slot| slot.serve_ticket());
+        let is_in_product = || self.busy.iter().any(|busy| busy.load(Relaxed));
+        let (mut idle_since, mut patience) = (Instant::now(), LINGER);
+        loop {
             if spin_until(serve_any) {
-                idle_since = Instant::now();
+                (idle_since, patience) = (Instant::now(), LINGER);
+            } else if idle_since.elapsed() >= patience {
+                // The next job follows the end of the caller's last task, not of this helper's.
+                if patience >= LONGEST_LINGER || !is_in_product() {
+                    break;
+                }
+                patience += LINGER;
             }
         }
         self.helpers.fetch_sub(1, SeqCst);

@@ -1,5 +1,6 @@
-//! The loop nest around every kernel.
+//! The loop nest around every kernel: prepare a slab of X, then compute its tasks.
 
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -7,91 +8,50 @@ use bytemuck::must_cast_slice_mut;
 
 use super::parts::{Part, PartQueue};
 use super::profile::Probe;
-use super::scratch::lock;
-use super::{Executor, Plan, ScratchPool, cpu};
+use super::schedule::{Form, Operand, Schedule};
+use super::scratch::{Memory, lock};
+use super::{Executor, cpu};
+use crate::kernels::finish::Finisher;
 use crate::kernels::{Correction, Destination, Ending, Rows, Task};
-use crate::matrix::Output;
-use crate::quant::{Line, Panels};
-use crate::{Activations, Result};
+use crate::quant::Line;
+use crate::{Activations, Precision, Target};
 
 /// Values of X that a worker prepares at a time: a few microseconds of work.
 const PIECE_VALUES: usize = 32768;
 
-/// A product whose shapes agree.
-pub(crate) struct Product<'a> {
+/// What the tasks of one slab have in common.
+#[derive(Clone, Copy)]
+pub(super) struct Driver<'a, P> {
     pub x: Activations<'a>,
-    pub weights: Panels<'a>,
-    pub correction: Option<Correction<'a>>,
-    pub bias: Option<&'a [f32]>,
-    pub y: Output<'a>,
-}
-
-/// Computes `product`. If scratch cannot be had, it fails before Y is touched.
-pub(crate) fn run(
-    product: Product<'_>,
-    plan: &Plan,
-    executor: &dyn Executor,
-    pool: &ScratchPool,
-    probe: impl Probe,
-) -> Result<()> {
-    let Product { x, weights, correction, bias, y } = product;
-    let m = y.shape.rows;
-    if m == 0 || y.shape.cols == 0 {
-        return Ok(());
-    }
-    let mut y = Destination::new(y);
-    if weights.blocks == 0 {
-        fill_with_bias(&mut y, bias);
-        return Ok(());
-    }
-    let driver = Driver { plan, executor, probe, x, weights, correction, bias };
-    pool.lend(plan, |scratch| {
-        for first in (0..m).step_by(plan.slab_rows) {
-            let slab = first..m.min(first + plan.slab_rows);
-            let words: &mut [u32] = must_cast_slice_mut(scratch.activations.lines_mut());
-            let activations = &mut words[..plan.prepared_words(slab.len())];
-            driver.prepare(slab.clone(), activations);
-            let parts = PartQueue::new(&mut y, slab, plan.task_rows, plan.task_columns());
-            let even_share = parts.count().div_ceil(plan.workers);
-            let (driver, parts, activations, workers) =
-                (&driver, &parts, &*activations, &scratch.workers[..plan.workers]);
-            driver.share(plan.workers, move |worker| {
-                let mut scratch = lock(&workers[worker % workers.len()]);
-                probe.compute(
-                    even_share,
-                    || parts.take(),
-                    |part| {
-                        let words = &activations[(part.rows.start - first) * plan.row_words..];
-                        driver.compute(part, words, scratch.lines_mut());
-                    },
-                );
-            });
-        }
-    })
-}
-
-/// The product where K is zero.
-fn fill_with_bias(y: &mut Destination<'_>, bias: Option<&[f32]>) {
-    for row in 0..y.rows() {
-        for column in 0..y.columns() {
-            y.row(row).narrow(column, &[0.0 + bias.map_or(0.0, |bias| bias[column])]);
-        }
-    }
-}
-
-struct Driver<'a, P> {
-    plan: &'a Plan,
-    executor: &'a dyn Executor,
-    probe: P,
-    x: Activations<'a>,
-    weights: Panels<'a>,
-    correction: Option<Correction<'a>>,
-    bias: Option<&'a [f32]>,
+    /// As in [`Rows`].
+    pub picks: Option<&'a [usize]>,
+    /// Whether sums are corrected for the calibration of X, or left as those of bare codes.
+    pub corrects: bool,
+    pub executor: &'a dyn Executor,
+    pub probe: P,
 }
 
 impl<P: Probe> Driver<'_, P> {
+    /// `memory` must have grown to fit `schedule`.
+    pub fn run(&self, schedule: &Schedule, targets: &mut [Target<'_>], memory: &mut Memory) {
+        let activations = must_cast_slice_mut(memory.activations.lines_mut());
+        self.prepare(schedule, targets, activations);
+
+        let (probe, activations) = (self.probe, &*activations);
+        let workers = &memory.workers[..schedule.team.workers];
+        let even_share = schedule.grids.cells().div_ceil(workers.len());
+        let parts = &PartQueue::new(targets, &schedule.grids);
+        self.share(workers.len(), move |worker| {
+            let mut scratch = lock(&workers[worker % workers.len()]);
+            let compute = |part| {
+                self.compute(schedule, parts.targets, part, activations, scratch.lines_mut())
+            };
+            probe.compute(even_share, || parts.take(), compute);
+        });
+    }
+
     /// Runs `job`, which empties a queue, on so many workers.
-    fn share(&self, workers: usize, job: impl Fn(usize) + Copy + Sync) {
+    pub fn share(&self, workers: usize, job: impl Fn(usize) + Copy + Sync) {
         if workers > 1 {
             self.probe.run(self.executor, workers, job);
         }
@@ -99,35 +59,113 @@ impl<P: Probe> Driver<'_, P> {
         job(0);
     }
 
-    fn prepare(&self, slab: Range<usize>, activations: &mut [u32]) {
-        let Plan { kernel, row_words, preparers, .. } = *self.plan;
-        // Whole tiles, and enough of them that the lock is seldom taken.
-        let piece_rows = PIECE_VALUES.div_ceil(self.weights.k).next_multiple_of(kernel.tile.rows);
-        let pieces = activations.chunks_mut(piece_rows * row_words);
-        let pieces = Mutex::new(slab.step_by(piece_rows).zip(pieces));
-        let take = || lock(&pieces).next();
-        self.share(preparers, |_| {
+    fn prepare(&self, schedule: &Schedule, targets: &[Target<'_>], mut activations: &mut [u32]) {
+        let forms = schedule.forms.iter().filter(|form| form.row_words > 0);
+        let mut pieces = forms.flat_map(|form| {
+            let (words, rest) = take(&mut activations).split_at_mut(form.end() - form.start);
+            activations = rest;
+            // Whole tiles, and enough of them that the lock is seldom taken.
+            let rows =
+                PIECE_VALUES.div_ceil(self.x.shape.cols).next_multiple_of(form.kernel.tile.rows);
+            let pieces = words[..form.words(form.rows.len())].chunks_mut(rows * form.row_words);
+            form.rows
+                .clone()
+                .step_by(rows)
+                .zip(pieces)
+                .map(move |(first, words)| (form, first, words))
+        });
+        let prepare = |(form, first, words): (&Form, _, _)| {
+            let weights = form.reader.of(targets).panels();
+            (form.kernel.prepare)(
+                cpu(),
+                Rows { x: self.x, picks: self.picks, first, weights },
+                words,
+            );
+        };
+        if schedule.team.preparers == 1 {
+            let _range = self.probe.quantizing();
+            return pieces.for_each(prepare);
+        }
+        let pieces = Mutex::new(&mut pieces);
+        let next = || lock(&pieces).next();
+        self.share(schedule.team.preparers, |_| {
             let mut range = None;
-            while let Some((first, words)) = take() {
+            while let Some(piece) = next() {
                 range.get_or_insert_with(|| self.probe.quantizing());
-                (kernel.prepare)(cpu(), Rows { x: self.x, first, weights: self.weights }, words);
+                prepare(piece);
             }
         });
     }
 
-    /// `activations` start at the part's first row.
-    fn compute(&self, part: Part<'_>, activations: &[u32], scratch: &mut [Line]) {
-        let Part { rows, columns, y } = part;
-        let correction = self.correction.map(|whole| Correction {
-            weight_sums: whole.weight_sums.map(|sums| &sums[columns.clone()]),
-            ..whole
-        });
-        let task = Task {
-            activations: &activations[..self.plan.prepared_words(rows.len())],
-            weights: self.weights.slice(columns.clone()),
-            ending: Ending { correction, bias: self.bias.map(|bias| &bias[columns]), y },
-            scratch: &mut scratch[..self.plan.scratch_lines()],
+    fn compute(
+        &self,
+        schedule: &Schedule,
+        targets: &[Target<'_>],
+        part: Part<'_>,
+        activations: &[u32],
+        scratch: &mut [Line],
+    ) {
+        let Part { grid, rows, columns, y } = part;
+        let term = &schedule.terms[grid];
+        let options = &targets[term.weights.target].options;
+        let (scratch, staging) = scratch.split_at_mut(schedule.kernel_lines);
+        let mut multiply = |operand: Operand, form: usize, y: Destination<'_>| {
+            let (form, weights) = (&schedule.forms[form], operand.of(targets));
+            let bias = if operand.is_gate { options.gate_bias } else { options.bias };
+            let bias = bias.map(|all| &all[operand.expert * weights.n()..][columns.clone()]);
+            if weights.k() == 0 {
+                return fill_with_bias(y, bias);
+            }
+            let correction = self.correction(form, weights.sums.get(), columns.clone());
+            let activations =
+                &activations[form.start + (rows.start - form.rows.start) * form.row_words..];
+            let task = Task {
+                activations: &activations[..form.words(rows.len())],
+                weights: weights.panels().slice(columns.clone()),
+                ending: Ending { correction, bias, y },
+                scratch,
+            };
+            (form.kernel.multiply)(cpu(), task);
         };
-        (self.plan.kernel.multiply)(cpu(), task);
+        if !options.needs_finishing() {
+            return multiply(term.weights, term.form, y);
+        }
+
+        let (values, gate) = staging.split_at_mut(schedule.staging_lines);
+        let mut stage = |operand, form, lines| {
+            let values = &mut must_cast_slice_mut::<Line, f32>(lines)[..rows.len() * columns.len()];
+            multiply(operand, form, Destination::dense(values, rows.len(), columns.len()));
+            values
+        };
+        let values = stage(term.weights, term.form, values);
+        let gate = term.gate_form.map(|form| stage(term.weights.gate(), form, gate));
+        let backend = schedule.forms[term.form].kernel.backend;
+        Finisher { cpu: cpu(), backend, adds: options.adds }.finish(
+            values,
+            gate,
+            options.nonlinearity,
+            y,
+        );
+    }
+
+    fn correction<'a>(
+        &self,
+        form: &Form,
+        sums: Option<&'a Vec<f32>>,
+        columns: Range<usize>,
+    ) -> Option<Correction<'a>> {
+        let is_rounded = self.corrects && form.kernel.precision == Precision::Int8;
+        let calibration = self.x.calibration.filter(|_| is_rounded)?;
+        let sums = (calibration.zero != 0).then(|| sums.expect("they are summed before the call"));
+        Some(Correction { weight_sums: sums.map(|sums| &sums[columns]), calibration })
+    }
+}
+
+/// The product where K is zero.
+fn fill_with_bias(mut y: Destination<'_>, bias: Option<&[f32]>) {
+    for row in 0..y.rows() {
+        for column in 0..y.columns() {
+            y.row(row).narrow(column, &[0.0 + bias.map_or(0.0, |bias| bias[column])]);
+        }
     }
 }

@@ -2,15 +2,18 @@
 
 mod apart;
 mod buffer;
+mod call;
 pub(crate) mod ceiling;
 mod crew;
 mod detect;
 mod driver;
 mod executor;
+mod mixture;
 mod parts;
 mod plan;
 pub(crate) mod profile;
 mod rayon;
+mod schedule;
 mod scratch;
 mod select;
 mod start_amx;
@@ -18,9 +21,9 @@ pub(crate) mod table;
 
 pub use self::rayon::RayonExecutor;
 pub(crate) use buffer::Buffer;
-pub(crate) use driver::{Product, run};
+pub(crate) use call::Call;
 pub use executor::{Executor, SerialExecutor};
-pub(crate) use plan::Plan;
+pub(crate) use plan::workers;
 pub(crate) use scratch::ScratchPool;
 pub(crate) use select::{Obstacle, Selector, check_backend, features_up_to};
 pub(crate) use start_amx::{cpu, start_amx};

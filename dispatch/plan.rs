@@ -2,13 +2,18 @@
 //!
 //! X is prepared a *slab* of rows at a time. The slab's rows of Y are then cut into *tasks*.
 
+use std::ops::Add;
+
 use super::Executor;
-use crate::kernels::Kernel;
-use crate::quant::{LINE_BYTES, PANEL_COLUMNS, Panels};
+use crate::kernels::{Kernel, Tile};
+use crate::quant::{PANEL_COLUMNS, Panels};
 use crate::{Backend, Precision};
 
 /// Bounds the scratch of a product however large M is.
 const SLAB_BYTES: usize = 8 << 20;
+
+/// A mixture reads its experts again for each slab, of which each expert gets only a few rows.
+const MIXTURE_SLAB_BYTES: usize = 64 << 20;
 
 /// The most tasks for each worker. With more, a slow or late one leaves less for the others to
 /// wait for, but tasks smaller than [`LINES_PER_WORKER`] do not pay.
@@ -23,31 +28,18 @@ const TILE_SPEEDUP: usize = 4;
 /// The work that pays for waking a worker to prepare X, in values.
 const VALUES_PER_WORKER: usize = 65536;
 
-/// The sizes of a product's pieces. Rows are multiples of the kernel's tile, or all there are.
-pub(crate) struct Plan {
-    pub kernel: &'static Kernel,
-    pub workers: usize,
-    /// How many of the workers prepare X.
-    pub(super) preparers: usize,
-    pub(super) slab_rows: usize,
-    pub(super) task_rows: usize,
-    task_panels: usize,
-    /// Words in one prepared row of X.
-    pub(super) row_words: usize,
+/// How much there is to do in a slab, or in a part of one.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Load {
+    /// In rows times lines of weights.
+    work: usize,
+    most_tasks: usize,
+    /// Of X, to prepare.
+    values: usize,
 }
 
-impl Plan {
-    pub fn new(
-        kernel: &'static Kernel,
-        m: usize,
-        weights: Panels<'_>,
-        executor: &dyn Executor,
-    ) -> Self {
-        let tile = kernel.tile;
-        let row_words = (kernel.row_words)(weights.layout, weights.blocks);
-        let slab_rows = even_pieces(m, SLAB_BYTES / size_of::<u32>() / row_words.max(1), tile.rows);
-        let mut task_rows = even_pieces(slab_rows, kernel.task.rows, tile.rows);
-
+impl Load {
+    pub fn multiplying(kernel: &Kernel, rows: usize, weights: Panels<'_>) -> Self {
         // Fetching the weights costs about as much as one more row. Two float multiply-adds cost
         // as much as a line of integer ones.
         let (uses_tiles, per_line) =
@@ -57,59 +49,120 @@ impl Plan {
             Precision::Bf16 if !uses_tiles => per_line.div_ceil(4),
             _ => 1,
         };
-        let rows = if uses_tiles { slab_rows / TILE_SPEEDUP + TILE_SPEEDUP } else { slab_rows };
-        let row_costs = rows.saturating_add(1).saturating_mul(row_cost);
-        let worth_waking = row_costs.saturating_mul(weights.lines.len()) / LINES_PER_WORKER;
-        let most_tasks =
-            slab_rows.div_ceil(task_rows).saturating_mul(weights.count().div_ceil(tile.panels));
-        let workers = match worth_waking.min(most_tasks) {
+        let like_rows = if uses_tiles { rows / TILE_SPEEDUP + TILE_SPEEDUP } else { rows };
+        let row_costs = like_rows.saturating_add(1).saturating_mul(row_cost);
+        let across = weights.count().div_ceil(kernel.tile.panels);
+        Self {
+            work: row_costs.saturating_mul(weights.lines.len()),
+            most_tasks: rows.div_ceil(kernel.task.rows).saturating_mul(across),
+            values: 0,
+        }
+    }
+
+    pub fn preparing(rows: usize, k: usize) -> Self {
+        Self { values: rows.saturating_mul(k), ..Self::default() }
+    }
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            work: self.work.saturating_add(other.work),
+            most_tasks: self.most_tasks.saturating_add(other.most_tasks),
+            values: self.values.saturating_add(other.values),
+        }
+    }
+}
+
+/// How many workers a load is worth.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Team {
+    pub workers: usize,
+    /// How many of the workers prepare X.
+    pub preparers: usize,
+    tasks: usize,
+    work: usize,
+}
+
+impl Team {
+    pub fn new(load: Load, executor: &dyn Executor) -> Self {
+        let worth_waking = load.work / LINES_PER_WORKER;
+        let workers = match worth_waking.min(load.most_tasks) {
             0 | 1 => 1,
             useful => executor.workers().clamp(1, useful),
         };
-        let preparers = (slab_rows.saturating_mul(weights.k) / VALUES_PER_WORKER).clamp(1, workers);
-
-        let wanted_tasks = if workers > 1 {
+        let tasks = if workers > 1 {
             workers.saturating_mul(TASKS_PER_WORKER).min(worth_waking)
         } else {
             1
         };
-        let widest =
-            |rows| weights.count().div_ceil(wanted_tasks.div_ceil(slab_rows.div_ceil(rows)));
-        // Tiles outrun L3, so a tall and narrow task would wait for its X.
-        while uses_tiles
-            && task_rows > 2 * PANEL_COLUMNS * widest(task_rows).max(tile.panels)
-            && wanted_tasks > 1
-        {
-            task_rows = even_pieces(slab_rows, task_rows / 2, tile.rows);
+        Self {
+            workers,
+            preparers: workers_for_values(load.values, workers),
+            tasks,
+            work: load.work,
         }
-        let task_panels = even_pieces(
-            weights.count(),
-            widest(task_rows).min(kernel.task.panels * kernel.task.rows / task_rows),
-            tile.panels,
-        );
-        Self { kernel, workers, preparers, slab_rows, task_rows, task_panels, row_words }
     }
 
-    pub(super) fn task_columns(&self) -> usize {
-        self.task_panels * PANEL_COLUMNS
+    /// The size of the tasks for `part` of the load, which is so many `rows` times so many `panels`.
+    /// A large part gets more tasks than a small one, so that all take about as long.
+    ///
+    /// Their rows are a multiple of `row_unit`, or all there are.
+    pub fn task(&self, part: Load, kernel: &Kernel, row_unit: usize, whole: Tile) -> Tile {
+        let Tile { rows, panels } = whole;
+        let wanted = match self.tasks {
+            1 => 1,
+            tasks => ((part.work as f64 / self.work as f64 * tasks as f64).round() as usize).max(1),
+        };
+        let mut task_rows = even_pieces(rows, kernel.task.rows, row_unit);
+        let widest = |task_rows| panels.div_ceil(wanted.div_ceil(rows.div_ceil(task_rows)));
+        // Tiles outrun L3, so a tall and narrow task would wait for its X.
+        while kernel.backend == Backend::Amx
+            && wanted > 1
+            && task_rows
+                > row_unit.max(2 * PANEL_COLUMNS * widest(task_rows).max(kernel.tile.panels))
+        {
+            task_rows = even_pieces(rows, task_rows / 2, row_unit);
+        }
+        let most = widest(task_rows).min(kernel.task.panels * kernel.task.rows / task_rows);
+        Tile { rows: task_rows, panels: even_pieces(panels, most, kernel.tile.panels) }
     }
+}
 
-    pub(super) fn prepared_words(&self, rows: usize) -> usize {
-        rows.next_multiple_of(self.kernel.row_unit) * self.row_words
-    }
+/// How many of `workers` it pays to wake for one pass over so many values.
+pub(super) fn workers_for_values(values: usize, workers: usize) -> usize {
+    (values / VALUES_PER_WORKER).clamp(1, workers)
+}
 
-    pub(super) fn activation_lines(&self) -> usize {
-        self.prepared_words(self.slab_rows).div_ceil(LINE_BYTES / size_of::<u32>())
-    }
+/// The rows of a slab, each of which takes so many words of scratch.
+pub(super) fn slab_rows(m: usize, row_words: usize, kernel: &Kernel) -> usize {
+    even_pieces(m, SLAB_BYTES / size_of::<u32>() / row_words.max(1), kernel.tile.rows)
+}
 
-    pub(super) fn scratch_lines(&self) -> usize {
-        (self.kernel.scratch_lines)(self.task_rows, self.task_panels)
-    }
+/// The tokens of a mixture's slab, each of which takes so many words of scratch.
+pub(super) fn slab_tokens(tokens: usize, token_words: usize) -> usize {
+    even_pieces(tokens, MIXTURE_SLAB_BYTES / size_of::<u32>() / token_words.max(1), 1)
+}
+
+/// The workers of a plain product.
+pub(crate) fn workers(
+    kernel: &Kernel,
+    m: usize,
+    weights: Panels<'_>,
+    executor: &dyn Executor,
+) -> usize {
+    let rows = slab_rows(m, (kernel.row_words)(weights.layout, weights.blocks), kernel).min(m);
+    Team::new(Load::multiplying(kernel, rows, weights), executor).workers
 }
 
 /// The size that cuts `total` into the fewest nearly equal pieces of about `most` or less.
 /// It is never zero, and is a multiple of `unit` unless one piece holds everything.
 fn even_pieces(total: usize, most: usize, unit: usize) -> usize {
+    if total <= most {
+        return total.max(1);
+    }
     let units = total.div_ceil(unit).max(1);
     let pieces = units.div_ceil(most.div_ceil(unit).max(1));
     (units.div_ceil(pieces) * unit).clamp(1, total.max(1))

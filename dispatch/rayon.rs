@@ -81,10 +81,10 @@ impl Executor for RayonExecutor {
     fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
         if self.inside_callers_pool() {
             fan_out(0..workers, job);
-        } else if let Some(pool) = self.pool().filter(|pool| pool.is_alive())
+        } else if let Some(pool) = self.pool()
             && let Some(helpers) = &pool.helpers
         {
-            pool.crew.run(helpers, workers, job);
+            pool.crew.run(helpers, || pool.is_alive(), workers, job);
         } else {
             (0..workers).for_each(job);
         }

@@ -51,13 +51,9 @@ impl Selector {
     }
 
     pub fn select(&self, layout: Layout, m: usize) -> &'static Kernel {
-        let precision = self.precision_for(layout);
         // Selection is part of every product, so what takes a call is asked last.
-        let can_run = |kernel: &Kernel| {
-            self.features.contains(kernel.needs)
-                && precision.admits(kernel.precision)
-                && (kernel.takes)(layout)
-        };
+        let can_run =
+            |kernel: &Kernel| self.features.contains(kernel.needs) && self.suits(kernel, layout);
         let pays = |kernel: &Kernel| {
             self.cap.is_none_or(|cap| kernel.backend <= cap)
                 && m <= kernel.max_rows

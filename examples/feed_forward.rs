@@ -1,6 +1,6 @@
 //! A transformer's feed-forward layer on Q4_0 weights: `cargo run --release --example feed_forward`.
 
-use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights, Result};
+use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights, Result};
 
 const HIDDEN: usize = 576;
 const INNER: usize = 1536;
@@ -23,13 +23,9 @@ fn main() -> Result<()> {
     for tokens in [128, 1] {
         let x: Vec<f32> = (0..tokens * HIDDEN).map(|i| (i as f32 * 0.11).cos()).collect();
         let x = MatRef::new(&x, tokens, HIDDEN)?;
-        let (mut gated, mut inner) = (vec![0.0_f32; tokens * INNER], vec![0.0_f32; tokens * INNER]);
-        gemm.matmul(x, &gate, MatMut::new(&mut gated, tokens, INNER)?)?;
-        gemm.matmul(x, &up, MatMut::new(&mut inner, tokens, INNER)?)?;
-        for (inner, gated) in inner.iter_mut().zip(&gated) {
-            *inner *= gated / (1.0 + (-gated).exp());
-        }
-        let mut y = vec![0.0_f32; tokens * HIDDEN];
+        let (mut inner, mut y) = (vec![0.0_f32; tokens * INNER], vec![0.0_f32; tokens * HIDDEN]);
+        let swiglu = MatmulOptions::new().gate(&gate).apply(Nonlinearity::Silu);
+        gemm.matmul_with(x, &up, MatMut::new(&mut inner, tokens, INNER)?, swiglu)?;
         let inner = MatRef::new(&inner, tokens, INNER)?;
         let report = gemm.matmul(inner, &down, MatMut::new(&mut y, tokens, HIDDEN)?)?;
         println!("M = {tokens}: y[0] = {:e}, from {report:?}", y[0]);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::slice::from_raw_parts_mut;
 
 use crate::element::FloatsMut;
-use crate::matrix::Output;
+use crate::matrix::{Output, Shape};
 use crate::quant::PANEL_COLUMNS;
 
 #[derive(Clone, Copy)]
@@ -27,9 +27,11 @@ pub(crate) struct Destination<'a> {
 
 // SAFETY: a shared reference writes nothing, except through `share`, whose caller answers for it.
 unsafe impl Sync for Destination<'_> {}
+// SAFETY: it stands for a mutable borrow of floats.
+unsafe impl Send for Destination<'_> {}
 
 impl<'a> Destination<'a> {
-    /// All of `y`, which must not be empty.
+    /// All of `y`.
     pub fn new(y: Output<'a>) -> Self {
         let (element, first, len) = match y.data {
             FloatsMut::F32(data) => (ElementType::F32, data.as_mut_ptr().cast(), data.len()),
@@ -40,11 +42,23 @@ impl<'a> Destination<'a> {
         // A single row may have any stride, however large.
         let stride = if rows > 1 { y.shape.stride } else { columns };
         // `MatMut` has checked this. Checking again keeps the proof of safety in this file.
-        assert!(rows > 0 && columns <= stride);
-        let end = (rows - 1).checked_mul(stride).and_then(|last| last.checked_add(columns));
+        assert!(columns <= stride);
+        let end = match rows.checked_sub(1) {
+            Some(last) => last.checked_mul(stride).and_then(|start| start.checked_add(columns)),
+            None => Some(0),
+        };
         assert!(end.is_some_and(|end| end <= len));
-        let stride_bytes = stride * element.bytes();
+        // Only the stride of no rows can be too large.
+        let stride_bytes = stride.saturating_mul(element.bytes());
         Self { element, first, stride_bytes, rows, columns, borrow: PhantomData }
+    }
+
+    /// So many rows at the start of `values`, with nothing between them.
+    pub fn dense(values: &'a mut [f32], rows: usize, cols: usize) -> Self {
+        Self::new(Output {
+            data: FloatsMut::F32(values),
+            shape: Shape { rows, cols, stride: cols },
+        })
     }
 
     #[inline(always)]

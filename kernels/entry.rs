@@ -42,6 +42,8 @@ pub(crate) struct Tile {
 /// The rows of X from `first` on. `prepare` takes as many as its output has room for.
 pub(crate) struct Rows<'a> {
     pub x: Activations<'a>,
+    /// The row of X that stands in each place, unless they are all in order.
+    pub picks: Option<&'a [usize]>,
     pub first: usize,
     /// They decide the blocks of X, and its order.
     pub weights: Panels<'a>,
@@ -51,7 +53,11 @@ impl<'a> Rows<'a> {
     /// Rows of padding repeat the last one.
     #[inline(always)]
     pub fn get(&self, row: usize) -> Values<'a> {
-        self.x.row((self.first + row).min(self.x.shape.rows - 1))
+        let place = self.first + row;
+        self.x.row(match self.picks {
+            Some(picks) => picks[place.min(picks.len() - 1)],
+            None => place.min(self.x.shape.rows - 1),
+        })
     }
 }
 

@@ -11,8 +11,10 @@ mod destination;
 mod entry;
 #[cfg(target_arch = "x86_64")]
 mod entry_points;
+pub(crate) mod finish;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod lane_tests;
+mod nonlinear;
 pub(crate) mod scalar;
 mod vector;
 

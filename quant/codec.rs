@@ -17,8 +17,8 @@ pub(crate) struct Codec {
     /// An error is the index of a block that the format cannot hold.
     pub quantize: fn(Floats<'_>, &mut [u8]) -> Result<(), usize>,
     pub dequantize: fn(&[u8], out: &mut FloatsMut<'_>, start: usize),
-    /// Repacks up to 16 rows of `k` weights each into one zeroed panel.
-    pub pack_panel: fn(rows: &[u8], k: usize, panel: &mut [Line]),
+    /// Repacks up to 16 rows of `k` weights each, `stride` bytes apart, into one zeroed panel.
+    pub pack_panel: fn(rows: &[u8], stride: usize, k: usize, panel: &mut [Line]),
 }
 
 impl Codec {
@@ -67,13 +67,18 @@ fn dequantize<F: BlockFormat<LEN>, const LEN: usize>(
     }
 }
 
-fn pack_panel<F: BlockFormat<LEN>, const LEN: usize>(rows: &[u8], k: usize, panel: &mut [Line]) {
-    let (layout, row_bytes) = (F::LAYOUT, k / LEN * F::BYTES);
+fn pack_panel<F: BlockFormat<LEN>, const LEN: usize>(
+    rows: &[u8],
+    stride: usize,
+    k: usize,
+    panel: &mut [Line],
+) {
+    let layout = F::LAYOUT;
     // Block by block, so that each line of the panel is finished while it is in L1.
     for index in 0..k / LEN {
         let (mut scales, mut offsets) = ([0; PANEL_COLUMNS], [f16::ZERO; PANEL_COLUMNS]);
         let place = layout.place(index);
-        for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks_exact(row_bytes)) {
+        for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks(stride)) {
             let block = F::decode(&row[index * F::BYTES..][..F::BYTES]);
             let runs = place.codes_mut(panel).chunks_exact_mut(layout.codes.bits());
             for (run, lines) in block.codes.as_chunks().0.iter().zip(runs) {

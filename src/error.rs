@@ -101,6 +101,18 @@ pub enum Error {
         rows: usize,
     },
 
+    /// A token is routed to an expert that does not exist.
+    #[error("`ids` sends token {token} to expert {id}, but there are {experts} experts")]
+    #[non_exhaustive]
+    ExpertOutOfRange {
+        /// The row of the ids.
+        token: usize,
+        /// The id in it.
+        id: u32,
+        /// How many experts were given.
+        experts: usize,
+    },
+
     /// Weights to be quantized hold a NaN, an infinity, or a value too large for their scale.
     #[error("cannot quantize the block at row {row}, column {col}: not finite or too large")]
     #[non_exhaustive]
@@ -190,8 +202,15 @@ pub(crate) fn unsupported(argument: &'static str, reason: fmt::Arguments<'_>) ->
 
 /// `vec![value; len]`, with an error if memory runs out.
 pub(crate) fn try_filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
-    let (mut values, bytes) = (Vec::new(), len.saturating_mul(size_of::<T>()));
-    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes })?;
+    let mut values = Vec::new();
+    clear_for(&mut values, len)?;
     values.resize(len, value);
     Ok(values)
+}
+
+/// Empties `values`, and makes room for `len` of them.
+pub(crate) fn clear_for<T>(values: &mut Vec<T>, len: usize) -> Result<()> {
+    values.clear();
+    let bytes = len.saturating_mul(size_of::<T>());
+    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes })
 }

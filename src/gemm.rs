@@ -3,14 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::dispatch::profile::{self, Audience, Unwatched};
-use crate::dispatch::{self, Plan, Product, ScratchPool, Selector};
-use crate::error::{check_dimension, check_length, try_filled};
-use crate::kernels::{Correction, Kernel};
-use crate::matrix::Output;
+use crate::dispatch::{self, Call, ScratchPool, Selector, profile};
+use crate::error::{invalid, try_filled};
+use crate::kernels::Destination;
 use crate::{
-    Activations, Element, Error, Executor, GemmBuilder, MatMut, MatRef, PackedWeights, PassedOver,
-    Precision, Report, Result, SerialExecutor,
+    Activations, Element, Error, Executor, GemmBuilder, MatMut, MatRef, MatmulOptions,
+    PackedWeights, PassedOver, Precision, Report, Result, Routing, SerialExecutor, Target,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
@@ -23,33 +21,6 @@ pub struct Gemm {
     selector: Result<Selector>,
     executor: Arc<dyn Executor>,
     scratch: ScratchPool,
-}
-
-/// What a product has beyond `X · Wᵀ`, for [`Gemm::matmul_with`].
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct MatmulOptions<'a> {
-    bias: Option<&'a [f32]>,
-    label: &'a str,
-}
-
-impl<'a> MatmulOptions<'a> {
-    /// The plain product.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Adds these N values to every row, before it is rounded to Y's type.
-    pub fn bias(mut self, bias: &'a [f32]) -> Self {
-        self.bias = Some(bias);
-        self
-    }
-
-    /// Names the product in a [`profile`](crate::profile), for instance after its tensor.
-    pub fn label(mut self, label: &'a str) -> Self {
-        self.label = label;
-        self
-    }
 }
 
 impl Gemm {
@@ -113,7 +84,7 @@ impl Gemm {
     ///
     /// # Errors
     ///
-    /// As [`matmul`](Self::matmul), and if the bias does not have N values.
+    /// As [`matmul`](Self::matmul), and if a bias or a gate does not suit the weights.
     pub fn matmul_with<'x, Y: Element>(
         &self,
         x: impl Into<Activations<'x>>,
@@ -121,7 +92,97 @@ impl Gemm {
         y: MatMut<'_, Y>,
         options: MatmulOptions<'_>,
     ) -> Result<Report> {
-        self.run(x.into(), weights, y.erase(), options, true)
+        self.run(x.into(), &mut [Target::new(weights, y).with(options)], true)
+    }
+
+    /// Multiplies one X by several matrices, such as those of Q, K and V.
+    ///
+    /// Each Y is as [`matmul_with`](Self::matmul_with) would make it. X is quantized once for all
+    /// weights of one format, and all their tasks go into one queue, so that matrices which are too
+    /// small to share between threads are shared together. The report has the first one's kernel.
+    ///
+    /// ```
+    /// # use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Target, f16};
+    /// # let pack = |n| PackedWeights::from_blocks(Format::Q8_0, &vec![0; n * 34], n, 32);
+    /// # let (wq, wk, wv, v_bias) = (pack(32)?, pack(8)?, pack(8)?, [0.5; 8]);
+    /// let (x, mut q) = ([1.0_f32; 32], [0.0_f32; 32]);
+    /// let (mut k, mut v) = ([f16::ZERO; 8], [f16::ZERO; 8]);
+    /// Gemm::new().matmul_many(
+    ///     MatRef::new(&x, 1, 32)?,
+    ///     &mut [
+    ///         Target::new(&wq, MatMut::new(&mut q, 1, 32)?),
+    ///         Target::new(&wk, MatMut::new(&mut k, 1, 8)?),
+    ///         Target::new(&wv, MatMut::new(&mut v, 1, 8)?).with(MatmulOptions::new().bias(&v_bias)),
+    ///     ],
+    /// )?;
+    /// # assert_eq!(v.map(f32::from), v_bias);
+    /// # Ok::<(), qgemm::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If there is no target, or [`matmul_with`](Self::matmul_with) would refuse one, as it does
+    /// weights of another K. Every Y is then unchanged.
+    pub fn matmul_many<'x>(
+        &self,
+        x: impl Into<Activations<'x>>,
+        targets: &mut [Target<'_>],
+    ) -> Result<Report> {
+        self.run(x.into(), targets, true)
+    }
+
+    /// A mixture of experts: multiplies each token by the `experts` that `routing` names for it.
+    ///
+    /// The experts are all N × K, in any formats. X has a row for each token, or one for each slot,
+    /// and [`Routing`] says what Y has. The options apply to each slot's product, except that
+    /// [`add_to_y`](MatmulOptions::add_to_y) comes last. Busy experts are cut into more tasks than
+    /// the others, and idle ones are not read. The report has the busiest one's kernel.
+    ///
+    /// A feed-forward layer is two calls:
+    ///
+    /// ```
+    /// # use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights, Routing};
+    /// # let pack = |n, k| PackedWeights::from_blocks(Format::Q8_0, &vec![0; n * k / 32 * 34], n, k);
+    /// # let four = |n, k| (0..4).map(|_| pack(n, k)).collect::<Result<Vec<_>, _>>();
+    /// # let (gates, ups, downs, gemm) = (four(64, 32)?, four(64, 32)?, four(32, 64)?, Gemm::new());
+    /// // Three tokens, each for two experts.
+    /// let ids = MatRef::new(&[0, 3, 1, 3, 2, 0], 3, 2)?;
+    /// let weights = MatRef::new(&[0.7, 0.3, 0.5, 0.5, 0.9, 0.1], 3, 2)?;
+    /// let (x, mut inner, mut y) = ([1.0_f32; 3 * 32], [0.0_f32; 6 * 64], [0.0_f32; 3 * 32]);
+    /// gemm.matmul_experts(
+    ///     MatRef::new(&x, 3, 32)?,
+    ///     &ups,
+    ///     Routing::new(ids),
+    ///     MatMut::new(&mut inner, 6, 64)?,
+    ///     MatmulOptions::new().gates(&gates).apply(Nonlinearity::Silu),
+    /// )?;
+    /// gemm.matmul_experts(
+    ///     MatRef::new(&inner, 6, 64)?,
+    ///     &downs,
+    ///     Routing::weighted(ids, weights),
+    ///     MatMut::new(&mut y, 3, 32)?,
+    ///     MatmulOptions::new(),
+    /// )?;
+    /// # Ok::<(), qgemm::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`matmul_with`](Self::matmul_with), and if there is no expert, an id is out of range or
+    /// the experts differ in shape. `y` is then unchanged.
+    pub fn matmul_experts<'x, Y: Element>(
+        &self,
+        x: impl Into<Activations<'x>>,
+        experts: &[PackedWeights],
+        routing: Routing<'_>,
+        y: MatMut<'_, Y>,
+        options: MatmulOptions<'_>,
+    ) -> Result<Report> {
+        self.mix(
+            x.into(),
+            Target { weights: experts, y: Destination::new(y.erase()), options },
+            routing,
+        )
     }
 
     /// What a product of `m` rows with `weights` would run on, without running it. It takes X to
@@ -133,7 +194,10 @@ impl Gemm {
     /// Only a bad `QGEMM_BACKEND`: see [`Gemm::new`].
     pub fn plan(&self, m: usize, weights: &PackedWeights) -> Result<Report> {
         let kernel = self.selector()?.select(weights.panels().layout, m);
-        Ok(report(&Plan::new(kernel, m, weights.panels(), &*self.executor)))
+        Ok(Report {
+            kernel,
+            threads: dispatch::workers(kernel, m, weights.panels(), &*self.executor),
+        })
     }
 
     /// The back ends above the one that [`plan`](Self::plan) gives, each with the reason, fastest first.
@@ -154,76 +218,66 @@ impl Gemm {
     pub(crate) fn run(
         &self,
         x: Activations<'_>,
-        weights: &PackedWeights,
-        y: Output<'_>,
-        MatmulOptions { bias, label }: MatmulOptions<'_>,
+        targets: &mut [Target<'_>],
         observable: bool,
     ) -> Result<Report> {
-        let (m, n, panels) = (x.shape.rows, weights.n(), weights.panels());
-        check_dimension("x", "columns", weights.k(), x.shape.cols)?;
-        check_dimension("y", "rows", m, y.shape.rows)?;
-        check_dimension("y", "columns", n, y.shape.cols)?;
-        if let Some(bias) = bias {
-            check_length("bias", n, bias.len())?;
+        if targets.is_empty() {
+            return Err(invalid("targets", format_args!("is empty")));
         }
-        let selector = self.selector()?.for_activations(&x);
-        let kernel = selector.select(panels.layout, m);
-        let is_rounded = kernel.precision == Precision::Int8 && m > 0 && !panels.lines.is_empty();
-        let mut correction = None;
-        if let Some(calibration) = x.calibration.filter(|_| is_rounded) {
-            let weight_sums = (calibration.zero != 0)
-                .then(|| self.weight_sums(weights, &selector))
-                .transpose()?;
-            correction = Some(Correction { weight_sums, calibration });
-        }
-        let product = Product { x, weights: panels, correction, bias, y };
-        self.dispatch(kernel, product, observable.then_some((label, weights)))
+        targets.iter().try_for_each(|target| target.check(x.shape.rows, x.shape.cols))?;
+        self.call(x, targets, observable)?.multiply(targets)
     }
 
-    fn dispatch(
+    fn mix(
         &self,
-        kernel: &'static Kernel,
-        product: Product<'_>,
-        subject: Option<(&str, &PackedWeights)>,
+        x: Activations<'_>,
+        mut target: Target<'_>,
+        routing: Routing<'_>,
     ) -> Result<Report> {
-        // An observer may hold a lock that workers are waiting for, or be inside the executor.
-        let is_nested = subject.is_some() && profile::is_in_observer();
-        let executor = if is_nested { &SerialExecutor } else { &*self.executor };
-        let m = product.x.shape.rows;
-        let plan = Plan::new(kernel, m, product.weights, executor);
-        match subject.and_then(|subject| Some((subject, Audience::current()?))) {
-            None => dispatch::run(product, &plan, executor, &self.scratch, Unwatched),
-            Some(((label, weights), audience)) => {
-                profile::watch(&audience, label, report(&plan), (m, weights.matrix()), |probe| {
-                    dispatch::run(product, &plan, executor, &self.scratch, probe)
-                })
-            }
-        }?;
-        Ok(report(&plan))
+        let rows = routing.check(target.weights.len(), x.shape.rows)?;
+        target.check(rows, x.shape.cols)?;
+        self.call(x, std::slice::from_ref(&target), true)?.mix(&mut target, routing)
     }
 
-    /// The sum along K of each row of W, padding included, which the weights then keep.
-    fn weight_sums<'a>(
-        &self,
-        weights: &'a PackedWeights,
-        selector: &Selector,
-    ) -> Result<&'a [f32]> {
-        if let Some(sums) = weights.sums.get() {
-            return Ok(sums);
+    fn call<'a>(
+        &'a self,
+        x: Activations<'a>,
+        targets: &[Target<'_>],
+        is_observable: bool,
+    ) -> Result<Call<'a>> {
+        // An observer may hold a lock that workers are waiting for, or be inside the executor.
+        let is_nested = is_observable && profile::is_in_observer();
+        let executor = if is_nested { &SerialExecutor } else { &*self.executor };
+        let selector = self.selector()?.for_activations(&x);
+        let call =
+            Call { x, corrects: true, selector, executor, pool: &self.scratch, is_observable };
+        if x.shape.rows > 0 && x.calibration.is_some_and(|calibration| calibration.zero != 0) {
+            targets
+                .iter()
+                .flat_map(Target::matrices)
+                .try_for_each(|weights| sum_rows(weights, &call))?;
         }
-        let (n, k, panels) = (weights.n(), weights.k(), weights.panels());
-        let (ones, mut sums) = (try_filled(k, 1_i8)?, try_filled(n, 0.0_f32)?);
-        // Codes that all equal their zero point, so that the padding gets ones too.
-        let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 1)?;
-        let y = MatMut::new(&mut sums, 1, n)?.erase();
-        let product = Product { x, weights: panels, correction: None, bias: None, y };
-        self.dispatch(selector.select(panels.layout, 1), product, Some(("weight sums", weights)))?;
-        Ok(weights.sums.get_or_init(|| sums))
+        Ok(call)
     }
 }
 
-fn report(plan: &Plan) -> Report {
-    Report { kernel: plan.kernel, threads: plan.workers }
+/// Has the weights keep the sum along K of each row, padding included, if the call will need it.
+fn sum_rows(weights: &PackedWeights, call: &Call<'_>) -> Result<()> {
+    let (n, k, panels) = (weights.n(), weights.k(), weights.panels());
+    if weights.sums.get().is_some()
+        || panels.lines.is_empty()
+        || call.selector.select(panels.layout, 1).precision != Precision::Int8
+    {
+        return Ok(());
+    }
+    let (ones, mut sums) = (try_filled(k, 1_i8)?, try_filled(n, 0.0_f32)?);
+    // Codes that all equal their zero point, so that the padding gets ones too.
+    let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 1)?;
+    let target = Target::new(weights, MatMut::new(&mut sums, 1, n)?);
+    Call { x, corrects: false, ..*call }
+        .multiply(&mut [target.with(MatmulOptions::new().label("weight sums"))])?;
+    weights.sums.get_or_init(|| sums);
+    Ok(())
 }
 
 impl Default for Gemm {

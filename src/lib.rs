@@ -19,7 +19,8 @@
 //! ```
 //!
 //! [`Format`] has the types of GGUF files, and [`woq`] those of GPTQ, AWQ and similar checkpoints.
-//! [`profile`] shows where the time goes.
+//! [`MatmulOptions`], [`Gemm::matmul_many`] and [`Gemm::matmul_experts`] fuse what a transformer
+//! does around its products, and [`profile`] shows where the time goes.
 //!
 //! Kernels are chosen at run time, so no `RUSTFLAGS` are needed. [`GemmBuilder`] sets the
 //! [`Backend`], the [`Precision`] and the [`Executor`]. Bad arguments give an [`Error`], never a
@@ -52,8 +53,12 @@ mod gemm;
 mod ggml_types;
 mod matrix;
 mod names;
+mod options;
 mod precision;
 mod report;
+mod routing;
+mod shard;
+mod target;
 mod weights;
 
 pub mod profile;
@@ -67,12 +72,16 @@ pub use builder::GemmBuilder;
 pub use dispatch::{Executor, RayonExecutor, SerialExecutor};
 pub use element::Element;
 pub use error::{Error, Result};
-pub use gemm::{Gemm, MatmulOptions};
+pub use gemm::Gemm;
 pub use half::{bf16, f16};
 pub use matrix::{MatMut, MatRef};
+pub use options::{MatmulOptions, Nonlinearity};
 pub use precision::Precision;
 pub use quant::Format;
 pub use report::{PassedOver, Report};
+pub use routing::Routing;
+pub use shard::Shard;
+pub use target::Target;
 pub use weights::PackedWeights;
 
 #[cfg(doctest)]

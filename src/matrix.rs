@@ -75,6 +75,10 @@ impl<'a, T> MatRef<'a, T> {
         self.shape.cols
     }
 
+    pub(crate) fn row(&self, row: usize) -> &'a [T] {
+        &self.data[row * self.shape.stride..][..self.shape.cols]
+    }
+
     pub(crate) fn into_parts(self) -> (&'a [T], Shape) {
         (self.data, self.shape)
     }

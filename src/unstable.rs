@@ -9,8 +9,8 @@ use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};
 use crate::quant::PANEL_COLUMNS;
 use crate::{
-    Backend, Executor, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Precision, Report,
-    Result, SerialExecutor,
+    Backend, Executor, Gemm, MatMut, MatRef, PackedWeights, Precision, Report, Result,
+    SerialExecutor, Target,
 };
 
 /// What has been found on this machine. It has AMX only once something has started that.
@@ -51,7 +51,7 @@ pub fn matmul_without_ranges(
     weights: &PackedWeights,
     y: MatMut<'_, f32>,
 ) -> Result<Report> {
-    gemm.run(x.into(), weights, y.erase(), MatmulOptions::new(), false)
+    gemm.run(x.into(), &mut [Target::new(weights, y)], false)
 }
 
 impl Kernel {

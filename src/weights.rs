@@ -10,7 +10,7 @@ use crate::names::ShortName;
 use crate::quant::grouped::{Arrangement, Packer};
 use crate::quant::{LINE_BYTES, Layout, PANEL_COLUMNS, Panels, Shift, Table};
 use crate::woq::{Layer, Scheme};
-use crate::{Element, Error, Format, Result};
+use crate::{Element, Error, Format, Result, Shard};
 
 /// An N × K weight matrix, repacked without loss for the kernels.
 ///
@@ -49,15 +49,39 @@ impl PackedWeights {
     ///
     /// If `k` is not a whole number of blocks, `blocks` has the wrong length, or memory runs out.
     pub fn from_blocks(format: Format, blocks: &[u8], n: usize, k: usize) -> Result<Self> {
+        Self::from_blocks_shard(format, blocks, n, k, Shard::N(0..n))
+    }
+
+    /// Packs a part of what [`from_blocks`](Self::from_blocks) would. `blocks`, `n` and `k` are
+    /// those of the whole matrix, and no byte outside the shard is read.
+    ///
+    /// # Errors
+    ///
+    /// As [`from_blocks`](Self::from_blocks), and if the shard cuts a block or is out of range.
+    pub fn from_blocks_shard(
+        format: Format,
+        blocks: &[u8],
+        n: usize,
+        k: usize,
+        shard: Shard,
+    ) -> Result<Self> {
         check_length("blocks", format.byte_len(n, k)?, blocks.len())?;
-        let codec = format.codec();
-        let mut weights = Self::empty(Source::Format(format), n, k, codec.layout);
+        let (codec, [rows, columns]) = (format.codec(), shard.within(n, k, format.block_len())?);
+        let mut weights =
+            Self::empty(Source::Format(format), rows.len(), columns.len(), codec.layout);
         let audience = Audience::current();
         let _range = profile::packing(audience.as_ref(), weights.matrix());
-        if !blocks.is_empty() {
-            let panel_lines = weights.reserve(k.div_ceil(codec.layout.block_len))?;
-            for rows in blocks.chunks(format.byte_len(n.min(PANEL_COLUMNS), k)?) {
-                (codec.pack_panel)(rows, k, weights.buffer.append_zeroed(panel_lines));
+        if !rows.is_empty() && !columns.is_empty() {
+            let panel_lines = weights.reserve(columns.len().div_ceil(codec.layout.block_len))?;
+            let (stride, skipped) = (format.byte_len(1, k)?, format.byte_len(1, columns.start)?);
+            let bytes = &blocks[rows.start * stride + skipped..rows.end * stride];
+            for rows in bytes.chunks(stride * n.min(PANEL_COLUMNS)) {
+                (codec.pack_panel)(
+                    rows,
+                    stride,
+                    columns.len(),
+                    weights.buffer.append_zeroed(panel_lines),
+                );
             }
         }
         Ok(weights)
@@ -69,17 +93,28 @@ impl PackedWeights {
     ///
     /// If memory runs out.
     pub fn from_woq(layer: &Layer<'_>) -> Result<Self> {
+        Self::from_woq_shard(layer, Shard::N(0..layer.parts.n))
+    }
+
+    /// Packs a part of what [`from_woq`](Self::from_woq) would.
+    ///
+    /// # Errors
+    ///
+    /// If the shard cuts a group or is out of range, or memory runs out.
+    pub fn from_woq_shard(layer: &Layer<'_>, shard: Shard) -> Result<Self> {
         let (source, parts) = (Source::Scheme(layer.scheme()), &layer.parts);
-        let mut weights =
-            Self::empty(source, parts.n, parts.k, Layout::short(parts.kind, Shift::None));
+        let unit = if parts.has_runs_of_groups() { parts.group_size } else { 1 };
+        let [rows, columns] = shard.within(parts.n, parts.k, unit)?;
+        let layout = Layout::short(parts.kind, Shift::None);
+        let mut weights = Self::empty(source, rows.len(), columns.len(), layout);
         let audience = Audience::current();
         let _range = profile::packing(audience.as_ref(), weights.matrix());
-        if parts.n > 0 && parts.k > 0 {
-            let arrangement = Arrangement::new(parts)?;
+        if !rows.is_empty() && !columns.is_empty() {
+            let arrangement = Arrangement::new(parts, columns)?;
             let mut packer = Packer::new(parts, &arrangement)?;
             (weights.layout, weights.table) = (packer.layout, parts.table);
             let panel_lines = weights.reserve(arrangement.groups.len())?;
-            for first in (0..parts.n).step_by(PANEL_COLUMNS) {
+            for first in rows.step_by(PANEL_COLUMNS) {
                 packer.pack_panel(first, weights.buffer.append_zeroed(panel_lines));
             }
             weights.order = arrangement.order;
@@ -131,7 +166,8 @@ impl PackedWeights {
     }
 
     /// Writes one row of W to `out`, with the same bits as [`Format::dequantize`] or
-    /// [`Layer::dequantize`] gives.
+    /// [`Layer::dequantize`] gives. So an embedding that is tied to the output matrix needs no
+    /// copy of its own.
     ///
     /// # Errors
     ///
@@ -144,6 +180,11 @@ impl PackedWeights {
         let (panels, mut out) = (self.panels(), T::erase_mut(out));
         for index in 0..panels.blocks {
             let values = panels.values(&panels.read(row, index));
+            if panels.order.is_none() {
+                let start = index * self.layout.block_len;
+                out.narrow(start, &values[..self.layout.block_len.min(self.k - start)]);
+                continue;
+            }
             for (column, value) in panels.sources(index).zip(values) {
                 if let Some(column) = column {
                     out.narrow(column, &[value]);

@@ -7,7 +7,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use qgemm::profile::{self, Recorder};
-use qgemm::{Error, Executor, Format, Gemm, MatRef, PackedWeights};
+use qgemm::{
+    Error, Executor, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Routing, Target,
+};
 
 use common::{Case, Kind, Source, assert_same_bits, in_own_process, serial};
 
@@ -76,6 +78,49 @@ fn warm_products_allocate_nothing() {
         };
         assert!(requested_by(&mut run_all) > 0);
         assert_eq!(requested_by(&mut run_all), 0);
+    }
+}
+
+/// A gated mixture of four experts, for 40 tokens of two slots.
+fn mix(gemm: &Gemm, experts: &[PackedWeights], y: &mut [f32]) -> qgemm::Result<qgemm::Report> {
+    let ids: [u32; 80] = std::array::from_fn(|slot| (slot * slot / 7 % 4) as u32);
+    let routing = Routing::weighted(MatRef::new(&ids, 40, 2)?, MatRef::new(&[0.5; 80], 40, 2)?);
+    let (x, y) = (MatRef::new(&[1.0_f32; 40 * 256], 40, 256)?, MatMut::new(y, 40, 100)?);
+    gemm.matmul_experts(x, experts, routing, y, MatmulOptions::new().gates(experts).add_to_y())
+}
+
+fn four_experts() -> [PackedWeights; 4] {
+    [0, 1, 2, 3].map(|seed| Case::random(Format::Q4_0, [0, 100, 256], seed).weights)
+}
+
+#[test]
+fn warm_fused_calls_allocate_nothing() {
+    let (gemm, experts, mut y) = (in_turn(), four_experts(), vec![0.0; 4000]);
+    let mut run = || {
+        mix(&gemm, &experts, &mut y).unwrap();
+        let mut ys = y.chunks_mut(1000).map(|y| MatMut::new(y, 10, 100).unwrap());
+        let mut targets =
+            experts.each_ref().map(|weights| Target::new(weights, ys.next().unwrap()));
+        gemm.matmul_many(MatRef::new(&[1.0_f32; 2560], 10, 256).unwrap(), &mut targets).unwrap();
+    };
+    assert!(requested_by(&mut run) > 0);
+    assert_eq!(requested_by(&mut run), 0);
+}
+
+#[test]
+fn a_mixture_survives_each_refused_allocation() {
+    let (experts, mut expected) = (four_experts(), vec![7.0; 4000]);
+    mix(&serial(), &experts, &mut expected).unwrap();
+    for granted in 0.. {
+        let (gemm, mut y) = (in_turn(), vec![7.0; 4000]);
+        REFUSE_AFTER.set(Some(granted));
+        let result = mix(&gemm, &experts, &mut y);
+        if REFUSE_AFTER.take().is_some() {
+            return assert!(result.is_ok() && granted >= 8);
+        }
+        assert!(matches!(result, Err(Error::OutOfMemory { .. })) && y == [7.0; 4000]);
+        mix(&gemm, &experts, &mut y).unwrap();
+        assert_same_bits(&y, &expected, granted);
     }
 }
 

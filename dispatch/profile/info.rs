@@ -165,7 +165,10 @@ pub(crate) struct Matrix {
     pub bytes: u64,
 }
 
-/// One product. It prints as its label, format, M×N×K and kernel.
+/// One call. It prints as its label, format, M×N×K and kernel.
+///
+/// Where a call has several matrices, the label, format and kernel are the first's, and N counts
+/// them all, gates included. A mixture has one expert's N, and a row for each slot.
 #[derive(Clone, Debug)]
 pub struct ProductInfo<'a> {
     pub(super) id: u64,

@@ -87,7 +87,7 @@ impl<'a> Tally<'a> {
                 .entry((
                     &product.label,
                     product.m,
-                    product.weights,
+                    (product.weights.format, product.n(), product.k()),
                     report.kernel(),
                     report.threads(),
                 ))

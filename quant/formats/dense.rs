@@ -12,8 +12,8 @@ pub(super) const BF16: Codec = codec::<bf16>("bf16", 30, Codes::Bf16);
 pub(super) const F32: Codec = codec::<f32>("f32", 0, Codes::F32);
 
 pub(super) const F16: Codec = Codec {
-    pack_panel: |rows, k, panel| {
-        pack_panel(rows, 2 * k, panel, |line, column, [a, b, c, d]| {
+    pack_panel: |rows, stride, k, panel| {
+        pack_panel(rows, stride, 2 * k, panel, |line, column, [a, b, c, d]| {
             let halves: &mut [[[u8; 2]; PANEL_COLUMNS]; 2] = must_cast_mut(line);
             (halves[0][column], halves[1][column]) = ([a, b], [c, d]);
         });
@@ -37,8 +37,10 @@ where
         layout: Layout::dense(codes),
         quantize: quantize::<T>,
         dequantize: dequantize::<T>,
-        pack_panel: |rows, k, panel| {
-            pack_panel(rows, k * size_of::<T>(), panel, |line, column, lane| line.0[column] = lane);
+        pack_panel: |rows, stride, k, panel| {
+            pack_panel(rows, stride, k * size_of::<T>(), panel, |line, column, lane| {
+                line.0[column] = lane
+            });
         },
     }
 }
@@ -66,6 +68,7 @@ fn dequantize<T: Pod + Into<f32>>(row: &[u8], out: &mut FloatsMut<'_>, start: us
 /// `put` stores four bytes of one column in their line.
 fn pack_panel(
     rows: &[u8],
+    stride: usize,
     row_bytes: usize,
     panel: &mut [Line],
     put: impl Fn(&mut Line, usize, [u8; 4]),
@@ -73,8 +76,8 @@ fn pack_panel(
     /// 4 KiB of the panel, which is finished while it is in L1.
     const LINES_AT_ONCE: usize = 64;
     for (index, lines) in panel.chunks_mut(LINES_AT_ONCE).enumerate() {
-        for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks_exact(row_bytes)) {
-            let (lanes, odd) = row[index * LINES_AT_ONCE * 4..].as_chunks();
+        for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks(stride)) {
+            let (lanes, odd) = row[index * LINES_AT_ONCE * 4..row_bytes].as_chunks();
             for (line, &lane) in lines.iter_mut().zip(lanes) {
                 put(line, column, lane);
             }

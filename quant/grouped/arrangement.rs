@@ -3,6 +3,8 @@
 //! Columns are sorted by group. Each group is cut into blocks, which repeat its scale and zero
 //! point, and its last block is padded. Kernels see only blocks.
 
+use std::ops::Range;
+
 use super::Grouped;
 use crate::Result;
 use crate::error::try_filled;
@@ -12,6 +14,8 @@ use crate::quant::{MAX_GROUP_BLOCK_LEN, UNIT_LEN};
 const BLOCK_COST: usize = 8;
 
 pub(crate) struct Arrangement {
+    /// The columns that are packed. `order` counts from the first of them.
+    pub columns: Range<usize>,
     pub block_len: usize,
     /// The group of each block.
     pub groups: Vec<usize>,
@@ -21,10 +25,15 @@ pub(crate) struct Arrangement {
 
 impl Arrangement {
     /// K must be below `u32::MAX`.
-    pub fn new(source: &Grouped<'_>) -> Result<Self> {
-        let block_len = block_len(source.k, source.group_size);
+    pub fn new(source: &Grouped<'_>, columns: Range<usize>) -> Result<Self> {
         let mut sizes = try_filled(source.groups(), 0_usize)?;
-        (0..source.k).for_each(|column| sizes[source.group_of(column)] += 1);
+        columns.clone().for_each(|column| sizes[source.group_of(column)] += 1);
+        // A shard has only a part of each scattered group.
+        let block_len = if columns.len() < source.k {
+            cheapest(|len| sizes.iter().map(|size| size.div_ceil(len)).sum())
+        } else {
+            block_len(source.k, source.group_size)
+        };
 
         let mut groups = try_filled(sizes.iter().map(|size| size.div_ceil(block_len)).sum(), 0)?;
         let (mut next_places, mut block) = (sizes, 0);
@@ -34,23 +43,25 @@ impl Arrangement {
             block += blocks;
         }
 
-        let mut order = try_filled(groups.len() * block_len, source.k as u32)?;
-        for column in 0..source.k {
+        let mut order = try_filled(groups.len() * block_len, columns.len() as u32)?;
+        for column in columns.clone() {
             let place = &mut next_places[source.group_of(column)];
-            order[*place] = column as u32;
+            order[*place] = (column - columns.start) as u32;
             *place += 1;
         }
-        let in_order = order.iter().zip(0..source.k as u32).all(|(&column, place)| column == place);
-        Ok(Self { block_len, groups, order: (!in_order).then_some(order) })
+        let in_order =
+            order.iter().zip(0..columns.len() as u32).all(|(&column, place)| column == place);
+        Ok(Self { columns, block_len, groups, order: (!in_order).then_some(order) })
     }
 }
 
-/// The length that wastes least on headers and padding; of two such, the shorter.
 fn block_len(k: usize, group_size: usize) -> usize {
-    let cost = |&len: &usize| {
-        let blocks = k / group_size * group_size.div_ceil(len) + (k % group_size).div_ceil(len);
-        blocks as u64 * (len + BLOCK_COST) as u64
-    };
+    cheapest(|len| k / group_size * group_size.div_ceil(len) + (k % group_size).div_ceil(len))
+}
+
+/// The length that wastes least on headers and padding; of two such, the shorter.
+fn cheapest(blocks_of: impl Fn(usize) -> usize) -> usize {
+    let cost = |&len: &usize| blocks_of(len) as u64 * (len + BLOCK_COST) as u64;
     (UNIT_LEN..=MAX_GROUP_BLOCK_LEN).step_by(UNIT_LEN).min_by_key(cost).unwrap_or(UNIT_LEN)
 }
 

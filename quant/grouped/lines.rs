@@ -18,6 +18,7 @@ pub(super) fn read_panel(grid: &Grid<'_>, first: usize, lanes: usize, k: usize, 
     let per_line = 32 / grid.bits;
     let whole = match grid.packing {
         Packing::RowWords(_) => 0,
+        Packing::EvenRowsFirst(_) if !first.is_multiple_of(8) => 0,
         Packing::RowsHighFirst { stride } if stride % 2 == 1 => 0,
         _ => k / per_line,
     };

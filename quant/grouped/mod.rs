@@ -41,6 +41,12 @@ impl Grouped<'_> {
         self.k.div_ceil(self.group_size)
     }
 
+    /// Whether there are several groups, each a run of columns.
+    pub fn has_runs_of_groups(&self) -> bool {
+        let is_in_its_run = |column| self.group_of(column) == column / self.group_size;
+        self.groups() > 1 && (self.group_index.is_none() || (0..self.k).all(is_in_its_run))
+    }
+
     pub fn group_of(&self, column: usize) -> usize {
         let listed = self.group_index.map(|index| u32::from_le_bytes(index[column]) as usize);
         listed.unwrap_or(column / self.group_size)

@@ -55,14 +55,17 @@ impl<'a> Packer<'a> {
     /// Line `number` of the panel's codes, in the order of its blocks.
     #[inline(always)]
     fn line<const BITS: usize>(&self, number: usize, zeros: &[f32; PANEL_COLUMNS]) -> Words {
-        let (per_line, order) = (32 / BITS, &self.arrangement.order);
-        if order.is_none() && (number + 1) * per_line <= self.source.k {
-            return self.codes[number];
+        let (per_line, Arrangement { columns, order, .. }) = (32 / BITS, self.arrangement);
+        let is_whole =
+            columns.start.is_multiple_of(per_line) && (number + 1) * per_line <= columns.len();
+        if order.is_none() && is_whole {
+            return self.codes[columns.start / per_line + number];
         }
         let mut words = [0; PANEL_COLUMNS];
         for (position, place) in (number * per_line..).take(per_line).enumerate() {
-            let column = order.as_ref().map_or(place, |order| order[place] as usize);
-            let (codes, bit) = if column < self.source.k {
+            let column =
+                columns.start + order.as_ref().map_or(place, |order| order[place] as usize);
+            let (codes, bit) = if column < columns.end {
                 (self.codes[column / per_line], bit_of(BITS, column % per_line))
             } else {
                 (padding(self.source, zeros), 0)

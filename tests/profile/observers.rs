@@ -8,7 +8,7 @@ use std::thread;
 
 use qgemm::profile::{self, Observer, Phase, RangeEnd, RangeInfo, Recorder};
 use qgemm::woq::Scheme;
-use qgemm::{Format, Gemm};
+use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Routing, Target};
 
 use crate::common::{Case, Kind, assert_same_bits, on_threads, serial};
 use crate::journal::{Journal, make_all_work, on_begin};
@@ -45,6 +45,34 @@ fn a_range_describes_its_product() {
     ];
     assert_eq!(seen[..4], expected);
     assert_ne!(seen[4].2.as_ref().unwrap().0, id);
+}
+
+#[test]
+fn a_fused_call_is_one_product_that_counts_all_its_matrices() {
+    let _alone = alone();
+    let (experts, gemm) = ([0, 1, 2].map(|_| small().weights), serial());
+    let (recorder, _attachment) = crate::recorder::start(4096);
+    let (x, mut ys) = (MatRef::new(&[1.0_f32; 64], 1, 64).unwrap(), [[0.0_f32; 16]; 2]);
+    let [first, second] =
+        ys.each_mut().map(|y| Target::new(&experts[0], MatMut::new(y, 1, 16).unwrap()));
+    gemm.matmul_many(x, &mut [first, second.with(MatmulOptions::new().gate(&experts[1]))]).unwrap();
+    let routing = Routing::new(MatRef::new(&[2, 2], 1, 2).unwrap());
+    let y = MatMut::new(ys.as_flattened_mut(), 2, 16).unwrap();
+    gemm.matmul_experts(x, &experts, routing, y, MatmulOptions::new()).unwrap();
+
+    let summary = recorder.take().summary();
+    let mut sizes: Vec<_> = (summary.products().iter())
+        .map(|kind| {
+            let bytes = kind.speed().gb_per_s() * kind.speed().time().as_nanos() as f64;
+            [
+                kind.product().m(),
+                kind.product().n(),
+                bytes.round() as usize / experts[0].packed_bytes(),
+            ]
+        })
+        .collect();
+    sizes.sort_unstable();
+    assert_eq!(sizes, [[1, 48, 3], [2, 16, 1]]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
-use qgemm::{PackedWeights, Precision};
+use qgemm::{PackedWeights, Precision, Shard};
 
 use crate::common::{Case, GroupKind, Groups, INT4, Source, TABLE, assert_same_bits, to_bytes};
 use crate::common::{reference, serial};
@@ -57,6 +57,15 @@ impl Sample {
         let (expected, layer) = (Source::Groups(self.groups.clone()), layer.unwrap());
         let expected = expected.dequantize(self.n, self.k);
         assert_same_bits(&weights_of(layer), &expected, format_args!("{layer:?}"));
+        // Shards may start inside a word of the tensors.
+        let mut row = vec![0.0; self.k];
+        for first in [3, 8].into_iter().filter(|&first| first < self.n) {
+            let shard = PackedWeights::from_woq_shard(&layer, Shard::N(first..self.n)).unwrap();
+            for (index, expected) in expected.chunks(self.k).skip(first).enumerate() {
+                shard.read_row(index, &mut row).unwrap();
+                assert_same_bits(&row, expected, format_args!("{layer:?} from {first}"));
+            }
+        }
     }
 }
 
