@@ -1,27 +1,20 @@
-//! Causal attention, on candle's kernels.
+//! Causal attention.
 
-use anyhow::Result;
-use candle_core::{Device, Tensor};
-use candle_nn::attention::{AttnMask, flash_attn};
+use anyhow::{Result, bail};
+use candle_core::{Device, Storage, Tensor};
 use candle_nn::ops::softmax_last_dim;
 
 /// Queries whose scores are held at once. Each run of them skips the keys that follow it.
 const QUERIES: usize = 64;
 
-/// `q` is `[1, heads, new tokens, head]`, and `k` and `v` are `[1, all tokens, fewer heads, head]`.
-/// The result has a row for each new token.
+/// `q` is `[heads, new tokens, head]`, and `k` and `v` are `[fewer heads, all tokens, head]`. The
+/// result has a row for each new token.
 pub fn attend(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
-    let ((_, heads, count, head), (_, total, kv_heads, _)) = (q.dims4()?, k.dims4()?);
-    let (scale, position) = ((head as f32).sqrt().recip(), total - count);
-    // candle's fused kernel suits one query, and its matrix products are faster for many.
+    let ((heads, count, head), (kv_heads, total, _)) = (q.dims3()?, k.dims3()?);
+    let (q, position) = ((q / (head as f64).sqrt())?, total - count);
     if count == 1 {
-        let (q, mask) = (q.reshape((1, 1, heads, head))?, AttnMask::causal_with_offset(position));
-        return Ok(
-            flash_attn::<f32>(&q, k, v, scale, mask, None, None)?.reshape((1, heads * head))?
-        );
+        return attend_to_all(&q, k, v);
     }
-    let by_head = |x: &Tensor| x.squeeze(0)?.transpose(0, 1)?.contiguous();
-    let (q, k, v) = ((q.squeeze(0)? * f64::from(scale))?, by_head(k)?, by_head(v)?);
     let run = |start: usize| {
         let rows = QUERIES.min(count - start);
         let seen = position + start + rows;
@@ -36,4 +29,38 @@ pub fn attend(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
     };
     let runs = (0..count).step_by(QUERIES).map(run).collect::<Result<Vec<_>, _>>()?;
     Ok(Tensor::cat(&runs, 0)?)
+}
+
+/// For one token. candle's matrix products would wake a second pool of threads, which takes longer
+/// than this does.
+fn attend_to_all(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
+    let ((heads, _, head), (kv_heads, total, _)) = (q.dims3()?, k.dims3()?);
+    let ((keys, layout), (values, _)) = (k.storage_and_layout(), v.storage_and_layout());
+    let (Storage::Cpu(keys), Storage::Cpu(values)) = (&*keys, &*values) else {
+        bail!("the cache is not on the CPU")
+    };
+    let (keys, values) = (keys.as_slice::<f32>()?, values.as_slice::<f32>()?);
+    let (queries, mut mixed) = (q.flatten_all()?.to_vec1::<f32>()?, vec![0.0; heads * head]);
+    for (index, (query, mixed)) in queries.chunks(head).zip(mixed.chunks_mut(head)).enumerate() {
+        // The two caches have one layout, in which a head's tokens follow each other.
+        let start = layout.start_offset() + index / (heads / kv_heads) * layout.stride()[0];
+        let [keys, values] = [keys, values].map(|all| all[start..][..total * head].chunks(head));
+        let mut scores: Vec<f32> = keys.map(|key| dot(query, key)).collect();
+        let largest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        scores.iter_mut().for_each(|score| *score = (*score - largest).exp());
+        let scale = scores.iter().sum::<f32>().recip();
+        for (score, values) in scores.into_iter().zip(values) {
+            mixed.iter_mut().zip(values).for_each(|(sum, value)| *sum += score * scale * value);
+        }
+    }
+    Ok(Tensor::from_vec(mixed, (1, heads * head), &Device::Cpu)?)
+}
+
+/// With eight sums, so that the compiler may vectorize it.
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let (mut sums, (a, a_rest), (b, b_rest)) = ([0.0; 8], a.as_chunks::<8>(), b.as_chunks::<8>());
+    for (a, b) in a.iter().zip(b) {
+        sums = std::array::from_fn(|lane| sums[lane] + a[lane] * b[lane]);
+    }
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
 }

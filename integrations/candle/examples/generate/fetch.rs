@@ -5,6 +5,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use candle_core::quantized::ggml_file::qtensor_from_ggml;
 use candle_core::quantized::gguf_file::{self, Value};
 use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{DType, Device, Tensor};
@@ -143,13 +144,37 @@ fn quantize(weights: &HashMap<String, Tensor>, config: &Json) -> Result<Vec<(Str
         }
         let stored = match *tensor.dims() {
             [_, _] if name == "token_embd" => QTensor::quantize(&tensor, GgmlDType::Q8_0),
-            // Given the importance of each column, candle searches for each block's best scale.
-            [_, k] => QTensor::quantize_imatrix(&tensor, &vec![1.0; k], GgmlDType::Q4_0),
+            [n, k] => {
+                let values = tensor.flatten_all()?.to_vec1::<f32>()?;
+                let blocks: Vec<u8> = values.as_chunks().0.iter().flat_map(q4_0_block).collect();
+                qtensor_from_ggml(GgmlDType::Q4_0, &blocks, vec![n, k], &Device::Cpu)
+            }
             _ => QTensor::quantize(&tensor, GgmlDType::F32),
         };
         Ok((name + ".weight", stored?))
     };
     names.into_iter().map(convert).collect()
+}
+
+/// The usual quantizer gives the largest value the code −8. This one tries the scales around that
+/// and keeps the one with the least error.
+fn q4_0_block(values: &[f32; 32]) -> [u8; 18] {
+    let largest = values.iter().fold(0.0, |a: f32, &b| if b.abs() > a.abs() { b } else { a });
+    let candidates = (-9..=9).map(|step| {
+        let inverse = (0.1 * step as f32 - 8.0) / largest;
+        let codes = values.map(|value| (value * inverse).round_ties_even().clamp(-8.0, 7.0) as i8);
+        // Least squares, in which large weights count for more.
+        let (mut product, mut square) = (0.0, f32::MIN_POSITIVE);
+        for (value, code) in values.iter().zip(codes.map(f32::from)) {
+            product += value * value * value * code;
+            square += value * value * code * code;
+        }
+        (product * (product / square), product / square, codes)
+    });
+    let (_, scale, codes) = candidates.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    let (scale, nibble) =
+        (qgemm::f16::from_f32(scale).to_le_bytes(), |at: usize| (codes[at] + 8) as u8);
+    std::array::from_fn(|at| if at < 2 { scale[at] } else { nibble(at - 2) | nibble(at + 14) << 4 })
 }
 
 /// The file appears whole or not at all.

@@ -105,17 +105,16 @@ impl Llama {
         let (cos, sin) = self.rotations(position..position + count)?;
         let Self { ref mut products, epsilon, sizes: Sizes { heads, kv_heads, head, .. }, .. } =
             *self;
-        let rotated = |x: Tensor, heads: usize| {
-            let by_head = x.reshape((1, count, heads, head))?.transpose(1, 2)?.contiguous()?;
-            rope_i(&by_head, &cos, &sin)
+        let by_head = |x: Tensor, heads: usize| {
+            x.reshape((count, heads, head))?.transpose(0, 1)?.contiguous()
         };
+        let rotated = |x, heads| rope_i(&by_head(x, heads)?.unsqueeze(0)?, &cos, &sin)?.squeeze(0);
 
         let mut x = self.embedding.embedding(&Tensor::new(tokens, &Device::Cpu)?)?;
         for block in &mut self.blocks {
             let [q, k, v] = products
                 .many(block.qkv.each_ref(), &rms_norm(&x, &block.attention_norm, epsilon)?)?;
-            let k = rotated(k, kv_heads)?.transpose(1, 2)?.contiguous()?;
-            let (k, v) = block.cache.append(&k, &v.reshape((1, count, kv_heads, head))?)?;
+            let (k, v) = block.cache.append(&rotated(k, kv_heads)?, &by_head(v, kv_heads)?)?;
             let mixed = attend(&rotated(q, heads)?, &k, &v)?;
             x = products.add(&block.attention_output, &mixed, &x)?;
 

@@ -66,7 +66,9 @@ fn temperature(text: &str) -> Result<f32, &'static str> {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(&Cli::parse(), &mut stdout()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(&Cli::parse(), &mut stdout(), &mut stderr()) else {
+        return ExitCode::SUCCESS;
+    };
     if error.downcast_ref::<std::io::Error>().is_none_or(|io| io.kind() != ErrorKind::BrokenPipe) {
         let _ = writeln!(stderr(), "generate: {}", one_line(&error));
     }
@@ -86,7 +88,7 @@ fn one_line(error: &anyhow::Error) -> String {
         .collect()
 }
 
-fn run(cli: &Cli, out: &mut dyn Write) -> Result<()> {
+fn run(cli: &Cli, out: &mut dyn Write, log: &mut dyn Write) -> Result<()> {
     let text = cli.perplexity.as_ref().map(|path| {
         std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
     });
@@ -115,7 +117,7 @@ fn run(cli: &Cli, out: &mut dyn Write) -> Result<()> {
     if let Some(peak) = peak_memory().filter(|_| cli.model.is_some()) {
         let size = path.metadata()?.len() as f64;
         writeln!(
-            stderr(),
+            log,
             "Loaded {:.0} MB, with a peak of {:.2} times that in memory.",
             size / 1e6,
             peak / size
@@ -135,14 +137,14 @@ fn run(cli: &Cli, out: &mut dyn Write) -> Result<()> {
         for (name, speed) in
             ["Prefill", "Decode"].iter().zip(speeds).filter(|(_, speed)| speed.tokens > 0)
         {
-            writeln!(stderr(), "{name}: {speed}")?;
+            writeln!(log, "{name}: {speed}")?;
         }
     }
     drop(attachment);
     if let Some(recorder) = recorder {
         let mut summary = recorder.take().summary();
         summary.measure_ceilings()?;
-        writeln!(stderr(), "\n{summary}")?;
+        writeln!(log, "\n{summary}")?;
     }
     Ok(())
 }

@@ -96,7 +96,7 @@ fn output(model: &Path, arguments: &[&str]) -> Result<String, String> {
     let cli =
         Cli::parse_from(["generate", "--model", model.to_str().unwrap()].iter().chain(arguments));
     let mut out = Vec::new();
-    run(&cli, &mut out).map_err(|error| one_line(&error))?;
+    run(&cli, &mut out, &mut std::io::sink()).map_err(|error| one_line(&error))?;
     Ok(String::from_utf8(out).unwrap())
 }
 

@@ -114,7 +114,12 @@ impl Tokenizer {
             if self.ends.contains(&token) {
                 return Ok(false);
             }
-            write!(out, "{}", decoder.step(token).map_err(Error::msg)?.unwrap_or_default())?;
+            // A stray byte spoils the characters before it, which have been written already.
+            let text = decoder.step(token).unwrap_or_else(|_| {
+                decoder = self.inner.decode_stream(true);
+                Some(char::REPLACEMENT_CHARACTER.into())
+            });
+            write!(out, "{}", text.unwrap_or_default())?;
             out.flush()?;
             Ok(true)
         }
