@@ -75,12 +75,12 @@ impl Bench<'_> {
         let summary = self.recorder.take().summary();
         assert_eq!(summary.dropped(), 0);
         println!(
-            "| {shape} | {} | {:.1?} | {} | {} | {:.0?} |",
+            "| {shape} | {} | {:.1?} | {} | {} | {} ns |",
             summary.products()[0].product().report().threads(),
             Duration::from_secs_f64(median(rounds.iter().map(|round| round[0]).collect())),
             cost(Way::Idle),
             cost(Way::Recording),
-            summary.scheduling_per_task(),
+            summary.scheduling_per_task().as_nanos(),
         );
     }
 }

@@ -39,7 +39,7 @@ impl<'a> Call<'a> {
             }
             let slab_rows = schedule.slab_rows(m);
             schedule.move_to(0..slab_rows);
-            schedule.cut(targets, self.executor);
+            schedule.cut(targets, &|| self.executor.workers());
             let threads = if m == 0 { 1 } else { schedule.team.workers };
             let report = Report { kernel: schedule.forms[0].kernel, threads };
             let subject = self.subject(schedule, targets, m);

@@ -45,7 +45,13 @@ impl Call<'_> {
         let slot_words = first.k.saturating_mul(forms).saturating_add(n);
         let slab_tokens = plan::slab_tokens(tokens, slots.saturating_mul(slot_words));
         self.pool.lend(|scratch| {
-            let mut mixture = Mixture { target, routing, scratch, slab_tokens };
+            let mut mixture = Mixture {
+                target,
+                routing,
+                scratch,
+                slab_tokens,
+                most_workers: self.executor.workers(),
+            };
             mixture.schedule(self, 0)?;
             let schedule = &mixture.scratch.schedule;
             let busiest = schedule.forms.iter().rev().max_by_key(|form| form.rows.len());
@@ -64,6 +70,8 @@ struct Mixture<'a, 't> {
     routing: Routing<'a>,
     scratch: &'a mut Scratch,
     slab_tokens: usize,
+    /// Asked for once, so that a slab is cut in the same way each time.
+    most_workers: usize,
 }
 
 impl Work for Mixture<'_, '_> {
@@ -109,7 +117,7 @@ impl Mixture<'_, '_> {
             }
             start = end;
         }
-        schedule.cut(targets, call.executor);
+        schedule.cut(targets, &|| self.most_workers);
         Ok(())
     }
 

@@ -87,11 +87,12 @@ pub(super) struct Team {
 }
 
 impl Team {
-    pub fn new(load: Load, executor: &dyn Executor) -> Self {
+    /// It does not ask for `most_workers` if the load is for one.
+    pub fn new(load: Load, most_workers: &dyn Fn() -> usize) -> Self {
         let worth_waking = load.work / LINES_PER_WORKER;
         let workers = match worth_waking.min(load.most_tasks) {
             0 | 1 => 1,
-            useful => executor.workers().clamp(1, useful),
+            useful => most_workers().clamp(1, useful),
         };
         let tasks = if workers > 1 {
             workers.saturating_mul(TASKS_PER_WORKER).min(worth_waking)
@@ -154,7 +155,7 @@ pub(crate) fn workers(
     executor: &dyn Executor,
 ) -> usize {
     let rows = slab_rows(m, (kernel.row_words)(weights.layout, weights.blocks), kernel).min(m);
-    Team::new(Load::multiplying(kernel, rows, weights), executor).workers
+    Team::new(Load::multiplying(kernel, rows, weights), &|| executor.workers()).workers
 }
 
 /// The size that cuts `total` into the fewest nearly equal pieces of about `most` or less.

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use super::Selector;
 use super::parts::Grids;
 use super::plan::{self, Load, Team};
-use super::{Executor, Selector};
 use crate::error::clear_for;
 use crate::kernels::{Kernel, Tile};
 use crate::quant::{LINE_BYTES, PANEL_COLUMNS, Panels};
@@ -104,7 +104,12 @@ impl Schedule {
                 .find(|(_, form)| read_alike(form.reader.of(targets).panels(), panels));
             alike.map(|(index, _)| index).unwrap_or_else(|| {
                 let kernel = selector.select(panels.layout, rows.len());
-                let row_words = (kernel.row_words)(panels.layout, panels.blocks);
+                // Where K is zero no kernel runs, and tile kernels would still ask for padding.
+                let row_words = if panels.k == 0 {
+                    0
+                } else {
+                    (kernel.row_words)(panels.layout, panels.blocks)
+                };
                 self.forms.push(Form { kernel, reader, rows: rows.clone(), row_words, start: 0 });
                 self.forms.len() - 1
             })
@@ -143,7 +148,7 @@ impl Schedule {
     }
 
     /// Places the forms, chooses the team, and cuts each term into tasks.
-    pub fn cut(&mut self, targets: &[Target<'_>], executor: &dyn Executor) {
+    pub fn cut(&mut self, targets: &[Target<'_>], most_workers: &dyn Fn() -> usize) {
         self.place_forms();
         let mut load = Load::default();
         for form in &self.forms {
@@ -158,7 +163,7 @@ impl Schedule {
             term.load = load_of(term.form, term.weights) + gate.unwrap_or_default();
             load = load + term.load;
         }
-        self.team = Team::new(load, executor);
+        self.team = Team::new(load, most_workers);
         (self.kernel_lines, self.staging_lines) = (0, 0);
         for term in &self.terms {
             let (Form { kernel, rows, .. }, n) =

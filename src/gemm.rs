@@ -99,7 +99,8 @@ impl Gemm {
     ///
     /// Each Y is as [`matmul_with`](Self::matmul_with) would make it. X is quantized once for all
     /// weights of one format, and all their tasks go into one queue, so that matrices which are too
-    /// small to share between threads are shared together. The report has the first one's kernel.
+    /// small to share between threads are shared together. The report and a profile
+    /// have the first one's kernel and label.
     ///
     /// ```
     /// # use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Target, f16};
@@ -136,7 +137,8 @@ impl Gemm {
     /// The experts are all N × K, in any formats. X has a row for each token, or one for each slot,
     /// and [`Routing`] says what Y has. The options apply to each slot's product, except that
     /// [`add_to_y`](MatmulOptions::add_to_y) comes last. Busy experts are cut into more tasks than
-    /// the others, and idle ones are not read. The report has the busiest one's kernel.
+    /// the others. The report has the kernel of a busy one. Scratch grows, and so allocates,
+    /// whenever a routing needs more than any before it.
     ///
     /// A feed-forward layer is two calls:
     ///

@@ -69,7 +69,8 @@ impl<'a> MatmulOptions<'a> {
     }
 
     /// Multiplies each value by that of `X · gateᵀ`. The gate has the shape of the weights, and any
-    /// format. X is quantized once if the two read it alike, and neither product goes to memory.
+    /// format. X is quantized once if the two read it alike. SwiGLU and GeGLU also need
+    /// [`apply`](Self::apply).
     pub fn gate(self, gate: &'a PackedWeights) -> Self {
         self.gates(std::slice::from_ref(gate))
     }

@@ -21,7 +21,8 @@ impl<'a> Routing<'a> {
     }
 
     /// `ids` and `weights` are T × A. Y has T rows: for each token, the sum of its slots' results
-    /// times their weights, taken in the order of the slots with fused multiply-adds.
+    /// times their weights, taken in the order of the slots with fused multiply-adds. The
+    /// weights are used as they are, after any bias, function and gate.
     pub fn weighted(ids: MatRef<'a, u32>, weights: MatRef<'a, f32>) -> Self {
         Self { ids, weights: Some(weights) }
     }
@@ -33,8 +34,8 @@ impl<'a> Routing<'a> {
             return Err(invalid("experts", format_args!("is empty")));
         }
         if let Some(weights) = self.weights {
-            check_dimension("weights", "rows", tokens, weights.rows())?;
-            check_dimension("weights", "columns", slots, weights.cols())?;
+            check_dimension("routing weights", "rows", tokens, weights.rows())?;
+            check_dimension("routing weights", "columns", slots, weights.cols())?;
         }
         // The ids are in memory, so this does not overflow.
         let all_slots = tokens * slots;

@@ -9,9 +9,11 @@ use crate::error::invalid;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Shard {
-    /// Any rows of W. Its product is those columns of Y, with the bits of the whole product.
+    /// Any rows of W. Its product is those columns of Y, with the bits of the whole product. A
+    /// bias is cut in the same way.
     N(Range<usize>),
-    /// Columns of W, which meet the same columns of X. The products of all shards add up to Y.
+    /// Columns of W, which meet the same columns of X. The products of all shards add up to Y. So
+    /// give the bias to one shard only, and apply a function or a gate only after adding them up.
     ///
     /// It must not cut a block or a group, unless all of K is one group or a group index scatters
     /// them.

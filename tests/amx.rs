@@ -47,6 +47,16 @@ fn run_on(machine: &mut Machine, builder: GemmBuilder) -> (Backend, Option<Strin
 }
 
 #[test]
+fn a_k_of_zero_gives_zeros() {
+    if is_emulated("a_k_of_zero_gives_zeros", &[]) {
+        let case = Case::random(Format::Q8_0, [64, 16, 0], 0);
+        let gemm = amx_emu::run(&mut Machine::default(), || builder().build().unwrap());
+        assert_eq!(gemm.plan(64, &case.weights).unwrap().backend(), Backend::Amx);
+        assert_eq!(case.run(&gemm), [0.0; 64 * 16]);
+    }
+}
+
+#[test]
 fn each_failure_of_start_up_falls_back_with_its_reason() {
     let machine = Machine::default;
     // The machine, part of the reason, and how often the operating system is asked.

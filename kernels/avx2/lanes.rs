@@ -71,7 +71,7 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
         Self(())
     }
 
-    fn reading(_: Cpu, _: usize, _: usize, _: Precision) -> Reading {
+    fn reading(_: Cpu, _: usize, _: Precision) -> Reading {
         Reading::FourNear
     }
 

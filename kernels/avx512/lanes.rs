@@ -59,8 +59,8 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
         Self(())
     }
 
-    fn reading(cpu: Cpu, rows: usize, k: usize, precision: Precision) -> Reading {
-        super::reading(cpu.features(), rows, k, precision)
+    fn reading(cpu: Cpu, rows: usize, precision: Precision) -> Reading {
+        super::reading(cpu.features(), rows, precision)
     }
 
     #[inline(always)]

@@ -38,15 +38,12 @@ const FLOAT_ROWS: usize = 6;
 /// A prototype on Ice Lake needed eight to reach one core's memory bandwidth.
 const STREAMS: usize = 8;
 
-/// On Zen 5, two streams are a tenth faster than four from memory, but a quarter slower from L2. A
-/// model with a smaller K may well stay in cache.
-const TWO_STREAM_MIN_K: usize = 2048;
-
-/// What measures fastest on Zen 4 and Zen 5.
-fn reading(cpu: Features, rows: usize, k: usize, precision: Precision) -> Reading {
+/// What measures fastest on Zen 4 and Zen 5. On Zen 5, two streams are a tenth faster than four from
+/// memory. They are up to a quarter slower from L2, where no model's weights stay between tokens.
+fn reading(cpu: Features, rows: usize, precision: Precision) -> Reading {
     if cpu.contains(Features::ZEN5) {
         let is_short = rows <= Reading::TWO_STREAM_ROWS && precision == Precision::Int8;
-        if is_short && k >= TWO_STREAM_MIN_K { Reading::TwoNear } else { Reading::FourNear }
+        if is_short { Reading::TwoNear } else { Reading::FourNear }
     } else if cpu.contains(Features::AMD) && rows <= 2 {
         Reading::FourFar
     } else {

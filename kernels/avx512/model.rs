@@ -160,10 +160,10 @@ impl Lanes for Model {
     }
 
     /// CPUs take turns, so that tests meet each number of streams on any machine.
-    fn reading(_: Cpu, rows: usize, _: usize, precision: Precision) -> Reading {
+    fn reading(_: Cpu, rows: usize, precision: Precision) -> Reading {
         let is_zen5 = rows <= Reading::TWO_STREAM_ROWS || rows.is_multiple_of(2);
         let cpu = if is_zen5 { Features::ZEN5 } else { Features::NONE };
-        super::reading(cpu, rows, super::TWO_STREAM_MIN_K, precision)
+        super::reading(cpu, rows, precision)
     }
 
     fn enter(self, body: impl FnOnce()) {

@@ -22,7 +22,7 @@ pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
     let lanes = F::Lanes::new(cpu);
     let Task { weights, activations, mut ending, .. } = task;
     let row_words = weights.blocks * F::Method::block_words(weights.layout);
-    let reading = F::Lanes::reading(cpu, ending.y.rows(), weights.k, F::Method::PRECISION);
+    let reading = F::Lanes::reading(cpu, ending.y.rows(), F::Method::PRECISION);
     let used = reading.streams(STREAMS);
     let run = weights.count().div_ceil(used);
     let lead = lead(run);

@@ -32,8 +32,8 @@ pub(crate) trait Lanes: Copy {
     /// Panics if `cpu` lacks [`Self::NEEDS`], which selection rules out.
     fn new(cpu: Cpu) -> Self;
 
-    /// How to decode so many rows of `k` values on this CPU.
-    fn reading(cpu: Cpu, rows: usize, k: usize, precision: Precision) -> Reading;
+    /// How to decode so many rows on this CPU.
+    fn reading(cpu: Cpu, rows: usize, precision: Precision) -> Reading;
 
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.
     fn enter(self, body: impl FnOnce());

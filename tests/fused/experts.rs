@@ -1,11 +1,13 @@
 //! Mixtures against a loop of plain products.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use qgemm::{
-    Activations, Error, Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights,
-    Precision, Routing,
+    Activations, Error, Executor, Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity,
+    PackedWeights, Precision, Routing,
 };
 
 use crate::common::{Kind, custom, random_floats, serial};
@@ -154,6 +156,19 @@ fn any_mixture_equals_a_loop() {
     }
 }
 
+/// It has one more worker each time that it is asked.
+struct Growing(AtomicUsize);
+
+impl Executor for Growing {
+    fn workers(&self) -> usize {
+        self.0.fetch_add(1, SeqCst)
+    }
+
+    fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        (0..workers).rev().for_each(job);
+    }
+}
+
 #[test]
 fn later_slabs_are_right_too() {
     // These slots have 79 MB of results. The last tokens have an expert of their own.
@@ -162,7 +177,7 @@ fn later_slabs_are_right_too() {
     let mut mixture = Mixture::new(some(3, Format::Q4_0, [16384, 32], rng), ids, 4, rng);
     mixture.check(&[Gemm::new()], "each slot");
     mixture.weights = Some(random_floats(1200, rng));
-    mixture.check(&[Gemm::new()], "weighted");
+    mixture.check(&[Gemm::builder().executor(Growing(1.into())).build().unwrap()], "weighted");
 }
 
 #[test]
@@ -245,7 +260,7 @@ fn a_bad_mixture_is_refused_and_leaves_y_untouched() {
     let plain = MatmulOptions::new();
     for (error, message) in [
         (refusal(&[], weighted(2), plain), "`experts` is empty"),
-        (refusal(&experts, weighted(1), plain), "`weights` has 1 columns, but needs 2"),
+        (refusal(&experts, weighted(1), plain), "`routing weights` has 1 columns, but needs 2"),
         (refusal(&experts, Routing::new(ids), plain), "`y` has 1 rows, but needs 2"),
         (
             refusal(&experts, weighted(2), plain.bias(&[0.0; 4])),
