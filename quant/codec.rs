@@ -2,8 +2,8 @@
 
 use half::f16;
 
-use super::block::BlockFormat;
-use super::{Codes, Layout, Line, PANEL_COLUMNS, RUN_LEN, ScaleType, Shift};
+use super::block::{Block, BlockFormat};
+use super::{Codes, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, RUN_LEN, ScaleType, Shift};
 use crate::element::{Floats, FloatsMut};
 
 /// A format with its type erased. Its routines work on whole rows.
@@ -19,6 +19,8 @@ pub(crate) struct Codec {
     pub dequantize: fn(&[u8], out: &mut FloatsMut<'_>, start: usize),
     /// Repacks up to 16 rows of `k` weights each, `stride` bytes apart, into one zeroed panel.
     pub pack_panel: fn(rows: &[u8], stride: usize, k: usize, panel: &mut [Line]),
+    /// Gives back the row that became one column of a panel.
+    pub unpack_row: fn(panel: &[Line], column: usize, row: &mut [u8]),
 }
 
 impl Codec {
@@ -37,6 +39,7 @@ impl Codec {
             quantize: quantize::<F, LEN>,
             dequantize: dequantize::<F, LEN>,
             pack_panel: pack_panel::<F, LEN>,
+            unpack_row: unpack_row::<F, LEN>,
         }
     }
 }
@@ -108,4 +111,41 @@ fn pack_run(codes: Codes, run: &[u8; RUN_LEN], column: usize, lines: &mut [Line]
     for (line, lane) in lines.iter_mut().zip(lanes) {
         line.0[column] = lane.to_le_bytes();
     }
+}
+
+fn unpack_row<F: BlockFormat<LEN>, const LEN: usize>(
+    panel: &[Line],
+    column: usize,
+    row: &mut [u8],
+) {
+    row.fill(0);
+    for (index, stored) in row.chunks_exact_mut(F::BYTES).enumerate() {
+        let Block { codes, scale, offset, sub_scales, sub_offsets } =
+            unpack_block(F::LAYOUT, panel, column, index);
+        let codes = codes.as_chunks().0[0];
+        F::encode(&Block { codes, scale, offset, sub_scales, sub_offsets }, stored);
+    }
+}
+
+/// Unlike [`Panels::read`](super::Panels::read), it converts nothing, so even a NaN keeps its bits.
+#[inline(never)]
+fn unpack_block(
+    layout: Layout,
+    panel: &[Line],
+    column: usize,
+    index: usize,
+) -> Block<MAX_BLOCK_LEN> {
+    let packed = layout.place(index).of(panel);
+    let mut block = Block::new([0; _], packed.header.field::<u16, 2>(0)[column]);
+    let runs = block.codes.as_chunks_mut::<RUN_LEN>().0;
+    for (run, lines) in runs.iter_mut().zip(packed.codes.chunks(layout.codes.bits())) {
+        for (quad, codes) in run.as_chunks_mut().0.iter_mut().enumerate() {
+            *codes = layout.codes.read_quad(lines, column, quad);
+        }
+    }
+    if layout.shift == Shift::Offset {
+        block.offset = packed.header.field::<f16, 2>(layout.scale.quarters())[column];
+    }
+    packed.sub_header.get(column, &mut block.sub_scales, &mut block.sub_offsets);
+    block
 }

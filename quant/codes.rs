@@ -14,6 +14,8 @@
 //!
 //! Most quads are whole in one line, so they take fewer instructions than ggml's planes would.
 
+use super::Line;
+
 pub(crate) const RUN_QUADS: usize = 8;
 pub(crate) const RUN_LEN: usize = 4 * RUN_QUADS;
 
@@ -113,5 +115,13 @@ impl Codes {
             (6, _) => [at(quad - quad / 4, 0, 0b11_1111), NONE, NONE],
             _ => [at(quad, 0, u8::MAX), NONE, NONE],
         }
+    }
+
+    /// The codes of quad number `quad` of one column, from the `lines` of its run.
+    #[inline(always)]
+    pub(super) fn read_quad(self, lines: &[Line], column: usize, quad: usize) -> [u8; 4] {
+        let read =
+            |part: Bits| u32::from_le_bytes(lines[part.line].0[column]) >> part.shift & part.mask;
+        self.parts(quad).map(read).into_iter().sum::<u32>().to_le_bytes()
     }
 }

@@ -120,7 +120,12 @@ impl Header {
         }
     }
 
-    /// One of the header's fields, to be filled: `QUARTERS` is the size of a `T`.
+    /// One of the header's fields, as it is stored: `QUARTERS` is the size of a `T`.
+    pub(super) fn field<T: Pod, const QUARTERS: usize>(&self, start: usize) -> &[T; PANEL_COLUMNS] {
+        must_cast_ref(part::<QUARTERS>(&self.0, start))
+    }
+
+    /// The same, to be filled.
     #[inline(always)]
     pub(super) fn field_mut<T: Pod, const QUARTERS: usize>(
         &mut self,
@@ -148,6 +153,14 @@ impl<'a> SubHeader<&'a [Quarter]> {
     #[inline(always)]
     pub fn offsets(self) -> &'a [[[u8; 2]; PANEL_COLUMNS]] {
         must_cast_slice(self.offsets.as_chunks::<2>().0)
+    }
+
+    /// Copies out as many of one column's as there are.
+    #[inline]
+    pub(super) fn get(self, column: usize, scales: &mut [i8], offsets: &mut [u8]) {
+        scales.iter_mut().zip(self.scales()).for_each(|(scale, stored)| *scale = stored[column]);
+        let pairs = offsets.as_chunks_mut().0.iter_mut();
+        pairs.zip(self.offsets()).for_each(|(pair, stored)| *pair = stored[column]);
     }
 }
 

@@ -92,11 +92,8 @@ impl<'a> Panels<'a> {
                 quads.chunks_mut(RUN_QUADS).zip(block.codes.chunks(layout.codes.bits()))
             {
                 for (quad, codes) in run.iter_mut().enumerate() {
-                    let parts = layout.codes.parts(quad).map(|part| {
-                        u32::from_le_bytes(lines[part.line].0[lane]) >> part.shift & part.mask
-                    });
-                    let bytes = parts.into_iter().sum::<u32>().to_le_bytes();
-                    *codes = bytes.map(|code| layout.integer(code).into());
+                    let stored = layout.codes.read_quad(lines, lane, quad);
+                    *codes = stored.map(|code| layout.integer(code).into());
                 }
             }
         } else {
@@ -109,14 +106,7 @@ impl<'a> Panels<'a> {
             }
         }
         let (mut sub_scales, mut sub_offsets) = ([1; MAX_SUB_BLOCKS], [1; MAX_SUB_BLOCKS]);
-        for (scale, stored) in sub_scales.iter_mut().zip(block.sub_header.scales()) {
-            *scale = stored[lane];
-        }
-        for (pair, stored) in
-            sub_offsets.as_chunks_mut().0.iter_mut().zip(block.sub_header.offsets())
-        {
-            *pair = stored[lane];
-        }
+        block.sub_header.get(lane, &mut sub_scales, &mut sub_offsets);
         let scale = block.header.scales(layout).get(lane).unwrap_or(1.0);
         let shift = block.header.shifts(layout).get(lane);
         Stored { codes, scale, shift, sub_scales, sub_offsets }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use crate::dispatch::Buffer;
 use crate::dispatch::profile::{self, Audience, Matrix};
-use crate::error::check_length;
+use crate::error::{check_length, unsupported};
 use crate::names::ShortName;
 use crate::quant::grouped::{Arrangement, Packer};
 use crate::quant::{LINE_BYTES, Layout, PANEL_COLUMNS, Panels, Shift, Table};
@@ -190,6 +190,31 @@ impl PackedWeights {
                     out.narrow(column, &[value]);
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// The inverse of [`from_blocks`](Self::from_blocks): writes the bytes that were packed. So
+    /// an engine that must be able to hand its tensors back needs no copy of them.
+    ///
+    /// # Errors
+    ///
+    /// If the weights are from [`from_woq`](Self::from_woq), or `blocks` has the wrong length.
+    pub fn read_blocks(&self, blocks: &mut [u8]) -> Result<()> {
+        let Source::Format(format) = self.source else {
+            return Err(unsupported(
+                "weights",
+                format_args!("are {}, not blocks", self.name.as_str()),
+            ));
+        };
+        check_length("blocks", format.byte_len(self.n, self.k)?, blocks.len())?;
+        let (panels, row_bytes) = (self.panels(), format.byte_len(self.n.min(1), self.k)?.max(1));
+        for (row, out) in blocks.chunks_exact_mut(row_bytes).enumerate() {
+            (format.codec().unpack_row)(
+                panels.panel(row / PANEL_COLUMNS),
+                row % PANEL_COLUMNS,
+                out,
+            );
         }
         Ok(())
     }

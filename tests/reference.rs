@@ -5,7 +5,7 @@ mod common;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use qgemm::{Format, MatRef, Precision};
+use qgemm::{Format, MatRef, PackedWeights, Precision};
 
 use common::{Case, Kind, assert_same_bits, dequantize, is_dense, reference};
 
@@ -32,6 +32,23 @@ fn names_numbers_and_sizes_are_ggufs() {
         format!("{format} {number} {len} {}", format.byte_len(1, len).unwrap())
     });
     assert_eq!(ours.collect::<Vec<_>>(), types.lines().collect::<Vec<_>>());
+}
+
+#[test]
+fn any_bytes_come_back_from_packing() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    for &format in Format::ALL {
+        for (n, blocks) in [(0, 2), (3, 0), (1, 1), (16, 2), (33, 3), (70, 37)] {
+            let k = blocks * format.block_len();
+            let mut source = vec![0; format.byte_len(n, k).unwrap()];
+            rng.fill(&mut source);
+            let weights = PackedWeights::from_blocks(format, &source, n, k).unwrap();
+            let mut back = vec![0xa5; source.len() + 1];
+            assert!(weights.read_blocks(&mut back).is_err());
+            weights.read_blocks(&mut back[1..]).unwrap();
+            assert!(back[1..] == source, "{format} {n} × {k}");
+        }
+    }
 }
 
 /// ggml's errors on the same weights are from `make_fixtures.py`.

@@ -1,6 +1,6 @@
 //! BF16, F16 and F32: one little-endian float for each weight.
 
-use bytemuck::{Pod, bytes_of, must_cast_mut, pod_read_unaligned};
+use bytemuck::{Pod, bytes_of, must_cast_mut, must_cast_ref, pod_read_unaligned};
 use half::{bf16, f16};
 use num_traits::{AsPrimitive, Float};
 
@@ -17,6 +17,10 @@ pub(super) const F16: Codec = Codec {
             let halves: &mut [[[u8; 2]; PANEL_COLUMNS]; 2] = must_cast_mut(line);
             (halves[0][column], halves[1][column]) = ([a, b], [c, d]);
         });
+    },
+    unpack_row: |panel, column, row| {
+        let halves = panel.iter().flat_map(must_cast_ref::<_, [[[u8; 2]; PANEL_COLUMNS]; 2]>);
+        row.as_chunks_mut().0.iter_mut().zip(halves).for_each(|(out, half)| *out = half[column]);
     },
     ..codec::<f16>("f16", 1, Codes::F16)
 };
@@ -41,6 +45,11 @@ where
             pack_panel(rows, stride, k * size_of::<T>(), panel, |line, column, lane| {
                 line.0[column] = lane
             });
+        },
+        unpack_row: |panel, column, row| {
+            for (out, line) in row.chunks_mut(4).zip(panel) {
+                out.copy_from_slice(&line.0[column][..out.len()]);
+            }
         },
     }
 }

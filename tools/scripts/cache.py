@@ -23,6 +23,15 @@ LLAMA_PACKAGE = "llama-cpp-python"
 LLAMA_VERSION = "0.3.38"
 LLAMA_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 
+# Leaves out what needs the network or takes long to build.
+LLAMA_OPTIONS = (
+    "-DLLAMA_BUILD_APP=OFF",
+    "-DLLAMA_BUILD_EXAMPLES=OFF",
+    "-DLLAMA_BUILD_SERVER=OFF",
+    "-DLLAMA_OPENSSL=OFF",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+)
+
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -81,8 +90,8 @@ def llama_cpp() -> Path:
     return CACHE / name / "vendor" / "llama.cpp"
 
 
-def build(target: str, source: Path, *options: str) -> Path:
-    """Build a CMake target, and return the build folder.
+def build(targets: str, source: Path, *options: str) -> Path:
+    """Build CMake targets, separated by spaces, and return the build folder.
 
     A native build suits one kind of CPU and one source tree, so each pair gets its own folder.
     """
@@ -90,10 +99,11 @@ def build(target: str, source: Path, *options: str) -> Path:
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     flags = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     key = f"{platform.machine()} {flags} {source} {options}"
+    target = targets.split()[0]
     folder = CACHE / f"build-{target}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
     if not (folder / "build.ninja").exists():
         configure = ("-S", source, "-B", folder, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release")
         run(f"Configuring {target}", "cmake", *configure, *options)
-    doing = f"Building {target} if it is out of date (minutes, the first time)"
-    run(doing, "cmake", "--build", folder, "--target", target)
+    doing = f"Building {targets} if it is out of date (minutes, the first time)"
+    run(doing, "cmake", "--build", folder, "--target", *targets.split())
     return folder

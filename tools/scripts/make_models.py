@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import cache
@@ -9,21 +10,35 @@ import cache
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Only the quantizers in ggml need to be fast, and llama.cpp's C++ builds far sooner unoptimized.
-QUANTIZE_OPTIONS = (
-    "-DCMAKE_CXX_FLAGS_RELEASE=-O0",
-    "-DLLAMA_BUILD_APP=OFF",
-    "-DLLAMA_BUILD_EXAMPLES=OFF",
-    "-DLLAMA_BUILD_SERVER=OFF",
-    "-DLLAMA_BUILD_TESTS=OFF",
-    "-DLLAMA_OPENSSL=OFF",
-    "-DLLAMA_USE_PREBUILT_UI=OFF",
-)
+QUANTIZE_OPTIONS = ("-DCMAKE_CXX_FLAGS_RELEASE=-O0", "-DLLAMA_BUILD_TESTS=OFF")
 
 
 @functools.cache
 def quantizer() -> Path:
-    folder = cache.build("llama-quantize", cache.llama_cpp(), *QUANTIZE_OPTIONS)
-    return folder / "bin" / "llama-quantize"
+    options = (*cache.LLAMA_OPTIONS, *QUANTIZE_OPTIONS)
+    return cache.build("llama-quantize", cache.llama_cpp(), *options) / "bin" / "llama-quantize"
+
+
+def made(name: str, doing: str, command: Callable[[Path], list[str | Path]]) -> Path:
+    """The model of this name. If there is none yet, the command writes it to the path it gets."""
+    path = cache.CACHE / "models" / f"{name}.gguf"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        cache.run(doing, *command(partial))
+        partial.rename(path)
+    return path
+
+
+def quantized(source: Path, kind: str, program: Callable[[], Path] = quantizer) -> Path:
+    name = source.stem.replace("F16", kind)
+    return made(name, f"Quantizing {name}", lambda path: [program(), source, path, kind])
+
+
+def smollm2() -> Path:
+    converter = cache.SCRIPTS / "convert_smollm2.py"
+    name, doing = f"{MODEL.split('/')[1]}-F16", f"Fetching and converting {MODEL}"
+    return made(name, doing, lambda path: [cache.python(), converter, MODEL, path])
 
 
 def main() -> None:
@@ -35,22 +50,8 @@ def main() -> None:
         help="types that llama-quantize knows (default: %(default)s)",
     )
     types: list[str] = parser.parse_args().types
-
-    folder = cache.CACHE / "models"
-    folder.mkdir(parents=True, exist_ok=True)
-    stem = MODEL.split("/")[1]
-    partial = folder / "partial.gguf"
-    source = folder / f"{stem}-F16.gguf"
-    if not source.exists():
-        converter = cache.SCRIPTS / "convert_smollm2.py"
-        cache.run(f"Fetching and converting {MODEL}", cache.python(), converter, MODEL, partial)
-        partial.rename(source)
-    for kind in map(str.upper, types):
-        target = folder / f"{stem}-{kind}.gguf"
-        if not target.exists():
-            cache.run(f"Quantizing to {kind}", quantizer(), source, partial, kind)
-            partial.rename(target)
-        print(target)
+    for kind in types:
+        print(quantized(smollm2(), kind.upper()))
 
 
 if __name__ == "__main__":

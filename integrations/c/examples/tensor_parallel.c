@@ -1,0 +1,92 @@
+// A feed-forward layer that is split over MPI processes, and checked against one process.
+//
+// Each process has a range of the inner width. That is a range of N in the gate and up matrices,
+// so its part of their result needs nothing from the others. It is a range of K in the down
+// matrix, whose partial products one all-reduce adds up.
+#include <math.h>
+#include <mpi.h>
+#include <qgemm.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { TOKENS = 8, HIDDEN = 512, INNER = 1408, BLOCK = 32, BYTES = HIDDEN * INNER / BLOCK * 18 };
+enum { GATE, UP, DOWN, MATRICES };
+
+// Every process makes the same weights. An engine would map one file, of which each process then
+// reads only its shards.
+static unsigned char blocks[MATRICES][BYTES];
+static float x[TOKENS * HIDDEN];
+
+static void check(qgemm_status status) {
+    if (status != QGEMM_OK) {
+        fprintf(stderr, "qgemm: %s\n", qgemm_last_error());
+        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    }
+}
+
+static void randomize(float *values, size_t count) {
+    static uint32_t state = 1;
+    for (size_t i = 0; i < count; i++) {
+        state = state * 1664525 + 1013904223;
+        values[i] = (float)(state >> 8) / (1 << 23) - 1;
+    }
+}
+
+static size_t rows(int matrix) { return matrix == DOWN ? HIDDEN : INNER; }
+static size_t cols(int matrix) { return matrix == DOWN ? INNER : HIDDEN; }
+
+// What the inner columns from `begin` to `end` add to the layer's result.
+static void feed_forward(const qgemm_context *context, size_t begin, size_t end, float *y) {
+    qgemm_weights *weights[MATRICES];
+    for (int matrix = 0; matrix < MATRICES; matrix++) {
+        const qgemm_shard shard = {matrix == DOWN ? QGEMM_AXIS_K : QGEMM_AXIS_N, begin, end};
+        check(qgemm_weights_from_blocks(QGEMM_FORMAT_Q4_0, blocks[matrix], BYTES, rows(matrix),
+                                        cols(matrix), &shard, &weights[matrix]));
+    }
+    static float inner[TOKENS * INNER];
+    const qgemm_options swiglu = {.gate = weights[GATE], .function = QGEMM_FUNCTION_SILU};
+    check(qgemm_matmul(context, &(qgemm_input){.data = x, .rows = TOKENS, .cols = HIDDEN}, weights[UP],
+                       &(qgemm_output){.data = inner, .rows = TOKENS, .cols = end - begin}, &swiglu));
+    check(qgemm_matmul(context, &(qgemm_input){.data = inner, .rows = TOKENS, .cols = end - begin},
+                       weights[DOWN], &(qgemm_output){.data = y, .rows = TOKENS, .cols = HIDDEN}, NULL));
+    for (int matrix = 0; matrix < MATRICES; matrix++) qgemm_weights_free(weights[matrix]);
+}
+
+int main(int argc, char **argv) {
+    int rank, ranks;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+
+    static float floats[HIDDEN * INNER], split[TOKENS * HIDDEN], whole[TOKENS * HIDDEN];
+    for (int matrix = 0; matrix < MATRICES; matrix++) {
+        randomize(floats, HIDDEN * INNER);
+        const qgemm_input values = {.data = floats, .rows = rows(matrix), .cols = cols(matrix)};
+        check(qgemm_quantize(QGEMM_FORMAT_Q4_0, &values, blocks[matrix], BYTES));
+    }
+    randomize(x, TOKENS * HIDDEN);
+
+    // One process for each core. With one for each socket, give it that socket's threads.
+    qgemm_context *context;
+    check(qgemm_context_new(&(qgemm_config){.threads = 1}, &context));
+
+    // A shard of K must hold whole blocks.
+    const size_t begin = (size_t)(INNER / BLOCK * rank / ranks) * BLOCK;
+    const size_t end = (size_t)(INNER / BLOCK * (rank + 1) / ranks) * BLOCK;
+    feed_forward(context, begin, end, split);
+    MPI_Allreduce(MPI_IN_PLACE, split, TOKENS * HIDDEN, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+
+    // Every block's term is the same in both, so they differ only by the order of a float sum.
+    feed_forward(context, 0, INNER, whole);
+    double error = 0, size = 0;
+    for (int i = 0; i < TOKENS * HIDDEN; i++) {
+        error += pow(split[i] - whole[i], 2);
+        size += pow(whole[i], 2);
+    }
+    error = sqrt(error / size);
+    if (rank == 0) printf("%d processes differ from one by %.1e\n", ranks, error);
+
+    qgemm_context_free(context);
+    MPI_Finalize();
+    return error < 1e-6 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,106 @@
+//! All that can be checked of a pointer from C.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_char};
+use std::ptr::{self, NonNull};
+
+use crate::status::{Result, guard, invalid, qgemm_status};
+
+/// `len` values at `pointer`, which may be anything if there are none.
+pub(crate) fn checked<T>(name: &str, pointer: *const T, len: usize) -> Result<NonNull<[T]>> {
+    let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
+    let start = match NonNull::new(pointer.cast_mut()) {
+        _ if len == 0 => NonNull::dangling(),
+        None => return Err(invalid(name, "is NULL")),
+        Some(start) if !start.is_aligned() => {
+            return Err(invalid(name, format_args!("is not aligned to {} bytes", align_of::<T>())));
+        }
+        _ if bytes.and_then(|bytes| pointer.addr().checked_add(bytes)).is_none() => {
+            return Err(invalid(name, format_args!("cannot have {len} elements")));
+        }
+        Some(start) => start,
+    };
+    Ok(NonNull::slice_from_raw_parts(start, len))
+}
+
+/// # Safety
+///
+/// If it passes [`checked`], it must be valid, and unchanged while it is borrowed.
+pub(crate) unsafe fn slice<'a, T>(name: &str, pointer: *const T, len: usize) -> Result<&'a [T]> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { checked(name, pointer, len)?.as_ref() })
+}
+
+/// # Safety
+///
+/// As for [`slice()`].
+pub(crate) unsafe fn required<'a, T>(name: &str, pointer: *const T) -> Result<&'a T> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { &slice(name, pointer, 1)?[0] })
+}
+
+/// # Safety
+///
+/// As for [`slice()`].
+pub(crate) unsafe fn optional<'a, T>(name: &str, pointer: *const T) -> Result<Option<&'a T>> {
+    // SAFETY: the caller's promise.
+    (!pointer.is_null()).then(|| unsafe { required(name, pointer) }).transpose()
+}
+
+/// NULL is the empty text, and what is not UTF-8 is replaced.
+///
+/// # Safety
+///
+/// It must be null or a C string.
+pub(crate) unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
+    // SAFETY: the caller's promise.
+    if pointer.is_null() { "".into() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy() }
+}
+
+/// The body of a function that gives one value.
+///
+/// # Safety
+///
+/// If `out` passes [`checked`], it must be valid for writing.
+pub(crate) unsafe fn give<T>(out: *mut T, make: impl FnOnce() -> Result<T>) -> qgemm_status {
+    guard(|| {
+        let out = checked("out", out, 1)?.cast();
+        // SAFETY: the caller's promise.
+        make().map(|value| unsafe { out.write(value) })
+    })
+}
+
+/// The body of a function that makes a handle.
+///
+/// # Safety
+///
+/// As for [`give`].
+pub(crate) unsafe fn give_handle<T>(
+    out: *mut *mut T,
+    make: impl FnOnce() -> Result<T>,
+) -> qgemm_status {
+    guard(|| {
+        let out = checked("out", out, 1)?.cast();
+        let (handle, result) = match make() {
+            Ok(value) => (Box::into_raw(Box::new(value)), Ok(())),
+            Err(failure) => (ptr::null_mut(), Err(failure)),
+        };
+        // Only now, because `out` may be where an argument came from.
+        // SAFETY: the caller's promise.
+        unsafe { out.write(handle) };
+        result
+    })
+}
+
+/// # Safety
+///
+/// It must be null or from [`give_handle`], and not be used again.
+pub(crate) unsafe fn free<T>(handle: *mut T) {
+    if !handle.is_null() {
+        guard(|| {
+            // SAFETY: the caller's promise.
+            drop(unsafe { Box::from_raw(handle) });
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,236 @@
+//! The products.
+
+use std::borrow::Cow;
+use std::ffi::c_char;
+use std::ops::Range;
+
+use qgemm::{Activations, MatmulOptions, Nonlinearity, Routing, Target};
+use smallvec::SmallVec;
+
+use crate::context::qgemm_context;
+use crate::matrix::{addresses, check_apart, qgemm_input, qgemm_output, view, with_type};
+use crate::pointers::{optional, required, slice, text};
+use crate::status::{Result, guard, invalid, qgemm_status, unknown};
+use crate::weights::qgemm_weights;
+
+/// No function.
+pub const QGEMM_FUNCTION_NONE: u32 = 0;
+/// `x / (1 + exp(-x))`.
+pub const QGEMM_FUNCTION_SILU: u32 = 1;
+/// GELU with the error function.
+pub const QGEMM_FUNCTION_GELU: u32 = 2;
+/// GELU with tanh, as in ggml.
+pub const QGEMM_FUNCTION_GELU_TANH: u32 = 3;
+
+/// Adds the result to what Y holds, such as a residual.
+pub const QGEMM_FLAG_ADD_TO_Y: u32 = 1;
+
+/// What a product has beyond `v = X * W^T`. In order: `v += bias`; then `v = f(v)`, or with a gate
+/// `v *= f(X * gate^T + gate_bias)`; then the flags.
+#[repr(C)]
+pub struct qgemm_options {
+    /// NULL, or N values for each matrix of the weights.
+    pub bias: *const f32,
+    /// How many that is.
+    pub bias_len: usize,
+    /// NULL, or weights of the same shape, in any format.
+    pub gate: *const qgemm_weights,
+    /// As `bias`, for the gate.
+    pub gate_bias: *const f32,
+    /// How many that is.
+    pub gate_bias_len: usize,
+    /// A `QGEMM_FUNCTION_` constant: the `f` above.
+    pub function: u32,
+    /// A sum of `QGEMM_FLAG_` constants.
+    pub flags: u32,
+    /// NULL, or the product's name in a profile.
+    pub label: *const c_char,
+}
+
+/// One of the products of `qgemm_matmul_many`.
+#[repr(C)]
+pub struct qgemm_target {
+    /// One matrix.
+    pub weights: *const qgemm_weights,
+    /// M x N.
+    pub y: qgemm_output,
+    /// It may be NULL.
+    pub options: *const qgemm_options,
+}
+
+/// The router's choices. Each token has some slots, and each slot names an expert.
+#[repr(C)]
+pub struct qgemm_routing {
+    /// `tokens` x `slots` ids.
+    pub ids: *const u32,
+    /// NULL, and Y has a row for each slot. Or as many weights as ids, and Y has each token's
+    /// weighted sum.
+    pub weights: *const f32,
+    /// The rows of `ids`.
+    pub tokens: usize,
+    /// Its columns.
+    pub slots: usize,
+}
+
+/// Writes `x * weights^T` to `y`. `options` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_matmul(
+    context: *const qgemm_context,
+    x: *const qgemm_input,
+    weights: *const qgemm_weights,
+    y: *const qgemm_output,
+    options: *const qgemm_options,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        multiply(context, x, &[qgemm_target { weights, y: *required("y", y)?, options }])
+    })
+}
+
+/// Multiplies one X by several matrices, such as those of Q, K and V. X is quantized once, and the
+/// threads share all the work.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_matmul_many(
+    context: *const qgemm_context,
+    x: *const qgemm_input,
+    targets: *const qgemm_target,
+    count: usize,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { multiply(context, x, slice("targets", targets, count)?) })
+}
+
+/// A mixture of experts: multiplies each slot by the matrix of the stack `experts` that it names.
+/// X has a row for each token, or one for each slot. `options` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_matmul_experts(
+    context: *const qgemm_context,
+    x: *const qgemm_input,
+    experts: *const qgemm_weights,
+    routing: *const qgemm_routing,
+    y: *const qgemm_output,
+    options: *const qgemm_options,
+) -> qgemm_status {
+    // SAFETY: the header's rules. Y is borrowed only once nothing else is known to overlap it.
+    guard(|| unsafe {
+        let (context, experts) = (required("context", context)?, required("experts", experts)?);
+        let (routing, y, mut used) =
+            (required("routing", routing)?, *required("y", y)?, Used::new());
+        let shape = [routing.tokens, routing.slots, 0];
+        let ids = note(&mut used, "ids", view("ids", routing.ids, shape)?);
+        let routing = match routing.weights.is_null() {
+            true => Routing::new(ids),
+            false => Routing::weighted(
+                ids,
+                note(&mut used, "weights", view("weights", routing.weights, shape)?),
+            ),
+        };
+        let (x, (options, label)) = (activations(x, &mut used)?, options_of(options, &mut used)?);
+        check_apart("y", &y.addresses("y")?, &used)?;
+        let options = options.label(&label);
+        with_type!("y", y, T => context.0.matmul_experts(x, &experts.0, routing, y.view::<T>("y")?, options)?);
+        Ok(())
+    })
+}
+
+/// A call of up to so many targets allocates nothing.
+const INLINE_TARGETS: usize = 4;
+
+/// The memory that a call reads or writes, by the name of its argument.
+type Used = SmallVec<[(&'static str, Range<usize>); 1 + 3 * INLINE_TARGETS]>;
+
+fn note<T>(used: &mut Used, name: &'static str, (value, addresses): (T, Range<usize>)) -> T {
+    used.push((name, addresses));
+    value
+}
+
+/// # Safety
+///
+/// The header's rules must hold for every pointer.
+unsafe fn multiply(
+    context: *const qgemm_context,
+    x: *const qgemm_input,
+    targets: &[qgemm_target],
+) -> Result {
+    let mut used = Used::new();
+    // SAFETY: the caller's promise.
+    let (context, x) = unsafe { (required("context", context)?, activations(x, &mut used)?) };
+    let mut parts = SmallVec::<[_; INLINE_TARGETS]>::new();
+    for target in targets {
+        // SAFETY: the caller's promise.
+        parts.push(unsafe {
+            (required("weights", target.weights)?.only()?, options_of(target.options, &mut used)?)
+        });
+    }
+    for target in targets {
+        let y = target.y.addresses("y")?;
+        check_apart("y", &y, &used)?;
+        used.push(("y", y));
+    }
+    let mut checked = SmallVec::<[_; INLINE_TARGETS]>::new();
+    for (qgemm_target { y, .. }, (weights, (options, label))) in targets.iter().zip(&parts) {
+        // SAFETY: the caller's promise, and no other argument overlaps it.
+        let target = with_type!("y", y, T => Target::new(weights, unsafe { y.view::<T>("y")? }));
+        checked.push(target.with(options.label(label)));
+    }
+    context.0.matmul_many(x, &mut checked)?;
+    Ok(())
+}
+
+/// # Safety
+///
+/// As for [`multiply`].
+unsafe fn activations<'a>(x: *const qgemm_input, used: &mut Used) -> Result<Activations<'a>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let x = required("x", x)?;
+        Ok(with_type!("x", x, T => note(used, "x", x.view::<T>("x")?).into()))
+    }
+}
+
+/// The options, and their label.
+///
+/// # Safety
+///
+/// As for [`multiply`].
+unsafe fn options_of<'a>(
+    given: *const qgemm_options,
+    used: &mut Used,
+) -> Result<(MatmulOptions<'a>, Cow<'a, str>)> {
+    let mut options = MatmulOptions::new();
+    // SAFETY: the caller's promise.
+    let Some(given) = (unsafe { optional("options", given)? }) else {
+        return Ok((options, "".into()));
+    };
+    let mut floats = |name, values: *const f32, len| -> Result<_> {
+        // SAFETY: the caller's promise.
+        let all = unsafe { slice(name, values, len)? };
+        Ok((!values.is_null()).then(|| note(used, name, (all, addresses(all)))))
+    };
+    if let Some(bias) = floats("bias", given.bias, given.bias_len)? {
+        options = options.bias(bias);
+    }
+    if let Some(bias) = floats("gate_bias", given.gate_bias, given.gate_bias_len)? {
+        options = options.gate_bias(bias);
+    }
+    // SAFETY: the caller's promise.
+    if let Some(gate) = unsafe { optional("gate", given.gate)? } {
+        options = options.gates(&gate.0);
+    }
+    options = match given.function {
+        QGEMM_FUNCTION_NONE => options,
+        QGEMM_FUNCTION_SILU => options.apply(Nonlinearity::Silu),
+        QGEMM_FUNCTION_GELU => options.apply(Nonlinearity::Gelu),
+        QGEMM_FUNCTION_GELU_TANH => options.apply(Nonlinearity::GeluTanh),
+        other => return Err(unknown("function", other)),
+    };
+    options = match given.flags {
+        0 => options,
+        QGEMM_FLAG_ADD_TO_Y => options.add_to_y(),
+        other => {
+            return Err(invalid("flags", format_args!("is {other:#x}, which has unknown bits")));
+        }
+    };
+    // SAFETY: the caller's promise.
+    Ok((options, unsafe { text(given.label) }))
+}

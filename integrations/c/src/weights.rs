@@ -1,0 +1,246 @@
+//! Packed weights, and those in ggml's formats.
+
+use std::ffi::c_void;
+
+use qgemm::{Format, PackedWeights, Shard};
+
+use crate::matrix::{qgemm_input, with_type};
+use crate::pointers::{checked, free, give, give_handle, optional, required, slice};
+use crate::status::{Result, guard, invalid, qgemm_status, unknown};
+
+/// A format is its `ggml_type` number, as a GGUF file gives it. This one has a float for each weight.
+pub const QGEMM_FORMAT_F32: u32 = 0;
+/// An f16 for each weight.
+pub const QGEMM_FORMAT_F16: u32 = 1;
+/// A bf16 for each weight.
+pub const QGEMM_FORMAT_BF16: u32 = 30;
+/// 32 weights in 18 bytes.
+pub const QGEMM_FORMAT_Q4_0: u32 = 2;
+/// 32 weights in 20 bytes.
+pub const QGEMM_FORMAT_Q4_1: u32 = 3;
+/// 32 weights in 22 bytes.
+pub const QGEMM_FORMAT_Q5_0: u32 = 6;
+/// 32 weights in 24 bytes.
+pub const QGEMM_FORMAT_Q5_1: u32 = 7;
+/// 32 weights in 34 bytes.
+pub const QGEMM_FORMAT_Q8_0: u32 = 8;
+/// 256 weights in 84 bytes.
+pub const QGEMM_FORMAT_Q2_K: u32 = 10;
+/// 256 weights in 110 bytes.
+pub const QGEMM_FORMAT_Q3_K: u32 = 11;
+/// 256 weights in 144 bytes.
+pub const QGEMM_FORMAT_Q4_K: u32 = 12;
+/// 256 weights in 176 bytes.
+pub const QGEMM_FORMAT_Q5_K: u32 = 13;
+/// 256 weights in 210 bytes.
+pub const QGEMM_FORMAT_Q6_K: u32 = 14;
+/// 32 weights in 18 bytes.
+pub const QGEMM_FORMAT_IQ4_NL: u32 = 20;
+/// 256 weights in 136 bytes.
+pub const QGEMM_FORMAT_IQ4_XS: u32 = 23;
+/// 32 weights in 17 bytes.
+pub const QGEMM_FORMAT_MXFP4: u32 = 39;
+
+/// A shard of rows of W. Its product is those columns of Y.
+pub const QGEMM_AXIS_N: u32 = 0;
+/// A shard of columns of W, which must not cut a block or a group. It takes those columns of X, and
+/// the products of all shards add up to Y.
+pub const QGEMM_AXIS_K: u32 = 1;
+
+/// An N x K matrix that is packed for the kernels, or a stack of them. It serves every context.
+pub struct qgemm_weights(pub(crate) Vec<PackedWeights>);
+
+impl qgemm_weights {
+    /// There always is one.
+    pub(crate) fn first(&self) -> &PackedWeights {
+        &self.0[0]
+    }
+
+    pub(crate) fn only(&self) -> Result<&PackedWeights> {
+        match &self.0[..] {
+            [only] => Ok(only),
+            all => {
+                Err(invalid("weights", format_args!("is a stack of {}, not one matrix", all.len())))
+            }
+        }
+    }
+}
+
+/// The part of a matrix that one process holds.
+#[repr(C)]
+pub struct qgemm_shard {
+    /// A `QGEMM_AXIS_` constant.
+    pub axis: u32,
+    /// Its first row or column.
+    pub begin: usize,
+    /// The one after its last.
+    pub end: usize,
+}
+
+/// # Safety
+///
+/// As for [`optional`].
+pub(crate) unsafe fn shard_of(shard: *const qgemm_shard, n: usize) -> Result<Shard> {
+    // SAFETY: the caller's promise.
+    match unsafe { optional("shard", shard)? } {
+        None => Ok(Shard::N(0..n)),
+        Some(&qgemm_shard { axis: QGEMM_AXIS_N, begin, end }) => Ok(Shard::N(begin..end)),
+        Some(&qgemm_shard { axis: QGEMM_AXIS_K, begin, end }) => Ok(Shard::K(begin..end)),
+        Some(shard) => Err(unknown("axis", shard.axis)),
+    }
+}
+
+/// The size of packed weights.
+#[repr(C)]
+pub struct qgemm_shape {
+    /// The rows of each matrix, which are the columns of Y.
+    pub n: usize,
+    /// Its columns, which are those of X.
+    pub k: usize,
+    /// The matrices in the stack.
+    pub count: usize,
+    /// The memory that they take.
+    pub bytes: usize,
+}
+
+/// Tells the bytes of `n` rows of `k` weights in a `QGEMM_FORMAT_`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_format_size(
+    format: u32,
+    n: usize,
+    k: usize,
+    out: *mut usize,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe { give(out, || Ok(Format::from_ggml_type(format)?.byte_len(n, k)?)) }
+}
+
+/// Rounds N x K floats to a format. `size` must be what `qgemm_format_size` tells.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_quantize(
+    format: u32,
+    values: *const qgemm_input,
+    blocks: *mut c_void,
+    size: usize,
+) -> qgemm_status {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (format, values) =
+            (Format::from_ggml_type(format)?, unsafe { required("values", values)? });
+        let (needed, blocks) = (
+            format.byte_len(values.rows, values.cols)?,
+            checked::<u8>("blocks", blocks.cast(), size)?,
+        );
+        if size != needed {
+            return Err(invalid("size", format_args!("is {size}, but the shape needs {needed}")));
+        }
+        // SAFETY: the header's rules. The values are no longer borrowed when the blocks are written.
+        unsafe {
+            let made =
+                with_type!("values", values, T => format.quantize(values.view::<T>("values")?.0)?);
+            blocks.cast::<u8>().as_ptr().copy_from_nonoverlapping(made.as_ptr(), size);
+        }
+        Ok(())
+    })
+}
+
+/// Packs `n` rows of `k` weights in a `QGEMM_FORMAT_`. GGUF's dimensions `[a, b]` are `k` and `n`.
+/// The `size` bytes of `blocks` may have any alignment, and are copied. `shard` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_from_blocks(
+    format: u32,
+    blocks: *const c_void,
+    size: usize,
+    n: usize,
+    k: usize,
+    shard: *const qgemm_shard,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        give_handle(out, || {
+            let (format, blocks) =
+                (Format::from_ggml_type(format)?, slice("blocks", blocks.cast(), size)?);
+            Ok(qgemm_weights(vec![PackedWeights::from_blocks_shard(
+                format,
+                blocks,
+                n,
+                k,
+                shard_of(shard, n)?,
+            )?]))
+        })
+    }
+}
+
+/// Stacks `count` weights of one shape, as the experts of a mixture. If it succeeds, they have been
+/// moved into `out`, and their handles are freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_stack(
+    parts: *const *mut qgemm_weights,
+    count: usize,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    let make = || {
+        // SAFETY: the header's rules.
+        let parts = unsafe { slice("parts", parts, count)? };
+        let (mut shape, mut matrices) = (None, 0);
+        for (index, part) in parts.iter().enumerate() {
+            // SAFETY: the header's rules.
+            let weights = unsafe { required("parts", *part)? };
+            let own = [weights.first().n(), weights.first().k()];
+            let first = *shape.get_or_insert(own);
+            if own != first {
+                return Err(invalid("parts", format_args!("has the shapes {first:?} and {own:?}")));
+            }
+            if parts[..index].contains(part) {
+                return Err(invalid("parts", format_args!("repeats a handle at {index}")));
+            }
+            matrices += weights.0.len();
+        }
+        shape.ok_or_else(|| invalid("count", "is 0"))?;
+        let mut all = Vec::with_capacity(matrices);
+        // SAFETY: each is a handle that the caller gives up, and none comes twice.
+        all.extend(parts.iter().flat_map(|&part| unsafe { Box::from_raw(part) }.0));
+        Ok(qgemm_weights(all))
+    };
+    // SAFETY: the header's rules.
+    unsafe { give_handle(out, make) }
+}
+
+/// Frees weights, which may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_free(weights: *mut qgemm_weights) {
+    // SAFETY: the header's rules.
+    unsafe { free(weights) }
+}
+
+/// Tells their size.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_shape(
+    weights: *const qgemm_weights,
+    out: *mut qgemm_shape,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        give(out, || {
+            let weights = required("weights", weights)?;
+            let (first, bytes) =
+                (weights.first(), weights.0.iter().map(PackedWeights::packed_bytes).sum());
+            Ok(qgemm_shape { n: first.n(), k: first.k(), count: weights.0.len(), bytes })
+        })
+    }
+}
+
+/// Writes the `k` floats of one row of a matrix. So a tied embedding needs no copy of its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_read_row(
+    weights: *const qgemm_weights,
+    row: usize,
+    out: *mut f32,
+    k: usize,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        Ok(required("weights", weights)?.only()?.read_row(row, checked("out", out, k)?.as_mut())?)
+    })
+}

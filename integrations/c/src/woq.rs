@@ -1,0 +1,164 @@
+//! Weights with a scale for each group, as checkpoints hold them.
+
+use std::ffi::c_void;
+
+use qgemm::PackedWeights;
+use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
+
+use crate::matrix::{
+    QGEMM_TYPE_BF16, QGEMM_TYPE_F16, QGEMM_TYPE_F32, QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
+};
+use crate::pointers::{give_handle, optional, required, slice};
+use crate::status::{Result, invalid, qgemm_status, unknown};
+use crate::weights::{qgemm_shard, qgemm_weights, shard_of};
+
+/// N rows of bytes with the low nibble first, and N x groups scales and zero points.
+pub const QGEMM_LAYOUT_PLAIN: u32 = 0;
+/// GPTQ's `qweight`, `scales` and `qzeros`, where `checkpoint_format` is absent or "gptq".
+pub const QGEMM_LAYOUT_GPTQ_V1: u32 = 1;
+/// The same, where it is "gptq_v2".
+pub const QGEMM_LAYOUT_GPTQ_V2: u32 = 2;
+/// AWQ's `qweight`, `scales` and `qzeros`, in its GEMM version.
+pub const QGEMM_LAYOUT_AWQ: u32 = 3;
+/// compressed-tensors' `weight_packed`, `weight_scale` and `weight_zero_point`.
+pub const QGEMM_LAYOUT_COMPRESSED_TENSORS: u32 = 4;
+/// The `B`, `scales` and `zero_points` of ONNX's MatMulNBits.
+pub const QGEMM_LAYOUT_MATMUL_NBITS: u32 = 5;
+
+/// A row-major array as a file holds it. One that is all zero is absent.
+#[repr(C)]
+pub struct qgemm_tensor {
+    /// Its bytes, which may have any alignment.
+    pub data: *const c_void,
+    /// How many there are.
+    pub size: usize,
+    /// A `QGEMM_TYPE_` constant.
+    pub dtype: u32,
+    /// How many dimensions it has, from 1 to 4.
+    pub rank: usize,
+    /// Those dimensions, outermost first.
+    pub shape: [usize; 4],
+}
+
+/// One layer of a checkpoint. A weight is `(code - zero point) * scale`, or `table[code] * scale`.
+#[repr(C)]
+pub struct qgemm_woq_layer {
+    /// A `QGEMM_LAYOUT_` constant.
+    pub layout: u32,
+    /// The width of a code: 4 or 8.
+    pub bits: u32,
+    /// The columns that share a scale. Zero means all of K.
+    pub group_size: usize,
+    /// The rows of W.
+    pub n: usize,
+    /// Its columns.
+    pub k: usize,
+    /// The codes.
+    pub codes: qgemm_tensor,
+    /// The scales.
+    pub scales: qgemm_tensor,
+    /// GPTQ and AWQ need them. Elsewhere they may be absent, and are then the middle code.
+    pub zero_points: qgemm_tensor,
+    /// The group of each column, in i32. It may be absent.
+    pub g_idx: qgemm_tensor,
+    /// NULL, or in the plain layout 16 values such as NF4's.
+    pub table: *const f32,
+}
+
+/// Packs one layer of a checkpoint. Its tensors are copied. `shard` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_from_woq(
+    layer: *const qgemm_woq_layer,
+    shard: *const qgemm_shard,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        give_handle(out, || {
+            let layer = required("layer", layer)?.view()?;
+            Ok(qgemm_weights(vec![PackedWeights::from_woq_shard(
+                &layer,
+                shard_of(shard, layer.n())?,
+            )?]))
+        })
+    }
+}
+
+impl qgemm_tensor {
+    /// # Safety
+    ///
+    /// As for [`slice()`].
+    unsafe fn view(&self, name: &str) -> Result<Option<Tensor<'_>>> {
+        if self.rank == 0 && self.data.is_null() {
+            return Ok(None);
+        }
+        let dtype = match self.dtype {
+            QGEMM_TYPE_F32 => Dtype::F32,
+            QGEMM_TYPE_F16 => Dtype::F16,
+            QGEMM_TYPE_BF16 => Dtype::Bf16,
+            QGEMM_TYPE_U8 => Dtype::U8,
+            QGEMM_TYPE_I8 => Dtype::I8,
+            QGEMM_TYPE_I32 => Dtype::I32,
+            other => return Err(unknown(&format!("{name}.dtype"), other)),
+        };
+        let shape = self.shape.get(..self.rank).filter(|shape| !shape.is_empty());
+        let shape =
+            shape.ok_or_else(|| invalid(name, format_args!("has the rank {}", self.rank)))?;
+        // SAFETY: the caller's promise.
+        Ok(Some(Tensor::new(dtype, shape, unsafe { slice(name, self.data.cast(), self.size)? })))
+    }
+}
+
+impl qgemm_woq_layer {
+    /// # Safety
+    ///
+    /// As for [`slice()`], for each of its pointers.
+    unsafe fn view<'a>(&'a self) -> Result<Layer<'a>> {
+        // SAFETY: the caller's promise.
+        let (table, codes, scales, zeros, g_idx) = unsafe {
+            (
+                optional("table", self.table.cast::<[f32; 16]>())?,
+                self.codes.view("codes")?,
+                self.scales.view("scales")?,
+                self.zero_points.view("zero_points")?,
+                self.g_idx.view("g_idx")?,
+            )
+        };
+        let scheme = match table {
+            None => Scheme::int(self.bits as usize)?,
+            Some(&table) if self.bits == 4 => Scheme::table(table)?,
+            Some(_) => {
+                return Err(invalid("bits", format_args!("is {}, but a table needs 4", self.bits)));
+            }
+        };
+        let scheme =
+            if self.group_size == 0 { scheme } else { scheme.with_group_size(self.group_size)? };
+        let present = |name, tensor: Option<_>| tensor.ok_or_else(|| invalid(name, "is absent"));
+        let (codes, scales, Self { n, k, .. }) =
+            (present("codes", codes)?, present("scales", scales)?, self);
+        let (n, k, needed_zeros) = (*n, *k, || present("zero_points", zeros));
+        let grouped = |layer: Layer<'a>| g_idx.map_or(Ok(layer), |g_idx| layer.with_g_idx(g_idx));
+        let layer = match self.layout {
+            QGEMM_LAYOUT_PLAIN => Layer::new(scheme, n, k, codes, scales, zeros).and_then(grouped),
+            QGEMM_LAYOUT_GPTQ_V1 => Layer::gptq_v1(scheme, codes, scales, needed_zeros()?, g_idx),
+            QGEMM_LAYOUT_GPTQ_V2 => Layer::gptq_v2(scheme, codes, scales, needed_zeros()?, g_idx),
+            QGEMM_LAYOUT_AWQ => {
+                Layer::awq(scheme, codes, scales, needed_zeros()?).and_then(grouped)
+            }
+            QGEMM_LAYOUT_COMPRESSED_TENSORS => {
+                Layer::compressed_tensors(scheme, n, k, codes, scales, zeros, g_idx)
+            }
+            QGEMM_LAYOUT_MATMUL_NBITS => {
+                Layer::matmul_nbits(scheme, n, k, codes, scales, zeros).and_then(grouped)
+            }
+            other => return Err(unknown("layout", other)),
+        }?;
+        if [layer.n(), layer.k()] != [n, k] {
+            return Err(invalid(
+                "codes",
+                format_args!("are {} × {}, not {n} × {k}", layer.n(), layer.k()),
+            ));
+        }
+        Ok(layer)
+    }
+}

@@ -1,0 +1,207 @@
+// Every function gives what plain loops give. All values are small integers, and each block of X
+// holds a 127, so nothing is rounded.
+#include "check.h"
+
+enum { M = 9, N = 400, K = 256, EXPERTS = 3, SLOTS = 2 };
+
+static float x[M * K], w[EXPERTS][N * K], y[M * SLOTS * N], bias[EXPERTS * N];
+static qgemm_weights *weights[EXPERTS];
+static qgemm_context *context;
+
+static float dot(int row, int matrix, int column) {
+    float sum = 0;
+    for (int i = 0; i < K; i++) sum += x[row * K + i] * w[matrix][column * K + i];
+    return sum;
+}
+
+static void expect_plain_product(const qgemm_context *on) {
+    memset(y, 0xff, sizeof y);
+    OK(qgemm_matmul(on, IN(x, M, K), weights[0], OUT(y, M, N), NULL));
+    for (int i = 0; i < M * N; i++) EXPECT(y[i] == dot(i / N, 0, i % N));
+}
+
+// Runs only the last job, and leaves the rest to the caller.
+static void lazy_executor(void *calls, size_t workers, qgemm_job job, void *job_data) {
+    EXPECT(workers >= 2 && workers <= 3);
+    ++*(int *)calls;
+    job(job_data, workers - 1);
+}
+
+static void contexts(void) {
+    int calls = 0;
+    const qgemm_config configs[] = {
+        {.backend = QGEMM_BACKEND_SCALAR, .threads = 1},
+        {.precision = QGEMM_PRECISION_F32, .threads = 2},
+        {.threads = 3, .executor = lazy_executor, .executor_data = &calls},
+    };
+    for (size_t i = 0; i < 3; i++) {
+        qgemm_context *own;
+        qgemm_plan plan;
+        OK(qgemm_context_new(&configs[i], &own));
+        expect_plain_product(own);
+        OK(qgemm_context_plan(own, M, weights[0], &plan));
+        EXPECT(plan.threads == configs[i].threads && plan.precision == configs[i].precision);
+        EXPECT(i > 0 || (plan.backend == QGEMM_BACKEND_SCALAR && strstr(plan.kernel, "scalar")));
+        qgemm_context_free(own);
+    }
+    EXPECT(calls > 0);
+}
+
+static void types_and_strides(void) {
+    // Two rows of 127 in f16 and then in bf16, with a NaN after each.
+    uint16_t halves[2 * (K + 1)];
+    for (uint32_t dtype = QGEMM_TYPE_F16; dtype <= QGEMM_TYPE_BF16; dtype++) {
+        for (int i = 0; i < 2 * (K + 1); i++) {
+            halves[i] = i % (K + 1) == K ? 0xffff : dtype == QGEMM_TYPE_F16 ? 0x57f0 : 0x42fe;
+        }
+        y[N] = -7;
+        OK(qgemm_matmul(context, &(qgemm_input){halves, 2, K, K + 1, dtype}, weights[0],
+                        &(qgemm_output){y, 2, N, N + 1, QGEMM_TYPE_F32}, NULL));
+        float sum = 0;
+        for (int i = 0; i < K; i++) sum += 127 * w[0][i];
+        EXPECT(y[0] == sum && y[N] == -7 && y[N + 1] == sum);
+    }
+    static const float zeros[K];
+    uint16_t out[N];
+    const qgemm_options options = {.bias = x, .bias_len = N};
+    OK(qgemm_matmul(context, IN(zeros, 1, K), weights[0], &(qgemm_output){out, 1, N, 0, QGEMM_TYPE_F16}, &options));
+    EXPECT(out[0] == 0x57f0);
+    OK(qgemm_matmul(context, IN(zeros, 1, K), weights[0], &(qgemm_output){out, 1, N, 0, QGEMM_TYPE_BF16}, &options));
+    EXPECT(out[0] == 0x42fe);
+    OK(qgemm_matmul(context, IN(NULL, 0, K), weights[0], OUT(NULL, 0, N), NULL));
+}
+
+static void endings(void) {
+    const qgemm_options gated = {.bias = bias, .bias_len = N, .gate = weights[1], .gate_bias = bias + N,
+                                 .gate_bias_len = N, .flags = QGEMM_FLAG_ADD_TO_Y};
+    const qgemm_target targets[] = {{weights[0], *OUT(y, 1, N), &gated}, {weights[2], *OUT(y + N, 1, N), NULL}};
+    for (int i = 0; i < N; i++) y[i] = 5;
+    OK(qgemm_matmul_many(context, IN(x, 1, K), targets, 2));
+    for (int i = 0; i < N; i++) {
+        EXPECT(y[i] == 5 + (dot(0, 0, i) + bias[i]) * (dot(0, 1, i) + bias[N + i]));
+        EXPECT(y[N + i] == dot(0, 2, i));
+    }
+    static const float zeros[K], at_minus_two[] = {-2, -0.238406f, -0.045500f, -0.045402f};
+    float minus_two[N];
+    for (int i = 0; i < N; i++) minus_two[i] = -2;
+    for (uint32_t function = QGEMM_FUNCTION_NONE; function <= QGEMM_FUNCTION_GELU_TANH; function++) {
+        const qgemm_options options = {.bias = minus_two, .bias_len = N, .function = function};
+        OK(qgemm_matmul(context, IN(zeros, 1, K), weights[0], OUT(y, 1, N), &options));
+        EXPECT(fabsf(y[0] - at_minus_two[function]) < 2e-6f);
+    }
+}
+
+static void formats_and_shards(void) {
+    size_t size;
+    qgemm_weights *part;
+    qgemm_shape shape;
+    float row[32];
+    OK(qgemm_format_size(QGEMM_FORMAT_F16, N, K, &size));
+    EXPECT(size == 2 * N * K);
+    char *blocks = malloc(size + 1);
+    OK(qgemm_quantize(QGEMM_FORMAT_F16, IN(w[0], N, K), blocks + 1, size));
+    OK(qgemm_weights_from_blocks(QGEMM_FORMAT_F16, blocks + 1, size, N, K, &(qgemm_shard){QGEMM_AXIS_K, 64, 96}, &part));
+    free(blocks);
+    OK(qgemm_weights_shape(part, &shape));
+    EXPECT(shape.n == N && shape.k == 32 && shape.count == 1 && shape.bytes == 2 * N * 32);
+    OK(qgemm_weights_read_row(part, 3, row, 32));
+    EXPECT(memcmp(row, w[0] + 3 * K + 64, sizeof row) == 0);
+    qgemm_weights_free(part);
+}
+
+// Every code is 11, every stored zero point 3 and every scale 2, wherever a layout puts them.
+static void checkpoints(void) {
+    unsigned char codes[8 * 64 / 2], zeros[8 * 2 / 2];
+    float scales[8 * 2], table[16] = {[11] = 0.25f}, row[64];
+    int32_t groups[64];
+    memset(codes, 0xbb, sizeof codes);
+    memset(zeros, 0x33, sizeof zeros);
+    for (int i = 0; i < 16; i++) scales[i] = 2;
+    for (int i = 0; i < 64; i++) groups[i] = i % 2;
+    const qgemm_tensor packed_zeros = {zeros, 8, QGEMM_TYPE_I32, 2, {2, 1}}, absent = {0};
+    const struct { uint32_t layout, dtype; size_t rows, cols; qgemm_tensor zeros; const float *table; float weight; } cases[] = {
+        {QGEMM_LAYOUT_PLAIN, QGEMM_TYPE_U8, 8, 32, absent, NULL, 6},
+        {QGEMM_LAYOUT_PLAIN, QGEMM_TYPE_U8, 8, 32, absent, table, 0.5f},
+        {QGEMM_LAYOUT_GPTQ_V1, QGEMM_TYPE_I32, 8, 8, packed_zeros, NULL, 14},
+        {QGEMM_LAYOUT_GPTQ_V2, QGEMM_TYPE_I32, 8, 8, packed_zeros, NULL, 16},
+        {QGEMM_LAYOUT_AWQ, QGEMM_TYPE_I32, 64, 1, packed_zeros, NULL, 16},
+        {QGEMM_LAYOUT_COMPRESSED_TENSORS, QGEMM_TYPE_I32, 8, 8, packed_zeros, NULL, 16},
+        {QGEMM_LAYOUT_MATMUL_NBITS, QGEMM_TYPE_U8, 256, 1, {zeros, 8, QGEMM_TYPE_U8, 1, {8}}, NULL, 16},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        qgemm_woq_layer layer = {
+            .layout = cases[i].layout, .bits = 4, .group_size = 32, .n = 8, .k = 64,
+            .codes = {codes, sizeof codes, cases[i].dtype, 2, {cases[i].rows, cases[i].cols}},
+            .scales = {scales, sizeof scales, QGEMM_TYPE_F32, 1, {16}},
+            .zero_points = cases[i].zeros, .table = cases[i].table,
+            .g_idx = {groups, sizeof groups, QGEMM_TYPE_I32, 1, {64}},
+        };
+        qgemm_weights *packed;
+        OK(qgemm_weights_from_woq(&layer, &(qgemm_shard){QGEMM_AXIS_N, 5, 6}, &packed));
+        OK(qgemm_weights_read_row(packed, 0, row, 64));
+        EXPECT(row[0] == cases[i].weight && row[63] == cases[i].weight);
+        qgemm_weights_free(packed);
+        groups[0] = 2;
+        EXPECT(qgemm_weights_from_woq(&layer, NULL, &packed) == QGEMM_INVALID_ARGUMENT);
+        groups[0] = 0;
+    }
+}
+
+static void profile(const char *path) {
+    qgemm_recorder *recorder;
+    qgemm_recording *recording;
+    OK(qgemm_recorder_new(&recorder));
+    qgemm_range_pop();
+    qgemm_range_push("a \"layer\" \xff");
+    qgemm_mark(NULL);
+    qgemm_mark("a mark");
+    OK(qgemm_matmul(context, IN(x, M, K), weights[0], OUT(y, M, N), &(qgemm_options){.label = "attn_q"}));
+    qgemm_range_pop();
+    OK(qgemm_recorder_take(recorder, &recording));
+    qgemm_recorder_free(recorder);
+    EXPECT(strstr(qgemm_recording_summary(recording), "attn_q q8_0"));
+    OK(qgemm_recording_write_trace(recording, path));
+    EXPECT(qgemm_recording_write_trace(recording, "") == QGEMM_SYSTEM_ERROR);
+    EXPECT(qgemm_recording_write_trace(recording, NULL) == QGEMM_INVALID_ARGUMENT);
+    qgemm_recording_free(recording);
+}
+
+// It uses the weights up.
+static void mixture(void) {
+    uint32_t ids[M * SLOTS];
+    float shares[M * SLOTS];
+    for (int i = 0; i < M * SLOTS; i++) ids[i] = (uint32_t)below(EXPERTS), shares[i] = (float)below(4);
+    qgemm_weights *experts;
+    OK(qgemm_weights_stack(weights, EXPERTS, &experts));
+    const qgemm_options options = {.bias = bias, .bias_len = EXPERTS * N};
+    OK(qgemm_matmul_experts(context, IN(x, M, K), experts, &(qgemm_routing){ids, NULL, M, SLOTS},
+                            OUT(y, M * SLOTS, N), &options));
+    for (int i = 0; i < M * SLOTS * N; i++) {
+        EXPECT(y[i] == dot(i / N / SLOTS, (int)ids[i / N], i % N) + bias[ids[i / N] * N + i % N]);
+    }
+    OK(qgemm_matmul_experts(context, IN(x, M, K), experts, &(qgemm_routing){ids, shares, M, SLOTS}, OUT(y, M, N), NULL));
+    for (int i = 0; i < M * N; i++) {
+        float sum = 0;
+        for (int slot = i / N * SLOTS; slot < (i / N + 1) * SLOTS; slot++) sum += shares[slot] * dot(i / N, (int)ids[slot], i % N);
+        EXPECT(y[i] == sum);
+    }
+    qgemm_weights_free(experts);
+}
+
+int main(int argc, char **argv) {
+    EXPECT(argc == 2);
+    for (int i = 0; i < M * K; i++) x[i] = i % 32 ? (float)(below(11) - 5) : 127;
+    for (int i = 0; i < EXPERTS * N; i++) bias[i] = (float)below(9);
+    for (int i = 0; i < EXPERTS; i++) weights[i] = random_weights(N, K, w[i]);
+    OK(qgemm_context_new(NULL, &context));
+    expect_plain_product(context);
+    contexts();
+    types_and_strides();
+    endings();
+    formats_and_shards();
+    checkpoints();
+    profile(argv[1]);
+    mixture();
+    qgemm_context_free(context);
+    return 0;
+}
