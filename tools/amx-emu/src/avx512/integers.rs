@@ -32,6 +32,7 @@ pub(super) fn execute(op: &mut Operands<'_>) -> Option<()> {
         Vpsubw => op.binary(u16::wrapping_sub),
         Vpsubd => op.binary(u32::wrapping_sub),
         Vpsubq => op.binary(u64::wrapping_sub),
+        Vpabsb => op.unary(i8::wrapping_abs),
         Vpmullw => op.binary(u16::wrapping_mul),
         Vpmulld => op.binary(u32::wrapping_mul),
         Vpmullq => op.binary(u64::wrapping_mul),
