@@ -1,5 +1,7 @@
 //! Aligned memory whose allocation may fail.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use aligned_vec::{AVec, RuntimeAlign};
 use bytemuck::Zeroable;
 
@@ -9,7 +11,21 @@ use crate::{Error, Result};
 /// Huge pages spare packing most of its page faults, and decoding most of its TLB misses.
 const HUGE_PAGE: usize = 2 << 20;
 
+/// Asking for huge pages adds two mappings to a buffer's, and Linux allows a process 65,530. A
+/// large mixture has tens of thousands of matrices.
+const MOST_HUGE_BUFFERS: usize = 8192;
+
+static HUGE_BUFFERS: AtomicUsize = AtomicUsize::new(0);
+
 pub(crate) struct Buffer(AVec<Line, RuntimeAlign>);
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.0.alignment() == HUGE_PAGE {
+            HUGE_BUFFERS.fetch_sub(1, Relaxed);
+        }
+    }
+}
 
 impl Default for Buffer {
     fn default() -> Self {
@@ -22,7 +38,11 @@ impl Buffer {
     pub fn with_capacity(lines: usize) -> Result<Self> {
         let bytes = lines.saturating_mul(LINE_BYTES);
         // The alignment costs addresses, not memory: what it skips is never touched.
-        let is_huge = cfg!(target_os = "linux") && bytes >= HUGE_PAGE;
+        let is_huge = cfg!(target_os = "linux")
+            && bytes >= HUGE_PAGE
+            && HUGE_BUFFERS
+                .fetch_update(Relaxed, Relaxed, |live| (live < MOST_HUGE_BUFFERS).then(|| live + 1))
+                .is_ok();
         let mut buffer = Self(AVec::new(if is_huge { HUGE_PAGE } else { LINE_BYTES }));
         if bytes > isize::MAX as usize - HUGE_PAGE || buffer.0.try_reserve_exact(lines).is_err() {
             return Err(Error::OutOfMemory { bytes });
@@ -63,5 +83,20 @@ impl Buffer {
 
     pub fn lines_mut(&mut self) -> &mut [Line] {
         &mut self.0
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_so_many_buffers_have_huge_pages_at_once() {
+        let large = || Buffer::with_capacity(HUGE_PAGE / LINE_BYTES).unwrap();
+        let is_huge = |buffer: &Buffer| buffer.0.alignment() == HUGE_PAGE;
+        let buffers: Vec<_> = (0..MOST_HUGE_BUFFERS + 1).map(|_| large()).collect();
+        assert!(is_huge(&buffers[0]) && !is_huge(&buffers[MOST_HUGE_BUFFERS]));
+        drop(buffers);
+        assert!(is_huge(&large()));
     }
 }
