@@ -16,11 +16,18 @@ const SLAB_BYTES: usize = 8 << 20;
 const MIXTURE_SLAB_BYTES: usize = 64 << 20;
 
 /// The most tasks for each worker. With more, a slow or late one leaves less for the others to
-/// wait for, but tasks smaller than [`LINES_PER_WORKER`] do not pay.
+/// wait for, but tasks smaller than [`LINES_PER_TASK`] do not pay.
 const TASKS_PER_WORKER: usize = 8;
 
 /// The work that pays for waking a worker, in rows times lines of weights: about 5 µs.
 const LINES_PER_WORKER: usize = 4000;
+
+/// The work that pays for one more task, whose streams of weights start with nothing prefetched.
+const LINES_PER_TASK: usize = 16000;
+
+/// Fetching the weights costs as much as about this many more rows. In a model they are never in
+/// the cache, however small they are.
+const FETCH_ROWS: usize = 2;
 
 /// Tile kernels get through about this many rows in the time that vector kernels take for one.
 const TILE_SPEEDUP: usize = 4;
@@ -40,8 +47,7 @@ pub(super) struct Load {
 
 impl Load {
     pub fn multiplying(kernel: &Kernel, rows: usize, weights: Panels<'_>) -> Self {
-        // Fetching the weights costs about as much as one more row. Two float multiply-adds cost
-        // as much as a line of integer ones.
+        // Two float multiply-adds cost as much as a line of integer ones.
         let (uses_tiles, per_line) =
             (kernel.backend == Backend::Amx, weights.layout.codes.per_line());
         let row_cost = match kernel.precision {
@@ -50,7 +56,7 @@ impl Load {
             _ => 1,
         };
         let like_rows = if uses_tiles { rows / TILE_SPEEDUP + TILE_SPEEDUP } else { rows };
-        let row_costs = like_rows.saturating_add(1).saturating_mul(row_cost);
+        let row_costs = like_rows.saturating_add(FETCH_ROWS).saturating_mul(row_cost);
         let across = weights.count().div_ceil(kernel.tile.panels);
         Self {
             work: row_costs.saturating_mul(weights.lines.len()),
@@ -94,10 +100,10 @@ impl Team {
             0 | 1 => 1,
             useful => most_workers().clamp(1, useful),
         };
-        let tasks = if workers > 1 {
-            workers.saturating_mul(TASKS_PER_WORKER).min(worth_waking)
-        } else {
-            1
+        // The same number for each, or one would be left with an odd task out.
+        let tasks = match workers {
+            1 => 1,
+            _ => workers * (load.work / LINES_PER_TASK / workers).clamp(1, TASKS_PER_WORKER),
         };
         Self {
             workers,

@@ -74,7 +74,7 @@ fn small_products_share_one_parallel_region() {
         }
     });
     let rng = &mut Rng::with_seed(0);
-    let weights = [576, 192, 192].map(|n| random_weights(Format::Q4_0, n, 576, rng));
+    let weights = [384, 192, 192].map(|n| random_weights(Format::Q4_0, n, 576, rng));
     assert!(weights.iter().all(|weights| gemm.plan(1, weights).unwrap().threads() == 1));
     let all = weights.each_ref().map(|weights| (weights, MatmulOptions::new()));
     check(&gemm, &random_floats(576, rng), 1, &all, "Q, K and V");
