@@ -29,6 +29,18 @@ pub(super) trait Work {
 impl<'a> Call<'a> {
     /// Multiplies all of X by each target, of which there is at least one.
     pub fn multiply(&self, targets: &mut [Target<'_>]) -> Result<Report> {
+        self.planned(targets, |report, slabs| {
+            let subject = self.subject(&slabs.scratch.schedule, slabs.targets, self.x.shape.rows);
+            self.watch(subject, report, slabs)
+        })
+    }
+
+    /// Cuts that product up, and gives the work to `run`.
+    pub(super) fn planned<T>(
+        &self,
+        targets: &mut [Target<'_>],
+        run: impl FnOnce(Report, Slabs<'_, '_>) -> Result<T>,
+    ) -> Result<T> {
         let m = self.x.shape.rows;
         self.pool.lend(|scratch| {
             let schedule = &mut scratch.schedule;
@@ -42,8 +54,7 @@ impl<'a> Call<'a> {
             schedule.cut(targets, &|| self.executor.workers());
             let threads = if m == 0 { 1 } else { schedule.team.workers };
             let report = Report { kernel: schedule.forms[0].kernel, threads };
-            let subject = self.subject(schedule, targets, m);
-            self.watch(subject, report, Slabs { targets, scratch, slab_rows })
+            run(report, Slabs { targets, scratch, slab_rows })
         })
     }
 
@@ -99,7 +110,7 @@ pub(super) struct Subject<'a> {
 }
 
 /// Its schedule has been cut for the first slab.
-struct Slabs<'a, 't> {
+pub(super) struct Slabs<'a, 't> {
     targets: &'a mut [Target<'t>],
     scratch: &'a mut Scratch,
     slab_rows: usize,

@@ -60,6 +60,7 @@ mod x86 {
             (Features::OS_ZMM, xcr0 & XCR0_ZMM == XCR0_ZMM),
             (Features::OS_TILES, xcr0 & XCR0_TILES == XCR0_TILES),
             (Features::AMD, is_amd),
+            (Features::EARLY_ZEN, is_amd && leaf1.family_id() < 25),
             (Features::ZEN5, is_amd && leaf1.family_id() >= 26),
         ]
         .into_iter()

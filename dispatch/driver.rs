@@ -83,17 +83,11 @@ impl<P: Probe> Driver<'_, P> {
             );
         };
         if schedule.team.preparers == 1 {
-            let _range = self.probe.quantizing();
-            return pieces.for_each(prepare);
+            return self.probe.prepare(|| pieces.next(), prepare);
         }
         let pieces = Mutex::new(&mut pieces);
-        let next = || lock(&pieces).next();
         self.share(schedule.team.preparers, |_| {
-            let mut range = None;
-            while let Some(piece) = next() {
-                range.get_or_insert_with(|| self.probe.quantizing());
-                prepare(piece);
-            }
+            self.probe.prepare(|| lock(&pieces).next(), prepare)
         });
     }
 

@@ -38,7 +38,8 @@ pub trait Executor: Send + Sync {
     ///
     /// It may skip jobs that it has not started: the caller does whatever is left. Jobs never wait
     /// for each other. `workers` is at least 2 and at most [`Self::workers`]. One product may call
-    /// this several times, and several threads may call it at once.
+    /// this several times, and several threads may call it at once. A job must not be run, or waited
+    /// for, from inside itself.
     fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync));
 }
 

@@ -17,6 +17,7 @@ mod schedule;
 mod scratch;
 mod select;
 mod start_amx;
+pub(crate) mod stopwatch;
 pub(crate) mod table;
 
 pub use self::rayon::RayonExecutor;

@@ -1,7 +1,7 @@
 //! Hands out the parts of each Y to workers, each part once.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::apart::Apart;
 use crate::error::clear_for;
@@ -63,7 +63,8 @@ impl Grids {
 pub(super) struct PartQueue<'a> {
     pub targets: &'a [Target<'a>],
     grids: &'a [Grid],
-    next: Apart<AtomicUsize>,
+    /// It runs past the last cell, but is too wide ever to wrap.
+    next: Apart<AtomicU64>,
 }
 
 /// One cell.
@@ -85,8 +86,9 @@ impl<'a> PartQueue<'a> {
     /// their weights come from memory once.
     pub fn take(&self) -> Option<Part<'_>> {
         let count = self.grids.last()?.cells.end;
-        let advance = |cell| (cell < count).then_some(cell + 1);
-        let cell = self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()?;
+        // Among dozens of workers, most tries to compare and exchange would fail.
+        let cell = usize::try_from(self.next.fetch_add(1, Ordering::Relaxed)).ok();
+        let cell = cell.filter(|&cell| cell < count)?;
         let place = self.grids.partition_point(|grid| grid.cells.end <= cell);
         let Grid { target, ref rows, part_rows, part_columns, ref cells, .. } = self.grids[place];
         let (y, index) = (&self.targets[target].y, cell - cells.start);

@@ -19,6 +19,10 @@ const MIXTURE_SLAB_BYTES: usize = 64 << 20;
 /// wait for, but tasks smaller than [`LINES_PER_TASK`] do not pay.
 const TASKS_PER_WORKER: usize = 8;
 
+/// In a team of this many, some slow worker is likely to take one of the last tasks. So tasks are
+/// half the size.
+const LARGE_TEAM: usize = 8;
+
 /// The work that pays for waking a worker, in rows times lines of weights: about 5 µs.
 const LINES_PER_WORKER: usize = 4000;
 
@@ -100,10 +104,11 @@ impl Team {
             0 | 1 => 1,
             useful => most_workers().clamp(1, useful),
         };
+        let most_each = if workers < LARGE_TEAM { TASKS_PER_WORKER } else { 2 * TASKS_PER_WORKER };
         // The same number for each, or one would be left with an odd task out.
         let tasks = match workers {
             1 => 1,
-            _ => workers * (load.work / LINES_PER_TASK / workers).clamp(1, TASKS_PER_WORKER),
+            _ => workers * (load.work / LINES_PER_TASK / workers).clamp(1, most_each),
         };
         Self {
             workers,

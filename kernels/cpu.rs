@@ -36,6 +36,8 @@ impl Features {
     /// AMD's family 26 or a later one.
     pub(crate) const ZEN5: Self = Self(1 << 18);
     pub(crate) const AVX_VNNI: Self = Self(1 << 19);
+    /// An AMD family before 25, which is Zen 3's.
+    pub(crate) const EARLY_ZEN: Self = Self(1 << 20);
     /// Those that are not instructions.
     pub(crate) const CONDITIONS: Self = Self::OS_YMM
         .with(Self::OS_ZMM)
@@ -59,7 +61,7 @@ impl Features {
     pub(crate) const AVX512_VNNI_SET: Self = Self::AVX512_BACKEND.with(Self::AVX512VNNI);
     pub(crate) const AMX_BACKEND: Self = Self::AVX512_VNNI_SET.with(Self::TILES_CHECKED);
 
-    const NAMES: [(Self, &str); 20] = [
+    const NAMES: [(Self, &str); 21] = [
         (Self::AVX2, "avx2"),
         (Self::FMA, "fma"),
         (Self::F16C, "f16c"),
@@ -79,6 +81,7 @@ impl Features {
         (Self::GRANT, "amx-granted"),
         (Self::KNOWN_ANSWER, "amx-checked"),
         (Self::AMD, "amd"),
+        (Self::EARLY_ZEN, "before-zen3"),
         (Self::ZEN5, "zen5"),
     ];
 

@@ -9,22 +9,33 @@ use crate::{Element, MatRef, Result};
 
 /// An integer type that quantized activations may have: `i8` or `u8`.
 #[expect(private_bounds, reason = "this seals the trait and hides its methods")]
-pub trait Code: Sealed + Copy + Send + Sync + 'static {}
+pub trait ActivationCode: Sealed + Copy + Send + Sync + 'static {}
 
-impl Code for i8 {}
-impl Code for u8 {}
+impl ActivationCode for i8 {}
+impl ActivationCode for u8 {}
 
-trait Sealed: bytemuck::Pod {
+trait Sealed: Sized {
     /// Flipping these bits of a code moves it into the range of i8.
     const FLIP: u8;
+
+    /// A bound would make the crate that casts them a part of the API.
+    fn bytes(codes: &[Self]) -> &[u8];
 }
 
 impl Sealed for i8 {
     const FLIP: u8 = 0;
+
+    fn bytes(codes: &[Self]) -> &[u8] {
+        bytemuck::must_cast_slice(codes)
+    }
 }
 
 impl Sealed for u8 {
     const FLIP: u8 = 0x80;
+
+    fn bytes(codes: &[Self]) -> &[u8] {
+        codes
+    }
 }
 
 /// The X of a product.
@@ -84,7 +95,7 @@ impl<'a> Activations<'a> {
     /// # Errors
     ///
     /// Unless `scale` is from 2⁻¹²⁶ to 2¹²⁰.
-    pub fn calibrated<T: Element, C: Code>(
+    pub fn calibrated<T: Element, C: ActivationCode>(
         x: MatRef<'a, T>,
         scale: f32,
         zero_point: C,
@@ -97,11 +108,15 @@ impl<'a> Activations<'a> {
     /// # Errors
     ///
     /// Unless `scale` is from 2⁻¹²⁶ to 2¹²⁰.
-    pub fn quantized<C: Code>(codes: MatRef<'a, C>, scale: f32, zero_point: C) -> Result<Self> {
+    pub fn quantized<C: ActivationCode>(
+        codes: MatRef<'a, C>,
+        scale: f32,
+        zero_point: C,
+    ) -> Result<Self> {
         let calibration = Calibration::new(scale, zero_point)?;
         let (codes, shape) = codes.into_parts();
         let decoder = Decoder { flip: C::FLIP, calibration };
-        let data = Values::Codes(bytemuck::must_cast_slice(codes), decoder);
+        let data = Values::Codes(C::bytes(codes), decoder);
         Ok(Self { data, shape, calibration: Some(calibration) })
     }
 
@@ -127,13 +142,13 @@ impl<'a, T: Element> From<MatRef<'a, T>> for Activations<'a> {
 }
 
 impl Calibration {
-    fn new<C: Code>(scale: f32, zero_point: C) -> Result<Self> {
+    fn new<C: ActivationCode>(scale: f32, zero_point: C) -> Result<Self> {
         // In this range, any code times the scale is a normal float.
         if !(f32::MIN_POSITIVE..=(1_u128 << 120) as f32).contains(&scale) {
             let reason = format_args!("is {scale:e}, not a number from 2⁻¹²⁶ to 2¹²⁰");
             return Err(invalid("scale", reason));
         }
-        Ok(Self { scale, zero: (bytemuck::must_cast::<C, u8>(zero_point) ^ C::FLIP) as i8 })
+        Ok(Self { scale, zero: (C::bytes(&[zero_point])[0] ^ C::FLIP) as i8 })
     }
 }
 

@@ -8,6 +8,8 @@ use crate::{Backend, Format};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call was refused. A call that fails has written nothing to its output.
+///
+/// Its messages, and the text in its fields, are for people and may change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

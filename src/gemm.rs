@@ -241,7 +241,7 @@ impl Gemm {
         self.call(x, std::slice::from_ref(&target), true)?.mix(&mut target, routing)
     }
 
-    fn call<'a>(
+    pub(crate) fn call<'a>(
         &'a self,
         x: Activations<'a>,
         targets: &[Target<'_>],

@@ -26,6 +26,8 @@
 //! [`Backend`], the [`Precision`] and the [`Executor`]. Bad arguments give an [`Error`], never a
 //! panic, and leave Y as it was.
 //!
+//! Enums gain variants, so the number that `as` gives for one may change.
+//!
 //! Unoptimized kernels are very slow. To keep them fast in debug builds, add to `Cargo.toml`:
 //!
 //! ```toml
@@ -66,7 +68,7 @@ pub mod profile;
 pub mod unstable;
 pub mod woq;
 
-pub use activations::{Activations, Code};
+pub use activations::{ActivationCode, Activations};
 pub use backend::Backend;
 pub use builder::GemmBuilder;
 pub use dispatch::{Executor, RayonExecutor, SerialExecutor};

@@ -39,7 +39,7 @@ pub struct MatmulOptions<'a> {
 /// An activation function.
 ///
 /// Each has the same bits on every back end, and is within 2⁻²¹·|x| of the true value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Nonlinearity {
     /// `x / (1 + e⁻ˣ)`, also called swish.

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 pub use crate::dispatch::ceiling::{ArithmeticCeiling, COLD_BYTES, ReadCeiling};
+pub use crate::dispatch::stopwatch::Region;
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};
 use crate::quant::PANEL_COLUMNS;
@@ -52,6 +53,18 @@ pub fn matmul_without_ranges(
     y: MatMut<'_, f32>,
 ) -> Result<Report> {
     gemm.run(x.into(), &mut [Target::new(weights, y)], false)
+}
+
+/// Cuts [`Gemm::matmul`] up for the executor's workers, but runs and times each task on the caller.
+pub fn time_tasks(
+    gemm: &Gemm,
+    x: MatRef<'_, f32>,
+    weights: &PackedWeights,
+    y: MatMut<'_, f32>,
+) -> Result<Vec<Region>> {
+    let mut targets = [Target::new(weights, y)];
+    targets[0].check(x.rows(), x.cols())?;
+    dispatch::stopwatch::time_tasks(&gemm.call(x.into(), &targets, false)?, &mut targets)
 }
 
 impl Kernel {

@@ -206,3 +206,9 @@ fn names_round_trip_and_unknown_ones_list_the_choices() {
         assert_eq!(message(Format::from_ggml_type(number)), expected);
     }
 }
+
+#[test]
+fn group_wise_weights_have_no_blocks_to_read() {
+    let weights = common::Case::random(common::Kind::Groups(common::INT4), [0, 2, 64], 0).weights;
+    assert!(matches!(weights.read_blocks(&mut []), Err(Error::Unsupported { .. })));
+}

@@ -48,7 +48,7 @@ fn small_products_stay_on_the_caller() {
     let calls = Arc::new(AtomicUsize::new(0));
     let counter = calls.clone();
     let gemm = custom(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed));
-    Case::random(Format::Q4_0, [1, 576, 576], 0).run(&gemm);
+    Case::random(Format::Q4_0, [1, 192, 576], 0).run(&gemm);
     assert_eq!(calls.load(Ordering::Relaxed), 0);
     large().run(&gemm);
     assert!(calls.load(Ordering::Relaxed) > 0);

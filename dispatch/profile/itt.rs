@@ -47,7 +47,8 @@ macro_rules! call {
     ($collector:expr, $function:path, $($argument:expr),*) => {{
         let _: &Collector = $collector;
         // SAFETY: a `Collector` exists only once the pointers are set, and they do not change
-        // afterwards. Callers pass what the collector made, and data that outlives the call.
+        // afterwards. Callers pass what the collector made, or null for a name that it did not, as
+        // Intel's own macros would, and data that outlives the call.
         unsafe { $function.map(|function| function($($argument),*)) }
     }};
 }

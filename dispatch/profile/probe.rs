@@ -21,8 +21,8 @@ const TASKS_PER_TIMED_GAP: u32 = 8;
 /// Jobs hold it by value: each pointer that a helper follows into the caller's stack misses its
 /// cache.
 pub(crate) trait Probe: Copy + Sync {
-    /// Opens a range, until the result is dropped.
-    fn quantizing(self) -> impl Sized;
+    /// Does `work` on each piece of X that this thread can `take`, in one range if there are any.
+    fn prepare<T>(self, take: impl FnMut() -> Option<T>, work: impl FnMut(T));
 
     /// Does `work` on each task that this thread can `take`, in one range if there are any.
     fn compute<T>(self, even_share: usize, take: impl Fn() -> Option<T>, work: impl FnMut(T));
@@ -35,7 +35,9 @@ pub(crate) trait Probe: Copy + Sync {
 pub(crate) struct Unwatched;
 
 impl Probe for Unwatched {
-    fn quantizing(self) -> impl Sized {}
+    fn prepare<T>(self, take: impl FnMut() -> Option<T>, work: impl FnMut(T)) {
+        iter::from_fn(take).for_each(work);
+    }
 
     fn compute<T>(self, _: usize, take: impl Fn() -> Option<T>, work: impl FnMut(T)) {
         iter::from_fn(take).for_each(work);
@@ -93,8 +95,10 @@ impl<'a> Watched<'a> {
 }
 
 impl Probe for Watched<'_> {
-    fn quantizing(self) -> impl Sized {
-        self.begin(Step::Quantize)
+    fn prepare<T>(self, mut take: impl FnMut() -> Option<T>, work: impl FnMut(T)) {
+        let Some(first) = take() else { return };
+        let _range = self.begin(Step::Quantize);
+        iter::once(first).chain(iter::from_fn(take)).for_each(work);
     }
 
     fn compute<T>(self, even_share: usize, take: impl Fn() -> Option<T>, mut work: impl FnMut(T)) {

@@ -63,7 +63,7 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     const INT8_STRETCH_LINES: usize = 384;
     /// 16 KiB, since a tile of X is 6 KiB more.
     const FLOAT_STRETCH_LINES: usize = 256;
-    // With twice the instructions for each line, one more costs Zen 3 what it gains.
+    // With twice the instructions for each line, only some layouts gain from one more.
     const LOOKS_AHEAD: bool = false;
 
     fn new(cpu: Cpu) -> Self {
@@ -71,8 +71,12 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
         Self(())
     }
 
-    fn reading(_: Cpu, _: usize, _: Precision) -> Reading {
-        Reading::FourNear
+    fn reading(cpu: Cpu, _: usize, _: Precision) -> Reading {
+        if cpu.features().contains(Features::EARLY_ZEN) {
+            Reading::FourClose
+        } else {
+            Reading::FourNear
+        }
     }
 
     #[inline(always)]

@@ -170,6 +170,10 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                                 headers,
                                 usize::from(layout.scale != ScaleType::None),
                             );
+                        } else if let Some(own) = F::LOOKAHEAD_IN_FOURS
+                            && PANELS >= 4
+                        {
+                            own.ask(lanes, headers, 1);
                         } else if const { !F::PREFETCHES && PANELS <= 2 }
                             && is_first
                             && prefetch_pays(layout, PANELS)

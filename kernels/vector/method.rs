@@ -82,6 +82,9 @@ pub(crate) trait Decode: Family {
 
     /// Whether [`add_packed`](Self::add_packed) prefetches the weights itself.
     const PREFETCHES: bool = false;
+    /// How far ahead it asks for the codes of four panels, on lanes that do not always look ahead.
+    /// The headers are then asked for with them.
+    const LOOKAHEAD_IN_FOURS: Option<Lookahead> = None;
 
     /// Adds the products of one block. `x` is that block of a tile of `ROWS` rows.
     fn add_packed<const ROWS: usize, const PANELS: usize>(

@@ -11,6 +11,8 @@ pub(crate) enum Reading {
     FourFar,
     /// Four streams, prefetched into L1.
     FourNear,
+    /// The same, but only one trip to memory ahead. Further costs Zen 2 a tenth.
+    FourClose,
     /// Only for integer products of up to [`Reading::TWO_STREAM_ROWS`].
     TwoNear,
 }
@@ -23,7 +25,7 @@ impl Reading {
     pub(super) fn streams(self, all: usize) -> usize {
         match self {
             Self::AllFar => all,
-            Self::FourFar | Self::FourNear => 4,
+            Self::FourFar | Self::FourNear | Self::FourClose => 4,
             Self::TwoNear => 2,
         }
     }
@@ -36,7 +38,7 @@ impl Reading {
             return Lookahead::near(64);
         }
         if !L::LOOKS_AHEAD {
-            return Lookahead::near(48);
+            return if self == Self::FourClose { Lookahead::ONE_TRIP } else { Lookahead::near(48) };
         }
         Lookahead { is_near: self == Self::FourNear, near: 32 + 2 * rows, far: 16 + 2 * rows }
     }
@@ -54,6 +56,7 @@ pub(crate) struct Lookahead {
 impl Lookahead {
     /// About one trip to memory.
     pub(super) const ONE_TRIP: Self = Self::near(12);
+    pub(super) const TWO_TRIPS: Self = Self::near(24);
 
     const fn near(lines: usize) -> Self {
         Self { is_near: true, near: lines, far: 0 }

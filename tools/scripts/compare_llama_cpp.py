@@ -23,6 +23,9 @@ PROGRAMS = "llama-bench llama-perplexity llama-quantize test-backend-ops"
 TEXTS = ("CONTRIBUTING.md", "SECURITY.md", "docs/build.md")
 MOST_PERPLEXITY_CHANGE = 0.005
 
+# Where the CPU back end is linked in, only llama-bench loads other back ends unasked.
+LOAD_QGEMM = ("--device", "QGEMM", "-ngl", "0")
+
 
 @dataclass
 class Run:
@@ -98,6 +101,7 @@ def tests(llama: Llama) -> None:
         )
         if "version 4 of the back-end API" not in llama.run(False, program, llama.library).log:
             sys.exit("another version of the API was refused without a message")
+    llama.bench(True, llama.model(make_models.smollm2(), "Q4_0"), "-dev QGEMM -p 8 -n 2 -r 1")
     print("The tests under ggml's scheduler pass.")
 
     lines = llama.run(True, "test-backend-ops", "-b", "QGEMM").out.splitlines()
@@ -118,7 +122,10 @@ def perplexity(llama: Llama) -> None:
         for kind in ("Q4_0", "Q8_0", "Q4_K_M"):
             model = llama.model(make_models.smollm2(), kind)
             options = ("-m", model, "-f", text.name, "-t", str(llama.threads), "-c", "512", "-v")
-            runs = [llama.run(on, "llama-perplexity", *options) for on in (False, True)]
+            runs = [
+                llama.run(False, "llama-perplexity", *options),
+                llama.run(True, "llama-perplexity", *options, *LOAD_QGEMM),
+            ]
             if "QGEMM_PACKED model buffer" not in runs[1].log:
                 sys.exit("llama-perplexity did not give qgemm the weights")
             stock, ours = (float(re.findall(r"PPL = ([\d.]+)", run.log)[0]) for run in runs)

@@ -57,7 +57,7 @@ int main() try {
     };
     qgemm_options swiglu{}, residual{};
     swiglu.gate = gate.get();
-    swiglu.function = QGEMM_FUNCTION_SILU;
+    swiglu.nonlinearity = QGEMM_NONLINEARITY_SILU;
     swiglu.label = "ffn_up";
     residual.flags = QGEMM_FLAG_ADD_TO_Y;
     residual.label = "ffn_down";

@@ -44,7 +44,7 @@ static void feed_forward(const qgemm_context *context, size_t begin, size_t end,
                                         cols(matrix), &shard, &weights[matrix]));
     }
     static float inner[TOKENS * INNER];
-    const qgemm_options swiglu = {.gate = weights[GATE], .function = QGEMM_FUNCTION_SILU};
+    const qgemm_options swiglu = {.gate = weights[GATE], .nonlinearity = QGEMM_NONLINEARITY_SILU};
     check(qgemm_matmul(context, &(qgemm_input){.data = x, .rows = TOKENS, .cols = HIDDEN}, weights[UP],
                        &(qgemm_output){.data = inner, .rows = TOKENS, .cols = end - begin}, &swiglu));
     check(qgemm_matmul(context, &(qgemm_input){.data = inner, .rows = TOKENS, .cols = end - begin},

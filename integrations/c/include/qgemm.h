@@ -72,16 +72,16 @@
 #define QGEMM_TYPE_I32 5
 
 // No function.
-#define QGEMM_FUNCTION_NONE 0
+#define QGEMM_NONLINEARITY_NONE 0
 
 // `x / (1 + exp(-x))`.
-#define QGEMM_FUNCTION_SILU 1
+#define QGEMM_NONLINEARITY_SILU 1
 
 // GELU with the error function.
-#define QGEMM_FUNCTION_GELU 2
+#define QGEMM_NONLINEARITY_GELU 2
 
 // GELU with tanh, as in ggml.
-#define QGEMM_FUNCTION_GELU_TANH 3
+#define QGEMM_NONLINEARITY_GELU_TANH 3
 
 // Adds the result to what Y holds, such as a residual.
 #define QGEMM_FLAG_ADD_TO_Y 1
@@ -194,6 +194,8 @@ typedef struct qgemm_config {
   qgemm_executor executor;
   // Is passed to `executor` until the context is freed.
   void *executor_data;
+  // Must be NULL. Later versions may chain more settings here.
+  const void *next;
 } qgemm_config;
 
 // What a product runs on.
@@ -208,7 +210,7 @@ typedef struct qgemm_plan {
   char kernel[64];
 } qgemm_plan;
 
-// A row-major matrix to read.
+// A row-major matrix to read. During the call nothing may write to it, even between its rows.
 typedef struct qgemm_input {
   // Its first element.
   const void *data;
@@ -223,7 +225,7 @@ typedef struct qgemm_input {
 } qgemm_input;
 
 // A row-major matrix to write. Elements between its rows are not touched, but no other argument of
-// the call may lie there.
+// the call may lie there, and no other thread may use them meanwhile.
 typedef struct qgemm_output {
   // Its first element.
   void *data;
@@ -250,12 +252,14 @@ typedef struct qgemm_options {
   const float *gate_bias;
   // How many that is.
   size_t gate_bias_len;
-  // A `QGEMM_FUNCTION_` constant: the `f` above.
-  uint32_t function;
+  // A `QGEMM_NONLINEARITY_` constant: the `f` above.
+  uint32_t nonlinearity;
   // A sum of `QGEMM_FLAG_` constants.
   uint32_t flags;
   // NULL, or the product's name in a profile.
   const char *label;
+  // Must be NULL. Later versions may chain more settings here.
+  const void *next;
 } qgemm_options;
 
 // One of the products of `qgemm_matmul_many`.
@@ -339,6 +343,8 @@ typedef struct qgemm_woq_layer {
   struct qgemm_tensor g_idx;
   // NULL, or in the plain layout 16 values such as NF4's.
   const float *table;
+  // Must be NULL. Later versions may chain more settings here.
+  const void *next;
 } qgemm_woq_layer;
 
 // Success.
@@ -425,7 +431,8 @@ void qgemm_recorder_free(struct qgemm_recorder *recorder);
 const char *qgemm_recording_summary(const struct qgemm_recording *recording);
 
 // Writes a file in Chrome's trace format, which Perfetto opens.
-qgemm_status qgemm_recording_write_trace(const struct qgemm_recording *recording, const char *path);
+qgemm_status qgemm_recording_write_chrome_trace(const struct qgemm_recording *recording,
+                                                const char *path);
 
 // Frees a recording, which may be NULL.
 void qgemm_recording_free(struct qgemm_recording *recording);

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use qgemm::{Backend, Executor, Gemm, Precision, RayonExecutor, SerialExecutor};
 
-use crate::pointers::{free, give, give_handle, optional, required};
+use crate::pointers::{check_no_next, free, give, give_handle, optional, required};
 use crate::status::{invalid, qgemm_status, unknown};
 use crate::weights::qgemm_weights;
 
@@ -76,6 +76,8 @@ pub struct qgemm_config {
     pub executor: qgemm_executor,
     /// Is passed to `executor` until the context is freed.
     pub executor_data: *mut c_void,
+    /// Must be NULL. Later versions may chain more settings here.
+    pub next: *const c_void,
 }
 
 /// What a product runs on.
@@ -102,6 +104,7 @@ pub unsafe extern "C" fn qgemm_context_new(
         let Some(config) = (unsafe { optional("config", config)? }) else {
             return Ok(qgemm_context(Gemm::builder().build()?));
         };
+        check_no_next(config.next)?;
         let precision = value_of(&PRECISIONS, config.precision);
         let mut builder = Gemm::builder()
             .precision(precision.ok_or_else(|| unknown("precision", config.precision))?);

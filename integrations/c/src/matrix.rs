@@ -21,7 +21,7 @@ pub const QGEMM_TYPE_I8: u32 = 4;
 /// Only in a `qgemm_tensor`.
 pub const QGEMM_TYPE_I32: u32 = 5;
 
-/// A row-major matrix to read.
+/// A row-major matrix to read. During the call nothing may write to it, even between its rows.
 #[repr(C)]
 pub struct qgemm_input {
     /// Its first element.
@@ -37,7 +37,7 @@ pub struct qgemm_input {
 }
 
 /// A row-major matrix to write. Elements between its rows are not touched, but no other argument of
-/// the call may lie there.
+/// the call may lie there, and no other thread may use them meanwhile.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct qgemm_output {

@@ -1,7 +1,7 @@
 //! All that can be checked of a pointer from C.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, NonNull};
 
 use crate::status::{Result, guard, invalid, qgemm_status};
@@ -45,6 +45,11 @@ pub(crate) unsafe fn required<'a, T>(name: &str, pointer: *const T) -> Result<&'
 pub(crate) unsafe fn optional<'a, T>(name: &str, pointer: *const T) -> Result<Option<&'a T>> {
     // SAFETY: the caller's promise.
     (!pointer.is_null()).then(|| unsafe { required(name, pointer) }).transpose()
+}
+
+/// Settings that this version does not know must not be ignored.
+pub(crate) fn check_no_next(next: *const c_void) -> Result {
+    if next.is_null() { Ok(()) } else { Err(invalid("next", "is not NULL")) }
 }
 
 /// NULL is the empty text, and what is not UTF-8 is replaced.

@@ -1,7 +1,7 @@
 //! The products.
 
 use std::borrow::Cow;
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::ops::Range;
 
 use qgemm::{Activations, MatmulOptions, Nonlinearity, Routing, Target};
@@ -9,18 +9,18 @@ use smallvec::SmallVec;
 
 use crate::context::qgemm_context;
 use crate::matrix::{addresses, check_apart, qgemm_input, qgemm_output, view, with_type};
-use crate::pointers::{optional, required, slice, text};
+use crate::pointers::{check_no_next, optional, required, slice, text};
 use crate::status::{Result, guard, invalid, qgemm_status, unknown};
 use crate::weights::qgemm_weights;
 
 /// No function.
-pub const QGEMM_FUNCTION_NONE: u32 = 0;
+pub const QGEMM_NONLINEARITY_NONE: u32 = 0;
 /// `x / (1 + exp(-x))`.
-pub const QGEMM_FUNCTION_SILU: u32 = 1;
+pub const QGEMM_NONLINEARITY_SILU: u32 = 1;
 /// GELU with the error function.
-pub const QGEMM_FUNCTION_GELU: u32 = 2;
+pub const QGEMM_NONLINEARITY_GELU: u32 = 2;
 /// GELU with tanh, as in ggml.
-pub const QGEMM_FUNCTION_GELU_TANH: u32 = 3;
+pub const QGEMM_NONLINEARITY_GELU_TANH: u32 = 3;
 
 /// Adds the result to what Y holds, such as a residual.
 pub const QGEMM_FLAG_ADD_TO_Y: u32 = 1;
@@ -39,12 +39,14 @@ pub struct qgemm_options {
     pub gate_bias: *const f32,
     /// How many that is.
     pub gate_bias_len: usize,
-    /// A `QGEMM_FUNCTION_` constant: the `f` above.
-    pub function: u32,
+    /// A `QGEMM_NONLINEARITY_` constant: the `f` above.
+    pub nonlinearity: u32,
     /// A sum of `QGEMM_FLAG_` constants.
     pub flags: u32,
     /// NULL, or the product's name in a profile.
     pub label: *const c_char,
+    /// Must be NULL. Later versions may chain more settings here.
+    pub next: *const c_void,
 }
 
 /// One of the products of `qgemm_matmul_many`.
@@ -202,6 +204,7 @@ unsafe fn options_of<'a>(
     let Some(given) = (unsafe { optional("options", given)? }) else {
         return Ok((options, "".into()));
     };
+    check_no_next(given.next)?;
     let mut floats = |name, values: *const f32, len| -> Result<_> {
         // SAFETY: the caller's promise.
         let all = unsafe { slice(name, values, len)? };
@@ -217,12 +220,12 @@ unsafe fn options_of<'a>(
     if let Some(gate) = unsafe { optional("gate", given.gate)? } {
         options = options.gates(&gate.0);
     }
-    options = match given.function {
-        QGEMM_FUNCTION_NONE => options,
-        QGEMM_FUNCTION_SILU => options.apply(Nonlinearity::Silu),
-        QGEMM_FUNCTION_GELU => options.apply(Nonlinearity::Gelu),
-        QGEMM_FUNCTION_GELU_TANH => options.apply(Nonlinearity::GeluTanh),
-        other => return Err(unknown("function", other)),
+    options = match given.nonlinearity {
+        QGEMM_NONLINEARITY_NONE => options,
+        QGEMM_NONLINEARITY_SILU => options.apply(Nonlinearity::Silu),
+        QGEMM_NONLINEARITY_GELU => options.apply(Nonlinearity::Gelu),
+        QGEMM_NONLINEARITY_GELU_TANH => options.apply(Nonlinearity::GeluTanh),
+        other => return Err(unknown("nonlinearity", other)),
     };
     options = match given.flags {
         0 => options,

@@ -94,7 +94,7 @@ pub unsafe extern "C" fn qgemm_recording_summary(
 
 /// Writes a file in Chrome's trace format, which Perfetto opens.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn qgemm_recording_write_trace(
+pub unsafe extern "C" fn qgemm_recording_write_chrome_trace(
     recording: *const qgemm_recording,
     path: *const c_char,
 ) -> qgemm_status {

@@ -8,7 +8,7 @@ use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
 use crate::matrix::{
     QGEMM_TYPE_BF16, QGEMM_TYPE_F16, QGEMM_TYPE_F32, QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
 };
-use crate::pointers::{give_handle, optional, required, slice};
+use crate::pointers::{check_no_next, give_handle, optional, required, slice};
 use crate::status::{Result, invalid, qgemm_status, unknown};
 use crate::weights::{qgemm_shard, qgemm_weights, shard_of};
 
@@ -63,6 +63,8 @@ pub struct qgemm_woq_layer {
     pub g_idx: qgemm_tensor,
     /// NULL, or in the plain layout 16 values such as NF4's.
     pub table: *const f32,
+    /// Must be NULL. Later versions may chain more settings here.
+    pub next: *const c_void,
 }
 
 /// Packs one layer of a checkpoint. Its tensors are copied. `shard` may be NULL.
@@ -114,6 +116,7 @@ impl qgemm_woq_layer {
     ///
     /// As for [`slice()`], for each of its pointers.
     unsafe fn view<'a>(&'a self) -> Result<Layer<'a>> {
+        check_no_next(self.next)?;
         // SAFETY: the caller's promise.
         let (table, codes, scales, zeros, g_idx) = unsafe {
             (

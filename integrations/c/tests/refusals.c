@@ -20,6 +20,7 @@ static void contexts(void) {
     REFUSED("`out` is NULL", qgemm_context_new(NULL, NULL));
     REFUSED("`backend` is 99", qgemm_context_new(&(qgemm_config){.backend = 99}, &made));
     EXPECT(made == NULL);
+    REFUSED("`next`", qgemm_context_new(&(qgemm_config){.next = x}, &made));
     REFUSED("`precision` is 4", qgemm_context_new(&(qgemm_config){.precision = 4}, &made));
     REFUSED("`threads` is 0", qgemm_context_new(&(qgemm_config){.executor = no_executor}, &made));
     FAILS(QGEMM_SYSTEM_ERROR, "threads", qgemm_context_new(&(qgemm_config){.threads = SIZE_MAX}, &made));
@@ -71,6 +72,7 @@ static void checkpoints(void) {
     REFUSED("a table needs 4", WITH(table = x));
     REFUSED("`codes` is NULL", WITH(codes.data = NULL));
     REFUSED("`codes.dtype` is 6", WITH(codes.dtype = 6));
+    REFUSED("`next`", WITH(next = x));
     REFUSED("rank 5", WITH(codes.rank = 5));
     REFUSED("length 3", WITH(scales.size = 3));
     REFUSED("shape", WITH(n = SIZE_MAX));
@@ -101,7 +103,8 @@ static void products(void) {
     REFUSED("`bias` has length 0", WITH_OPTIONS(.bias = x));
     REFUSED("`y` overlaps `bias`", WITH_OPTIONS(.bias = y, .bias_len = N));
     REFUSED("no gate", WITH_OPTIONS(.gate_bias = x, .gate_bias_len = N));
-    REFUSED("`function` is 4", WITH_OPTIONS(.function = 4));
+    REFUSED("`nonlinearity` is 4", WITH_OPTIONS(.nonlinearity = 4));
+    REFUSED("`next`", WITH_OPTIONS(.next = x));
     REFUSED("`flags` is 0x3", WITH_OPTIONS(.flags = 3));
 
     const qgemm_target twice[] = {{weights, *out, NULL}, {weights, *OUT(y + M * N - 1, M, N), NULL}};
@@ -132,7 +135,7 @@ int main(void) {
     products();
     REFUSED("`out` is NULL", qgemm_recorder_new(NULL));
     REFUSED("`recorder` is NULL", qgemm_recorder_take(NULL, &(qgemm_recording *){0}));
-    REFUSED("`recording` is NULL", qgemm_recording_write_trace(NULL, "trace.json"));
+    REFUSED("`recording` is NULL", qgemm_recording_write_chrome_trace(NULL, "trace.json"));
     EXPECT(strcmp(qgemm_recording_summary(NULL), "") == 0);
     for (int i = 0; i < 2 * M * N; i++) EXPECT(y[i] == -7);
 

@@ -84,8 +84,8 @@ static void endings(void) {
     static const float zeros[K], at_minus_two[] = {-2, -0.238406f, -0.045500f, -0.045402f};
     float minus_two[N];
     for (int i = 0; i < N; i++) minus_two[i] = -2;
-    for (uint32_t function = QGEMM_FUNCTION_NONE; function <= QGEMM_FUNCTION_GELU_TANH; function++) {
-        const qgemm_options options = {.bias = minus_two, .bias_len = N, .function = function};
+    for (uint32_t function = QGEMM_NONLINEARITY_NONE; function <= QGEMM_NONLINEARITY_GELU_TANH; function++) {
+        const qgemm_options options = {.bias = minus_two, .bias_len = N, .nonlinearity = function};
         OK(qgemm_matmul(context, IN(zeros, 1, K), weights[0], OUT(y, 1, N), &options));
         EXPECT(fabsf(y[0] - at_minus_two[function]) < 2e-6f);
     }
@@ -160,9 +160,9 @@ static void profile(const char *path) {
     OK(qgemm_recorder_take(recorder, &recording));
     qgemm_recorder_free(recorder);
     EXPECT(strstr(qgemm_recording_summary(recording), "attn_q q8_0"));
-    OK(qgemm_recording_write_trace(recording, path));
-    EXPECT(qgemm_recording_write_trace(recording, "") == QGEMM_SYSTEM_ERROR);
-    EXPECT(qgemm_recording_write_trace(recording, NULL) == QGEMM_INVALID_ARGUMENT);
+    OK(qgemm_recording_write_chrome_trace(recording, path));
+    EXPECT(qgemm_recording_write_chrome_trace(recording, "") == QGEMM_SYSTEM_ERROR);
+    EXPECT(qgemm_recording_write_chrome_trace(recording, NULL) == QGEMM_INVALID_ARGUMENT);
     qgemm_recording_free(recording);
 }
 

@@ -16,11 +16,14 @@
 //!
 //! Then, for more speed, use its fused calls: [`QMatMul::forward_many`],
 //! [`forward_gated`](QMatMul::forward_gated) and [`forward_add`](QMatMul::forward_add).
+//!
+//! candle's types fill this API, so a new version of candle makes a new version of this crate.
 
 mod executor;
 mod matmul;
 mod tensors;
 
+pub use candle_core;
 pub use executor::CandleExecutor;
 pub use matmul::QMatMul;
 pub use qgemm;

@@ -87,8 +87,14 @@ unsafe extern "C" fn allocate_packed_for(
     tensors: *mut *mut Tensor,
     count: c_int,
 ) -> *mut Buffer {
+    let ggml = &host().ggml;
     // SAFETY: the arguments are ggml's own.
-    unsafe { (host().ggml.backend_buft_alloc_buffer_n)(&PACKED, tensors, count) }
+    unsafe {
+        // With `--device QGEMM`, llama.cpp asks for the KV cache too, which only the CPU can write.
+        let is_cache = count > 0 && (**tensors).name.starts_with(b"cache_");
+        let kind = if is_cache { (ggml.backend_cpu_buffer_type)() } else { &PACKED };
+        (ggml.backend_buft_alloc_buffer_n)(kind, tensors, count)
+    }
 }
 
 extern "C" fn allocate_packed(kind: &'static BufferType, size: usize) -> *mut Buffer {

@@ -1,6 +1,7 @@
 //! What `gemm-bench` and `peers` share, so that they measure in the same way.
 
 pub mod ceiling;
+pub mod cores;
 pub mod data;
 pub mod kind;
 pub mod source;

@@ -45,7 +45,8 @@ pub fn alternate(contenders: &mut [Contender<'_>], seconds: f64) -> Vec<f64> {
     samples.into_iter().map(median).collect()
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
+/// There must be at least one sample.
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
 }

@@ -39,6 +39,11 @@ impl<'a> Workload<'a> {
         &self.copies[0]
     }
 
+    /// Each copy in turn, without end.
+    pub fn turns(&self) -> impl Iterator<Item = &PackedWeights> {
+        self.copies.iter().cycle()
+    }
+
     /// How many copies a benchmark rotates through.
     pub fn copies(&self) -> usize {
         self.copies.len()
@@ -64,7 +69,7 @@ impl<'a> Workload<'a> {
         let (n, k) = (self.weights().n(), self.weights().k());
         let (mut y, _) = self.product(gemm, x, m)?;
         let (x, options) = (MatRef::new(x, m, k)?, MatmulOptions::new().label(label));
-        let mut copies = self.copies.iter().cycle().skip(1);
+        let mut copies = self.turns().skip(1);
         Ok(move || {
             let weights = copies.next().expect("a cycle does not end");
             MatMut::new(&mut y, m, n)

@@ -20,6 +20,8 @@ pub enum Suite {
     Small,
     /// The matrices of 7B and 8B models, at M from 1 to 2048
     Large,
+    /// The matrices of 70B models, at M from 1 to 2048
+    Huge,
 }
 
 const HEIGHTS: &[usize] = &[1, 2, 3, 4, 5, 8, 16, 17, 33, 128, 512, 2048];
@@ -33,6 +35,7 @@ const LARGE: &[(usize, usize)] = &[
     (4096, 14336),
     (128256, 4096),
 ];
+const HUGE: &[(usize, usize)] = &[(1024, 8192), (8192, 8192), (28672, 8192), (8192, 28672)];
 
 impl Suite {
     pub fn cases(self, kind: Kind) -> Vec<Case> {
@@ -49,6 +52,7 @@ impl Suite {
                 vec![case(square, false, &[512, 64, 16]), case(square, true, &[4, 1])]
             }
             Self::Small => SMALL.iter().map(|shape| case(shape, false, HEIGHTS)).collect(),
+            Self::Huge => HUGE.iter().map(|shape| case(shape, false, HEIGHTS)).collect(),
             Self::Large => LARGE.iter().map(|shape| case(shape, false, HEIGHTS)).collect(),
         }
     }

@@ -215,13 +215,12 @@ fn smollm2_knows_paris_and_agrees_with_candle() {
     let fetched = fetch::default_model().unwrap();
     let made =
         |format| fetched.with_file_name(format!("../models/SmolLM2-135M-Instruct-{format}.gguf"));
-    // The start of every Debian system's copy of the Apache licence.
-    let text = std::fs::read_to_string("/usr/share/common-licenses/Apache-2.0").unwrap();
+    let text = include_str!("../../../../LICENSE-APACHE");
     for path in [fetched.clone(), made("Q8_0"), made("Q4_K_M")] {
         assert_eq!(output(&path, &["-n", "1"]).unwrap(), "The capital of France is Paris\n");
         let tokens = tokenizer::take_from(&mut ModelFile::open(&path).unwrap())
             .unwrap()
-            .encode(&text)
+            .encode(text)
             .unwrap();
         let (_, [to_candle, ..]) = compare::score(models(&path), &tokens[..257]).unwrap();
         assert!(to_candle.relative() < 0.1, "{path:?}: {}", to_candle.relative());

@@ -111,8 +111,19 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
     }
 }
 
+/// For lanes that do not always look ahead. A long block's prefetches, all at once, would hold up its
+/// loads. Four panels of narrow codes in step need none on Zen 3, but gain a quarter on Zen 2.
+const fn own_lookahead<B: Blocks, C: Coded>(panels: usize) -> Option<Lookahead> {
+    match B::ARE_SHORT {
+        false => Some(Lookahead::ONE_TRIP),
+        true if panels >= 4 && C::BITS < 8 => Some(Lookahead::TWO_TRIPS),
+        true => None,
+    }
+}
+
 impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
     const PREFETCHES: bool = !B::ARE_SHORT;
+    const LOOKAHEAD_IN_FOURS: Option<Lookahead> = own_lookahead::<B, C>(4);
 
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
@@ -124,12 +135,8 @@ impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
         x: &[u32],
         sums: &mut Sums<ROWS, PANELS>,
     ) {
-        // A long block's prefetches, all at once, would hold up its loads. With four panels of
-        // nibbles in step, the hardware does as well alone.
-        let needs_help = !B::ARE_SHORT && (PANELS < 4 || C::BITS == 8);
-        let lookahead = D::Lanes::LOOKS_AHEAD
-            .then_some(lookahead)
-            .or(needs_help.then_some(Lookahead::ONE_TRIP));
+        let lookahead =
+            D::Lanes::LOOKS_AHEAD.then_some(lookahead).or(const { own_lookahead::<B, C>(PANELS) });
         let weights = Packed::<C, PANELS>::new(weights, layout.levels, lookahead);
         add_block::<D, B, ROWS, PANELS>(lanes, layout, &weights, &Records::new(layout, x), sums);
     }
