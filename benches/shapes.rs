@@ -8,7 +8,7 @@ use bench_kit::timing::alternate;
 use bench_kit::workload::Workload;
 use qgemm::{Backend, Format, Gemm, SerialExecutor, unstable};
 
-const HEIGHTS: [usize; 13] = [1, 2, 3, 4, 5, 8, 9, 12, 13, 17, 18, 25, 33];
+const HEIGHTS: [usize; 17] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 17, 18, 21, 25, 26, 33];
 
 /// A loss above this is timed again for longer, since among hundreds of cases some are noise.
 const SUSPECT: f64 = 1.03;
@@ -21,9 +21,12 @@ fn serial() -> Gemm {
 fn loss(workload: &Workload<'_>, m: usize, seconds: f64) -> (f64, &'static str) {
     let (x, weights) = (floats(m, workload.source.k, 0).unwrap(), workload.weights());
     let chosen = serial().plan(m, weights).unwrap();
+    // `QGEMM_BACKEND` caps the rivals too.
+    let best = serial().plan(512, weights).unwrap().backend();
     let kernels = unstable::kernels().filter(|kernel| {
         let is_reference = kernel.backend() == Backend::Scalar && kernel.name() != chosen.kernel();
         kernel.is_selectable()
+            && kernel.backend() <= best
             && kernel.precision() == chosen.precision()
             && kernel.takes(weights)
             && !is_reference

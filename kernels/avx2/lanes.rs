@@ -74,8 +74,10 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     fn reading(cpu: Cpu, _: usize, _: Precision) -> Reading {
         if cpu.features().contains(Features::EARLY_ZEN) {
             Reading::FourClose
-        } else {
+        } else if cpu.features().contains(Features::AMD) {
             Reading::FourNear
+        } else {
+            Reading::FourEager
         }
     }
 

@@ -25,15 +25,23 @@ const STREAMS: usize = 4;
 /// Up to four tiles and a row, unpacking again for each costs less than going through L1.
 const DECODE_MAX_ROWS: usize = 4 * DECODE_ROWS + 1;
 
+/// That holds for longer where a mask or a shift is all the unpacking. Zen 2 and Skylake agree.
+const CHEAP_DECODE_MAX_ROWS: usize = 6 * DECODE_ROWS + 2;
+
 /// Twelve sums, two registers of weights and one activation.
 const FLOAT_PREFILL_ROWS: usize = 6;
 
 /// Dequantizing to floats costs more.
 const FLOAT_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
 
+/// Dense weights only need widening.
+const DENSE_DECODE_MAX_ROWS: usize = 3 * DECODE_ROWS + 1;
+
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
     let max_rows = match F::BLOCKS {
-        BlockKind::Floats | BlockKind::Dense => FLOAT_DECODE_MAX_ROWS,
+        BlockKind::Floats => FLOAT_DECODE_MAX_ROWS,
+        BlockKind::Dense => DENSE_DECODE_MAX_ROWS,
+        _ if F::UNPACKS_CHEAPLY => CHEAP_DECODE_MAX_ROWS,
         _ => DECODE_MAX_ROWS,
     };
     decode_kernel::<F, DECODE_ROWS, STREAMS>(name, max_rows)

@@ -20,6 +20,7 @@ use super::vector::int8::int8_kernels;
 use super::vector::{BlockKind, Decode, Reading, Unpack, decode_kernel, prefill_kernel};
 use super::{Features, Kernel};
 use crate::Precision;
+use crate::quant::{Codes, Layout, RUN_LEN};
 
 /// Half of the 32 registers, and enough chains to hide the latency of two `vpdpbusd` ports.
 const TILE_VECTORS: usize = ROWS * PANELS;
@@ -73,8 +74,17 @@ const PLAIN_PANELS: usize = 3;
 /// 26 KiB of Skylake's 32 KiB L1, and enough for the largest super-block of those panels.
 const PLAIN_STRETCH_LINES: usize = 416;
 
-/// Fewer rows are mostly bound by memory, so without VNNI they go to AVX2's decode kernels.
-const PLAIN_MIN_ROWS: usize = 2 * ROWS + 1;
+/// Without VNNI, fewer rows go to AVX2's decode kernels. Measured on Skylake, where those keep up
+/// for longer the less their codes cost to unpack.
+fn plain_min_rows(layout: Layout) -> usize {
+    match layout.codes {
+        Codes::Nibbles | Codes::Bytes if layout.sub_len.is_none() && layout.block_len > RUN_LEN => {
+            8
+        }
+        Codes::Nibbles | Codes::Bytes | Codes::SixBits => 6,
+        _ => 4,
+    }
+}
 
 /// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
 const BF16_MIN_ROWS: usize = 8;
@@ -103,7 +113,7 @@ const fn prefill<F: Unpack>(name: &'static str) -> Kernel {
 }
 
 const fn plain_prefill<F: Unpack>(name: &'static str) -> Kernel {
-    Kernel { min_rows: |_| PLAIN_MIN_ROWS, ..prefill_kernel::<F, ROWS, PLAIN_PANELS>(name) }
+    Kernel { min_rows: plain_min_rows, ..prefill_kernel::<F, ROWS, PLAIN_PANELS>(name) }
 }
 
 const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {

@@ -8,6 +8,8 @@ use crate::quant::{Bits, Codes, Layout, Levels, Line, RUN_QUADS};
 pub(crate) trait Coded {
     const CODES: Codes;
     const BITS: usize = Self::CODES.bits();
+    /// Whether a quad takes a shift and a mask at most.
+    const IS_CHEAP: bool = Self::BITS.is_power_of_two() && !Self::CODES.are_levels();
     const PARTS: [[Bits; 3]; RUN_QUADS] = {
         let (mut parts, mut quad) = ([Self::CODES.parts(0); RUN_QUADS], 1);
         while quad < RUN_QUADS {

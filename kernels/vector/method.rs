@@ -80,6 +80,9 @@ pub(crate) trait Decode: Family {
     /// Vectors of sums that fit in registers beside its other needs.
     const TILE_VECTORS: usize = Self::Lanes::TILE_VECTORS;
 
+    /// See [`Coded::IS_CHEAP`](super::codes::Coded::IS_CHEAP).
+    const UNPACKS_CHEAPLY: bool = false;
+
     /// Whether [`add_packed`](Self::add_packed) prefetches the weights itself.
     const PREFETCHES: bool = false;
     /// How far ahead it asks for the codes of four panels, on lanes that do not always look ahead.

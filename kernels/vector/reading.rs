@@ -13,6 +13,8 @@ pub(crate) enum Reading {
     FourNear,
     /// The same, but only one trip to memory ahead. Further costs Zen 2 a tenth.
     FourClose,
+    /// As `FourNear`, and short blocks of bytes too. Skylake gains a fifth from that, and Zen nothing.
+    FourEager,
     /// Only for integer products of up to [`Reading::TWO_STREAM_ROWS`].
     TwoNear,
 }
@@ -25,7 +27,7 @@ impl Reading {
     pub(super) fn streams(self, all: usize) -> usize {
         match self {
             Self::AllFar => all,
-            Self::FourFar | Self::FourNear | Self::FourClose => 4,
+            Self::FourFar | Self::FourNear | Self::FourClose | Self::FourEager => 4,
             Self::TwoNear => 2,
         }
     }
@@ -38,9 +40,15 @@ impl Reading {
             return Lookahead::near(64);
         }
         if !L::LOOKS_AHEAD {
-            return if self == Self::FourClose { Lookahead::ONE_TRIP } else { Lookahead::near(48) };
+            let lookahead =
+                if self == Self::FourClose { Lookahead::ONE_TRIP } else { Lookahead::near(48) };
+            return Lookahead { is_eager: self == Self::FourEager, ..lookahead };
         }
-        Lookahead { is_near: self == Self::FourNear, near: 32 + 2 * rows, far: 16 + 2 * rows }
+        Lookahead {
+            is_near: self == Self::FourNear,
+            far: 16 + 2 * rows,
+            ..Lookahead::near(32 + 2 * rows)
+        }
     }
 }
 
@@ -49,6 +57,8 @@ impl Reading {
 #[derive(Clone, Copy)]
 pub(crate) struct Lookahead {
     is_near: bool,
+    /// See [`Reading::FourEager`].
+    pub(super) is_eager: bool,
     near: usize,
     far: usize,
 }
@@ -59,7 +69,7 @@ impl Lookahead {
     pub(super) const TWO_TRIPS: Self = Self::near(24);
 
     const fn near(lines: usize) -> Self {
-        Self { is_near: true, near: lines, far: 0 }
+        Self { is_near: true, is_eager: false, near: lines, far: 0 }
     }
 
     /// Asks for what lies ahead of `count` lines, from `first` on, of each stream.

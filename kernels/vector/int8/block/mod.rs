@@ -122,6 +122,7 @@ const fn own_lookahead<B: Blocks, C: Coded>(panels: usize) -> Option<Lookahead> 
 }
 
 impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
+    const UNPACKS_CHEAPLY: bool = C::IS_CHEAP;
     const PREFETCHES: bool = !B::ARE_SHORT;
     const LOOKAHEAD_IN_FOURS: Option<Lookahead> = own_lookahead::<B, C>(4);
 
@@ -135,8 +136,11 @@ impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
         x: &[u32],
         sums: &mut Sums<ROWS, PANELS>,
     ) {
-        let lookahead =
-            D::Lanes::LOOKS_AHEAD.then_some(lookahead).or(const { own_lookahead::<B, C>(PANELS) });
+        let is_eager = C::BITS == 8 && lookahead.is_eager;
+        let lookahead = D::Lanes::LOOKS_AHEAD
+            .then_some(lookahead)
+            .or(const { own_lookahead::<B, C>(PANELS) })
+            .or(is_eager.then_some(Lookahead::ONE_TRIP));
         let weights = Packed::<C, PANELS>::new(weights, layout.levels, lookahead);
         add_block::<D, B, ROWS, PANELS>(lanes, layout, &weights, &Records::new(layout, x), sums);
     }
