@@ -114,3 +114,35 @@ pub struct Matmul {
     #[arg(long, value_name = "Y.npy")]
     pub output: PathBuf,
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::Cli;
+
+    fn describe(command: &clap::Command, lines: &mut String) {
+        *lines += &format!("{}\n", command.get_name());
+        for argument in command.get_arguments() {
+            let short = argument.get_short().map(|short| format!("-{short}"));
+            let long = argument.get_long().map(|long| format!("--{long}"));
+            let name = short.into_iter().chain(long).collect::<Vec<_>>().join(", ");
+            let name = if name.is_empty() { argument.get_id().as_str() } else { &name };
+            let (action, defaults) = (argument.get_action(), argument.get_default_values());
+            let required = if argument.is_required_set() { " required" } else { "" };
+            *lines += &format!("    {name}: {action:?} {defaults:?}{required}\n");
+        }
+        command.get_subcommands().for_each(|command| describe(command, lines));
+    }
+
+    /// Scripts depend on them. After adding one: `UPDATE_FLAGS=1 cargo test -p gemm-bench flags`
+    #[test]
+    fn the_flags_are_those_of_the_snapshot() {
+        let (snapshot, mut lines) = ("tests/flags.txt", String::new());
+        describe(&Cli::command(), &mut lines);
+        if std::env::var_os("UPDATE_FLAGS").is_some() {
+            std::fs::write(snapshot, &lines).unwrap();
+        }
+        assert_eq!(lines, std::fs::read_to_string(snapshot).unwrap());
+    }
+}
