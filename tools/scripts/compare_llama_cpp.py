@@ -166,7 +166,7 @@ def speed(llama: Llama) -> None:
 
 def loading(llama: Llama) -> None:
     models = timed_models(llama)
-    print("\n| Model | Load mode | Seconds: stock | qgemm | Ratio | Peak MB: stock | qgemm | Ratio |")
+    print("\n| Model | Loading | Seconds: stock | qgemm | Ratio | Peak MB: stock | qgemm | Ratio |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for name, model in models.items():
         for mode in ("mmap", "none"):

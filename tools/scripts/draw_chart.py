@@ -46,7 +46,7 @@ def main() -> None:
     arguments = parser.parse_args()
     python = cache.python("requirements-chart.txt")
     if Path(sys.prefix) != python.parents[1]:
-        os.execv(python, [python, *sys.argv])
+        os.execv(python, [str(python), *sys.argv])
     draw(arguments.results, arguments.chart, arguments.title)
 
 

@@ -3,10 +3,9 @@
 import sys
 from pathlib import Path
 
+import cache
 import gguf
 import numpy as np
-
-import cache
 
 
 def write_gguf(path: Path, kind: gguf.GGMLQuantizationType) -> None:
