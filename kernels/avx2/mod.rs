@@ -31,20 +31,25 @@ const CHEAP_DECODE_MAX_ROWS: usize = 6 * DECODE_ROWS + 2;
 /// Twelve sums, two registers of weights and one activation.
 const FLOAT_PREFILL_ROWS: usize = 6;
 
-/// Dequantizing to floats costs more.
+/// Dequantizing to floats costs more. So does waiting for f32, which only the first tile fetches.
 const FLOAT_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
 
-/// Dense weights only need widening.
-const DENSE_DECODE_MAX_ROWS: usize = 3 * DECODE_ROWS + 1;
+/// Sixteen-bit floats only need widening.
+const WIDENING_DECODE_MAX_ROWS: usize = 4 * FLOAT_PREFILL_ROWS;
 
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
     let max_rows = match F::BLOCKS {
-        BlockKind::Floats => FLOAT_DECODE_MAX_ROWS,
-        BlockKind::Dense => DENSE_DECODE_MAX_ROWS,
+        BlockKind::Dense if F::UNPACKS_CHEAPLY => WIDENING_DECODE_MAX_ROWS,
+        BlockKind::Floats | BlockKind::Dense => FLOAT_DECODE_MAX_ROWS,
         _ if F::UNPACKS_CHEAPLY => CHEAP_DECODE_MAX_ROWS,
         _ => DECODE_MAX_ROWS,
     };
-    decode_kernel::<F, DECODE_ROWS, STREAMS>(name, max_rows)
+    // Dense weights have no factors to hold, which leaves registers for taller tiles.
+    if const { matches!(F::BLOCKS, BlockKind::Dense) } {
+        decode_kernel::<F, FLOAT_PREFILL_ROWS, STREAMS>(name, max_rows)
+    } else {
+        decode_kernel::<F, DECODE_ROWS, STREAMS>(name, max_rows)
+    }
 }
 
 const fn vnni_decode<F: Decode>(name: &'static str) -> Kernel {

@@ -80,7 +80,7 @@ pub(crate) trait Decode: Family {
     /// Vectors of sums that fit in registers beside its other needs.
     const TILE_VECTORS: usize = Self::Lanes::TILE_VECTORS;
 
-    /// See [`Coded::IS_CHEAP`](super::codes::Coded::IS_CHEAP).
+    /// Whether one instruction unpacks, as with [`Coded::IS_CHEAP`](super::codes::Coded::IS_CHEAP).
     const UNPACKS_CHEAPLY: bool = false;
 
     /// Whether [`add_packed`](Self::add_packed) prefetches the weights itself.

@@ -58,6 +58,7 @@ pub(super) fn multiply<M: Prefill, const ROWS: usize, const PANELS: usize>(
                 unpacked,
                 stretch: stretch.clone(),
                 blocks,
+                rows,
                 panels: first..count.min(first + PANELS),
                 upcoming: weights.panel(panel)[weights.layout.lines(block / cuts)..].as_ptr(),
                 block_bytes: weights.layout.lines(4) * LINE_BYTES / 4 / cuts,
@@ -83,6 +84,8 @@ struct Pass<'a> {
     stretch: Range<usize>,
     /// Blocks in all of K.
     blocks: usize,
+    /// Rows in all tiles.
+    rows: usize,
     panels: Range<usize>,
     /// Where the next pass's packed weights start.
     upcoming: *const Line,
@@ -108,7 +111,7 @@ impl Pass<'_> {
                 let words = ROWS * M::block_words(layout);
                 let tiles = x.chunks_exact(self.blocks * words);
                 let sums = sums.as_chunks_mut::<ROWS>().0.as_chunks_mut::<PANELS>().0;
-                let mut prefetcher = Prefetcher::new(self, tiles.len());
+                let mut prefetcher = Prefetcher::new(self, first_row, ROWS);
                 let is_last = self.stretch.end == self.blocks;
                 for ((x, sums), row) in tiles.zip(sums).zip((first_row..).step_by(ROWS)) {
                     if self.stretch.start == 0 {
@@ -161,10 +164,13 @@ struct Prefetcher {
 }
 
 impl Prefetcher {
+    /// For tiles of `height` rows from `first_row` on. Each row has an equal share to fetch.
     #[inline(always)]
-    fn new(pass: &Pass<'_>, tiles: usize) -> Self {
-        let pace_bytes = pass.block_bytes.div_ceil(tiles.max(1));
-        Self { next: pass.upcoming, pace_bytes, panel_lines: pass.panel_lines }
+    fn new(pass: &Pass<'_>, first_row: usize, height: usize) -> Self {
+        let pace_bytes = (pass.block_bytes * height).div_ceil(pass.rows);
+        let fetched = pass.block_bytes * pass.stretch.len() * first_row / pass.rows;
+        let next = pass.upcoming.wrapping_byte_add(fetched);
+        Self { next, pace_bytes, panel_lines: pass.panel_lines }
     }
 
     /// Called once for each block of each tile.

@@ -19,6 +19,8 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
         _ => L::TILE_VECTORS * 3 / 2,
     };
 
+    const UNPACKS_CHEAPLY: bool = S::CODES.bits() == 16;
+
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: L,
@@ -45,8 +47,8 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
                 first[panel] = lines[panel].as_ptr();
             });
-            // With one panel of f32 at a time, the hardware's prefetcher falls behind.
-            if const { L::LOOKS_AHEAD || PANELS == 1 && S::CODES.bits() == 32 } {
+            // With one dense panel at a time, the hardware's prefetcher falls behind.
+            if const { L::LOOKS_AHEAD || PANELS == 1 && S::CODES.bits() >= 16 } {
                 lookahead.ask(lanes, first, S::LINES);
             }
             unroll!(half < 2 => {
