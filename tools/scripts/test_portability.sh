@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Checks other systems and CPUs, with the oldest Rust that Cargo.toml allows, from conda-forge.
-# It needs micromamba, and on Debian: apt-get install qemu-user gcc-aarch64-linux-gnu
+# It needs micromamba, and on Debian:
+# apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 #
 # Usage: test_portability.sh [check] [aarch64] [no-avx2]    (default: all three)
 set -euo pipefail
