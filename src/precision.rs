@@ -19,7 +19,7 @@ pub enum Precision {
     /// Allows activations and weights to be rounded to bf16, and subnormals to count as zero. Sums
     /// are f32. X and Y can be bf16 in any precision.
     ///
-    /// Decoding runs as `F32`, which on 4-bit integers has half the speed of `Int8` or less. To
+    /// Decoding runs as `F32`, which on 4-bit integers can have a third of `Int8`'s speed. To
     /// avoid that, keep a second [`Gemm`](crate::Gemm) for decoding.
     Bf16,
     /// Activations rounded to int8 in blocks along K, and exact weights. A block is that of the
