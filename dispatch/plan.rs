@@ -2,7 +2,7 @@
 //!
 //! X is prepared a *slab* of rows at a time. The slab's rows of Y are then cut into *tasks*.
 
-use std::ops::Add;
+use std::ops::{Add, RangeInclusive};
 
 use super::Executor;
 use crate::kernels::{Kernel, Tile};
@@ -19,9 +19,14 @@ const MIXTURE_SLAB_BYTES: usize = 64 << 20;
 /// wait for, but tasks smaller than [`LINES_PER_TASK`] do not pay.
 const TASKS_PER_WORKER: usize = 8;
 
-/// In a team of this many, some slow worker is likely to take one of the last tasks. So tasks are
-/// half the size.
+/// In a team of this many, some slow worker is likely to take one of the last tasks. So each has
+/// [`LARGE_TEAM_TASKS`], even if those are too small to pay otherwise.
 const LARGE_TEAM: usize = 8;
+const LARGE_TEAM_TASKS: RangeInclusive<usize> = 4..=16;
+
+/// Tasks that can get no narrower are cut down to this many rows. Unpacking the weights again for
+/// each then costs about 4%.
+const FEWEST_ROWS: usize = 32;
 
 /// The work that pays for waking a worker, in rows times lines of weights: about 5 µs.
 const LINES_PER_WORKER: usize = 4000;
@@ -61,7 +66,7 @@ impl Load {
         };
         let like_rows = if uses_tiles { rows / TILE_SPEEDUP + TILE_SPEEDUP } else { rows };
         let row_costs = like_rows.saturating_add(FETCH_ROWS).saturating_mul(row_cost);
-        let across = weights.count().div_ceil(kernel.tile.panels);
+        let across = weights.count().div_ceil((kernel.narrowest)(rows));
         Self {
             work: row_costs.saturating_mul(weights.lines.len()),
             most_tasks: rows.div_ceil(kernel.task.rows).saturating_mul(across),
@@ -104,11 +109,11 @@ impl Team {
             0 | 1 => 1,
             useful => most_workers().clamp(1, useful),
         };
-        let most_each = if workers < LARGE_TEAM { TASKS_PER_WORKER } else { 2 * TASKS_PER_WORKER };
+        let each = if workers < LARGE_TEAM { 1..=TASKS_PER_WORKER } else { LARGE_TEAM_TASKS };
         // The same number for each, or one would be left with an odd task out.
         let tasks = match workers {
             1 => 1,
-            _ => workers * (load.work / LINES_PER_TASK / workers).clamp(1, most_each),
+            _ => workers * (load.work / LINES_PER_TASK / workers).clamp(*each.start(), *each.end()),
         };
         Self {
             workers,
@@ -138,8 +143,16 @@ impl Team {
         {
             task_rows = even_pieces(rows, task_rows / 2, row_unit);
         }
+        let narrowest = (kernel.narrowest)(rows);
+        while self.workers >= LARGE_TEAM
+            && widest(task_rows) < narrowest
+            && task_rows >= 2 * FEWEST_ROWS.max(row_unit)
+        {
+            task_rows = even_pieces(rows, task_rows / 2, row_unit);
+        }
         let most = widest(task_rows).min(kernel.task.panels * kernel.task.rows / task_rows);
-        Tile { rows: task_rows, panels: even_pieces(panels, most, kernel.tile.panels) }
+        let unit = if most < kernel.tile.panels { narrowest } else { kernel.tile.panels };
+        Tile { rows: task_rows, panels: even_pieces(panels, most, unit) }
     }
 }
 

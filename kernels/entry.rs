@@ -19,6 +19,8 @@ pub struct Kernel {
     pub(crate) min_rows: fn(Layout) -> usize,
     pub(crate) max_rows: usize,
     pub(crate) tile: Tile,
+    /// The fewest panels that waste none of its work on so many rows. It divides the tile's.
+    pub(crate) narrowest: fn(rows: usize) -> usize,
     /// The tallest task that suits the caches, and its width. Shorter ones may be wider.
     pub(crate) task: Tile,
     /// Prepared rows are padded to a multiple of this, which divides the tile's.

@@ -68,6 +68,7 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
         min_rows: |layout| min_rows(M::PRECISION, layout),
         max_rows: usize::MAX,
         tile: Tile { rows: ROWS, panels: PANELS },
+        narrowest: |_| PANELS,
         task: TASK,
         row_unit: TILE_M,
         row_words: prepare::row_words::<M>,

@@ -14,7 +14,7 @@ pub(super) use lanes::{Avx512, Avx512Bf16, Avx512Vnni, avx512};
 #[cfg(feature = "lane-model")]
 pub(super) use model::Model;
 
-use super::vector::bf16::Pairs;
+use super::vector::bf16::{PackedPairs, Pairs};
 use super::vector::float::float_kernels;
 use super::vector::int8::int8_kernels;
 use super::vector::{BlockKind, Decode, Reading, Unpack, decode_kernel, prefill_kernel};
@@ -63,7 +63,7 @@ const SUPER_DECODE_MAX_ROWS: usize = 8 * ROWS;
 const FLOAT_DECODE_MAX_ROWS: usize = 3 * ROWS;
 
 /// Dense weights only need widening.
-const DENSE_DECODE_MAX_ROWS: usize = 3 * FLOAT_ROWS;
+const DENSE_DECODE_MAX_ROWS: usize = 6 * FLOAT_ROWS;
 
 /// A super-block's totals take as many registers as its sums: 24 together.
 const SUPER_ROWS: usize = 3;
@@ -87,7 +87,13 @@ fn plain_min_rows(layout: Layout) -> usize {
 }
 
 /// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
-const BF16_MIN_ROWS: usize = 8;
+fn pairs_min_rows(layout: Layout) -> usize {
+    if layout.codes.bits() < 16 { 11 } else { 17 }
+}
+
+/// BF16 weights need no rounding, but on fewer rows memory bounds the exact kernel too.
+const PAIRS_DECODE_MIN_ROWS: usize = 5;
+const PAIRS_DECODE_MAX_ROWS: usize = 5 * FLOAT_ROWS;
 
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
     let max_rows = match F::BLOCKS {
@@ -130,10 +136,17 @@ macro_rules! kernels {
                 use plain_prefill as prefill;
                 int8_kernels!("avx512-bw", $suffix, $plain, plain, prefill)
             },
-            &[Kernel {
-                min_rows: |_| BF16_MIN_ROWS,
-                ..float_prefill::<Pairs<$bf16>>(concat!("avx512-bf16-prefill", $suffix))
-            }],
+            &[
+                Kernel {
+                    min_rows: |_| PAIRS_DECODE_MIN_ROWS,
+                    max_rows: PAIRS_DECODE_MAX_ROWS,
+                    ..decode::<PackedPairs<$bf16>>(concat!("avx512-bf16-decode", $suffix))
+                },
+                Kernel {
+                    min_rows: pairs_min_rows,
+                    ..float_prefill::<Pairs<$bf16>>(concat!("avx512-bf16-prefill", $suffix))
+                },
+            ],
             float_kernels!("avx512", $suffix, $plain),
         ]
     };

@@ -48,6 +48,7 @@ const INT8: Kernel = Kernel {
     min_rows: |_| 0,
     max_rows: usize::MAX,
     tile: Tile { rows: 1, panels: 1 },
+    narrowest: |_| 1,
     task: Tile { rows: 128, panels: 16 },
     row_unit: 1,
     row_words: |layout, blocks| blocks * int8::block_words(layout),

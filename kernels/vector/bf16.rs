@@ -10,10 +10,10 @@ use half::bf16;
 use super::float::{Factors, Source, add_pieces, cut, for_each_unit, with_source};
 use super::macros::unroll;
 use super::method::{Slot, Sums};
-use super::{BlockKind, Family, LANES, Lanes, Method, Prefill, Unpack};
+use super::{BlockKind, Decode, Family, LANES, Lanes, Lookahead, Method, Prefill, Unpack};
 use crate::Precision;
 use crate::activations::Calibration;
-use crate::quant::{Codes, Layout, Line, ScaleType, Table, UNIT_LEN};
+use crate::quant::{Codes, Layout, Line, PanelBlock, ScaleType, Table, UNIT_LEN};
 
 /// Pairs of values in a unit.
 pub(crate) const UNIT_PAIRS: usize = UNIT_LEN / 2;
@@ -152,6 +152,64 @@ impl<L: Bf16Lanes> Prefill for Pairs<L> {
             #[inline(always)]
             |sum, x, weights| lanes.dot_pairs(sum, x, weights),
         );
+    }
+}
+
+/// BF16 weights, whose lines are operands as they are packed.
+pub(crate) struct PackedPairs<L>(PhantomData<L>);
+
+impl<L: Bf16Lanes> Family for PackedPairs<L> {
+    type Lanes = L;
+    type Method = Pairs<L>;
+
+    const BLOCKS: BlockKind = BlockKind::Dense;
+
+    #[inline(always)]
+    fn known(_: Layout) -> Layout {
+        Layout::dense(Codes::Bf16)
+    }
+}
+
+impl<L: Bf16Lanes> Decode for PackedPairs<L> {
+    const TILE_VECTORS: usize = L::TILE_VECTORS * 3 / 2;
+
+    #[inline(always)]
+    fn add_packed<const ROWS: usize, const PANELS: usize>(
+        lanes: L,
+        _: Layout,
+        lookahead: Lookahead,
+        _: &L::Table,
+        weights: &[PanelBlock<'_>; PANELS],
+        x: &[u32],
+        sums: &mut Sums<ROWS, PANELS>,
+    ) {
+        let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
+        for row in 0..ROWS {
+            for panel in 0..PANELS {
+                totals[row][panel] = lanes.load_line(&sums[panel][row]);
+            }
+        }
+        for (unit, x) in x.chunks_exact(ROWS * UNIT_PAIRS).enumerate() {
+            unroll!(pair < UNIT_PAIRS => {
+                let (mut lines, mut places) = ([lanes.splat(0); PANELS], [std::ptr::null(); PANELS]);
+                for panel in 0..PANELS {
+                    let line = &weights[panel].codes[unit * UNIT_PAIRS + pair];
+                    (lines[panel], places[panel]) = (lanes.load(line), std::ptr::from_ref(line));
+                }
+                lookahead.ask(lanes, places, 1);
+                for row in 0..ROWS {
+                    let x = lanes.splat(x[row * UNIT_PAIRS + pair]);
+                    for panel in 0..PANELS {
+                        totals[row][panel] = lanes.dot_pairs(totals[row][panel], x, lines[panel]);
+                    }
+                }
+            });
+        }
+        for row in 0..ROWS {
+            for panel in 0..PANELS {
+                lanes.store_line(totals[row][panel], &mut sums[panel][row]);
+            }
+        }
     }
 }
 

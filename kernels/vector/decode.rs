@@ -10,6 +10,7 @@ use bytemuck::Zeroable;
 use super::macros::{unroll, with_height};
 use super::method::Sums;
 use super::store::store_sums;
+use super::turn::Turn;
 use super::{BlockKind, Decode, Lanes, Method, Reading};
 use crate::Precision;
 use crate::kernels::{Cpu, Ending, Task};
@@ -22,24 +23,35 @@ pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
     let lanes = F::Lanes::new(cpu);
     let Task { weights, activations, mut ending, .. } = task;
     let row_words = weights.blocks * F::Method::block_words(weights.layout);
-    let reading = F::Lanes::reading(cpu, ending.y.rows(), F::Method::PRECISION);
+    let rows = ending.y.rows();
+    let reading = match F::Lanes::reading(cpu, rows, F::Method::PRECISION) {
+        _ if weights.count() <= 2 && may_read_two::<F::Method>(rows) => Reading::TwoNear,
+        Reading::AllFar if weights.count() <= 4 => Reading::FourFar,
+        best => best,
+    };
     let used = reading.streams(STREAMS);
     let run = weights.count().div_ceil(used);
     let lead = lead(run);
     for first in 0..run {
         let (streams, indices) = Streams::<STREAMS>::new(&weights, reading, first, run, lead);
         for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
-            with_height!(HEIGHT = x.len() / row_words, below ROWS + 1 => {
+            let height = x.len() / row_words;
+            let turn = if rows >= ROWS + Turn::FEWEST_ROWS && first + 1 < run {
+                Turn::sharing(&weights, index * ROWS, height, rows)
+            } else {
+                Turn::idle(index * ROWS)
+            };
+            with_height!(HEIGHT = height, below ROWS + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
-                if const { may_read_two::<F>(HEIGHT) } && reading == Reading::TwoNear {
-                    streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, true, &mut sums);
+                if const { may_read_two::<F::Method>(HEIGHT) } && reading == Reading::TwoNear {
+                    streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, turn, &mut sums);
                 } else if const { HEIGHT * 4 <= F::TILE_VECTORS } {
-                    streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, index == 0, &mut sums);
+                    streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, turn, &mut sums);
                 } else if const { HEIGHT * 2 <= F::TILE_VECTORS } {
-                    streams.sweep::<F, HEIGHT, 2, STREAMS>(lanes, x, index == 0, &mut sums);
+                    streams.sweep::<F, HEIGHT, 2, STREAMS>(lanes, x, turn, &mut sums);
                 } else {
-                    streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, index == 0, &mut sums);
+                    streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, turn, &mut sums);
                 }
                 store(lanes, sums.as_flattened(), HEIGHT, index * ROWS, &indices[..used], &mut ending);
             });
@@ -71,10 +83,14 @@ fn lead(run: usize) -> usize {
     (0..).find(is_safe).unwrap_or(0)
 }
 
-const fn may_read_two<F: Decode>(rows: usize) -> bool {
-    F::Lanes::LOOKS_AHEAD
+pub(super) fn fewest_streams<M: Method>(rows: usize) -> usize {
+    if may_read_two::<M>(rows) { 2 } else { 4 }
+}
+
+const fn may_read_two<M: Method>(rows: usize) -> bool {
+    M::Lanes::LOOKS_AHEAD
         && rows <= Reading::TWO_STREAM_ROWS
-        && matches!(F::Method::PRECISION, Precision::Int8)
+        && matches!(M::PRECISION, Precision::Int8)
 }
 
 #[inline(always)]
@@ -102,6 +118,8 @@ struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
     reading: Reading,
     panels: [&'a [Line]; STREAMS],
+    /// The panels after these.
+    upcoming: [*const Line; STREAMS],
 }
 
 impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
@@ -114,23 +132,28 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
         run: usize,
         lead: usize,
     ) -> (Self, [usize; STREAMS]) {
-        let (mut panels, mut indices) = ([&[][..]; STREAMS], [0; STREAMS]);
         let (length, last) = (weights.layout.lines(weights.blocks), weights.count() - 1);
-        for (stream, (panel, index)) in panels.iter_mut().zip(&mut indices).enumerate() {
+        let (mut panels, mut indices) = ([&weights.lines[..length]; STREAMS], [0; STREAMS]);
+        let mut upcoming = [std::ptr::null(); STREAMS];
+        for stream in 0..reading.streams(STREAMS) {
             // A stream that has run off the end repeats the last panel.
-            *index = ((first + stream * lead) % run + stream * run).min(last);
-            *panel = &weights.lines[*index * length..][..length];
+            let index = |place: usize| (place + stream * run).min(last);
+            let place = (first + stream * lead) % run;
+            let next = if place + 1 < run { place + 1 } else { 0 };
+            indices[stream] = index(place);
+            panels[stream] = &weights.lines[index(place) * length..][..length];
+            upcoming[stream] = weights.lines.as_ptr().wrapping_add(index(next) * length);
         }
-        (Self { weights, reading, panels }, indices)
+        (Self { weights, reading, panels, upcoming }, indices)
     }
 
     /// Multiplies one tile of rows by the panels in use, up to `MOST`, `PANELS` of them at a time,
-    /// along all of K. Only the first tile has to wait for memory.
+    /// along all of K.
     fn sweep<F: Decode, const ROWS: usize, const PANELS: usize, const MOST: usize>(
         &self,
         lanes: F::Lanes,
         x: &[u32],
-        is_first: bool,
+        turn: Turn,
         sums: &mut Sums<ROWS, STREAMS>,
     ) {
         const { assert!(MOST.is_multiple_of(PANELS) && MOST <= STREAMS) };
@@ -156,6 +179,9 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                         if group * PANELS >= 4 && used == 4 {
                             break;
                         }
+                        if const { ROWS >= Turn::FEWEST_ROWS } {
+                            turn.fetch(lanes, &self.upcoming[group * PANELS..][..PANELS], index);
+                        }
                         let mut blocks = [place.of(&panels[0][..length]); PANELS];
                         let mut headers = [std::ptr::null(); PANELS];
                         unroll!(panel < PANELS => {
@@ -175,7 +201,7 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                         {
                             own.ask(lanes, headers, 1);
                         } else if const { !F::PREFETCHES && PANELS <= 2 }
-                            && is_first
+                            && turn.is_first
                             && prefetch_pays(layout, PANELS)
                         {
                             for line in 0..layout.code_lines() + 1 {

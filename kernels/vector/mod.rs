@@ -17,6 +17,7 @@ mod prefill;
 mod prepare;
 mod reading;
 mod store;
+mod turn;
 
 pub(super) use lanes::{LANES, Lanes};
 pub(super) use method::{BlockKind, Decode, Family, Method, Prefill, Unpack};
@@ -47,7 +48,11 @@ pub(super) const fn decode_kernel<F: Decode, const ROWS: usize, const STREAMS: u
     name: &'static str,
     max_rows: usize,
 ) -> Kernel {
-    Kernel { max_rows, ..kernel::<F, ROWS>(name, STREAMS, decode::multiply::<F, ROWS, STREAMS>) }
+    Kernel {
+        max_rows,
+        narrowest: decode::fewest_streams::<F::Method>,
+        ..kernel::<F, ROWS, STREAMS>(name, decode::multiply::<F, ROWS, STREAMS>)
+    }
 }
 
 /// A kernel for many rows: it unpacks weights into L1 once, for all of them.
@@ -59,13 +64,12 @@ pub(super) const fn prefill_kernel<F: Unpack, const ROWS: usize, const PANELS: u
     Kernel {
         scratch_lines: prefill::scratch_lines::<F::Method, ROWS, PANELS>,
         row_unit: if F::Method::PADS { ROWS } else { 1 },
-        ..kernel::<F, ROWS>(name, PANELS, multiply)
+        ..kernel::<F, ROWS, PANELS>(name, multiply)
     }
 }
 
-const fn kernel<F: Family, const ROWS: usize>(
+const fn kernel<F: Family, const ROWS: usize, const PANELS: usize>(
     name: &'static str,
-    panels: usize,
     multiply: fn(Cpu, Task<'_>),
 ) -> Kernel {
     Kernel {
@@ -76,7 +80,8 @@ const fn kernel<F: Family, const ROWS: usize>(
         precision: F::Method::PRECISION,
         min_rows: any_rows,
         max_rows: usize::MAX,
-        tile: Tile { rows: ROWS, panels },
+        tile: Tile { rows: ROWS, panels: PANELS },
+        narrowest: whole_tile::<PANELS>,
         task: if matches!(F::Method::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },
         row_unit: 1,
         row_words: row_words::<F::Method>,
@@ -89,6 +94,10 @@ const fn kernel<F: Family, const ROWS: usize>(
 // As closures, these would be compiled again for each kernel.
 fn any_rows(_: Layout) -> usize {
     0
+}
+
+fn whole_tile<const PANELS: usize>(_: usize) -> usize {
+    PANELS
 }
 
 fn no_scratch(_: usize, _: usize) -> usize {

@@ -51,6 +51,12 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
             if const { L::LOOKS_AHEAD || PANELS == 1 && S::CODES.bits() >= 16 } {
                 lookahead.ask(lanes, first, S::LINES);
             }
+            if const { ROWS > 1 && PANELS > 1 && S::CODES.bits() >= 16 } {
+                unroll!(k < PIECE_LEN => {
+                    add_place::<L, S, ROWS, PANELS>(lanes, table, &factors, lines, k, x, &mut totals);
+                });
+                continue;
+            }
             unroll!(half < 2 => {
                 unroll!(panel < PANELS => {
                     // Or the compiler keeps each line for its second half, and spills it.
@@ -88,4 +94,31 @@ fn add_quad<L: Lanes, S: Source, const ROWS: usize>(
             totals[row] = lanes.pin(lanes.mul_add(x, weight, totals[row]));
         }
     });
+}
+
+/// One place along K. The panels share each activation: dense weights have so little else to do
+/// that a load for every multiply-add would bound them.
+#[inline(always)]
+fn add_place<L: Lanes, S: Source, const ROWS: usize, const PANELS: usize>(
+    lanes: L,
+    table: &L::Table,
+    factors: &[Factors<L>; PANELS],
+    lines: [&[Line]; PANELS],
+    k: usize,
+    x: &[u32],
+    totals: &mut [[L::Floats; ROWS]; PANELS],
+) {
+    // Or the compiler keeps each line for its next place, and spills it.
+    compiler_fence(Ordering::SeqCst);
+    let per_line = S::CODES.per_line();
+    let mut weights = [lanes.splat_f32(0.0); PANELS];
+    unroll!(panel < PANELS => {
+        weights[panel] = S::weight(lanes, table, &factors[panel], &lines[panel][k / per_line], k % per_line);
+    });
+    for row in 0..ROWS {
+        let x = lanes.splat_f32(f32::from_bits(x[row * PIECE_LEN + k]));
+        for panel in 0..PANELS {
+            totals[panel][row] = lanes.pin(lanes.mul_add(x, weights[panel], totals[panel][row]));
+        }
+    }
 }

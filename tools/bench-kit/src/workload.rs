@@ -1,5 +1,8 @@
 //! One weight matrix to time and check products on.
 
+use std::iter;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -17,6 +20,8 @@ pub struct Workload<'a> {
     /// How fast they were packed, page faults included, in GB/s of source.
     pub pack_gb_per_s: f64,
     copies: Vec<PackedWeights>,
+    /// Contenders share it, or one would find in the cache what another has just read.
+    turn: AtomicUsize,
 }
 
 impl<'a> Workload<'a> {
@@ -31,7 +36,7 @@ impl<'a> Workload<'a> {
         }
         let pack_gb_per_s =
             (copies.len() * source.bytes) as f64 / start.elapsed().as_nanos().max(1) as f64;
-        Ok(Self { source, pack_gb_per_s, copies })
+        Ok(Self { source, pack_gb_per_s, copies, turn: AtomicUsize::new(1) })
     }
 
     /// The first copy.
@@ -39,9 +44,9 @@ impl<'a> Workload<'a> {
         &self.copies[0]
     }
 
-    /// Each copy in turn, without end.
+    /// The copy whose turn it is, without end.
     pub fn turns(&self) -> impl Iterator<Item = &PackedWeights> {
-        self.copies.iter().cycle()
+        iter::repeat_with(|| &self.copies[self.turn.fetch_add(1, Relaxed) % self.copies.len()])
     }
 
     /// How many copies a benchmark rotates through.
@@ -69,9 +74,9 @@ impl<'a> Workload<'a> {
         let (n, k) = (self.weights().n(), self.weights().k());
         let (mut y, _) = self.product(gemm, x, m)?;
         let (x, options) = (MatRef::new(x, m, k)?, MatmulOptions::new().label(label));
-        let mut copies = self.turns().skip(1);
+        let mut copies = self.turns();
         Ok(move || {
-            let weights = copies.next().expect("a cycle does not end");
+            let weights = copies.next().expect("the turns do not end");
             MatMut::new(&mut y, m, n)
                 .and_then(|y| gemm.matmul_with(x, weights, y, options))
                 .expect("the same product has just succeeded");
