@@ -39,10 +39,14 @@ fn time(workload: &Workload<'_>, m: usize, counts: &[usize]) -> Vec<Vec<Region>>
     let (x, mut y) = (floats(m, k, 0).unwrap(), vec![0.0; m * n]);
     let gemm = |&workers| Gemm::builder().executor(Absent(workers)).build().unwrap();
     let (gemms, mut turns) = (counts.iter().map(gemm).collect::<Vec<_>>(), workload.turns());
+    let panel = Sample::new(workload.source.kind, 16, k).unwrap().source().unwrap().pack().unwrap();
     let mut runs = vec![Vec::new(); counts.len()];
     for _ in 0..if m == 1 { 101 } else { 5 } {
         for (gemm, runs) in gemms.iter().zip(&mut runs) {
-            let (x, y) = (MatRef::new(&x, m, k).unwrap(), MatMut::new(&mut y, m, n).unwrap());
+            let x = MatRef::new(&x, m, k).unwrap();
+            // One of many cores reads too few weights to lose X and the code from its caches.
+            gemm.matmul(x, &panel, MatMut::new(&mut y, m, panel.n()).unwrap()).unwrap();
+            let y = MatMut::new(&mut y, m, n).unwrap();
             runs.push(time_tasks(gemm, x, turns.next().unwrap(), y).unwrap());
         }
     }

@@ -17,7 +17,7 @@ use crate::quant::Line;
 use crate::{Activations, Precision, Target};
 
 /// Values of X that a worker prepares at a time: a few microseconds of work.
-const PIECE_VALUES: usize = 32768;
+const PIECE_VALUES: usize = 16384;
 
 /// What the tasks of one slab have in common.
 #[derive(Clone, Copy)]

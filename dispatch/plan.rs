@@ -42,7 +42,7 @@ const FETCH_ROWS: usize = 2;
 const TILE_SPEEDUP: usize = 4;
 
 /// The work that pays for waking a worker to prepare X, in values.
-const VALUES_PER_WORKER: usize = 65536;
+const VALUES_PER_WORKER: usize = 32768;
 
 /// How much there is to do in a slab, or in a part of one.
 #[derive(Clone, Copy, Default)]

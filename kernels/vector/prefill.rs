@@ -13,6 +13,7 @@ use bytemuck::Zeroable;
 use super::macros::with_height;
 use super::store::store_sums;
 use super::{LANES, Lanes, Prefill};
+use crate::Precision;
 use crate::kernels::{Cpu, Ending, Task};
 use crate::quant::{LINE_BYTES, Layout, Line, Table};
 
@@ -112,6 +113,9 @@ impl Pass<'_> {
                 let tiles = x.chunks_exact(self.blocks * words);
                 let sums = sums.as_chunks_mut::<ROWS>().0.as_chunks_mut::<PANELS>().0;
                 let mut prefetcher = Prefetcher::new(self, first_row, ROWS);
+                let next_tile = self.blocks * words;
+                // The first pass brings X into L2. Float blocks are too long to ask for at once.
+                let fetches_x = matches!(M::PRECISION, Precision::Int8) && self.panels.start == 0;
                 let is_last = self.stretch.end == self.blocks;
                 for ((x, sums), row) in tiles.zip(sums).zip((first_row..).step_by(ROWS)) {
                     if self.stretch.start == 0 {
@@ -124,15 +128,14 @@ impl Pass<'_> {
                     let weights = self.unpacked.chunks_exact(PANELS * M::unpacked_lines(layout));
                     let blocks = x.chunks_exact(words).zip(weights).inspect(
                         #[inline(always)]
-                        |_| prefetcher.step::<_, PANELS>(lanes),
+                        |(x, _)| {
+                            prefetcher.step::<_, PANELS>(lanes);
+                            if fetches_x {
+                                prefetch_words(lanes, x.as_ptr().wrapping_add(next_tile), words);
+                            }
+                        },
                     );
-                    M::add_unpacked::<ROWS, PANELS>(
-                        lanes,
-                        layout,
-                        blocks,
-                        self.blocks * words,
-                        sums,
-                    );
+                    M::add_unpacked::<ROWS, PANELS>(lanes, layout, blocks, next_tile, sums);
                     if is_last {
                         let height = ROWS.min(ending.y.rows() - row);
                         for (sums, panel) in sums.iter().zip(self.panels.clone()) {
@@ -142,6 +145,13 @@ impl Pass<'_> {
                 }
             },
         );
+    }
+}
+
+#[inline(always)]
+fn prefetch_words<L: Lanes>(lanes: L, first: *const u32, count: usize) {
+    for line in 0..count.div_ceil(LANES) {
+        lanes.prefetch(first.wrapping_add(line * LANES).cast());
     }
 }
 
