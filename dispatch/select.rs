@@ -56,9 +56,9 @@ impl Selector {
             |kernel: &Kernel| self.features.contains(kernel.needs) && self.suits(kernel, layout);
         let pays = |kernel: &Kernel| {
             self.cap.is_none_or(|cap| kernel.backend <= cap)
-                && m <= kernel.max_rows
+                && m <= (kernel.max_rows)(self.features)
                 && can_run(kernel)
-                && m >= (kernel.min_rows)(layout)
+                && m >= (kernel.min_rows)(self.features, layout)
         };
         let forced = self.forced.filter(|kernel| can_run(kernel));
         forced
@@ -86,10 +86,15 @@ impl Selector {
                 let missing = |kernel: &Kernel| kernel.needs.without(self.features);
                 let nearest = kernels
                     .min_by_key(|kernel| {
-                        (missing(kernel) != Features::NONE, (kernel.min_rows)(layout))
+                        (
+                            missing(kernel) != Features::NONE,
+                            (kernel.min_rows)(self.features, layout),
+                        )
                     })
                     .map(|kernel| match missing(kernel) {
-                        Features::NONE => Obstacle::TooFewRows((kernel.min_rows)(layout)),
+                        Features::NONE => {
+                            Obstacle::TooFewRows((kernel.min_rows)(self.features, layout))
+                        }
                         missing => Obstacle::Missing(missing),
                     });
                 let obstacle = capped.or(unavailable(backend, self.features)).or(nearest);

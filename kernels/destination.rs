@@ -6,7 +6,6 @@ use std::slice::from_raw_parts_mut;
 
 use crate::element::FloatsMut;
 use crate::matrix::{Output, Shape};
-use crate::quant::PANEL_COLUMNS;
 
 #[derive(Clone, Copy)]
 enum ElementType {
@@ -71,6 +70,12 @@ impl<'a> Destination<'a> {
         self.columns
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn stride_bytes(&self) -> usize {
+        self.stride_bytes
+    }
+
     /// A rectangle inside this one.
     ///
     /// # Safety
@@ -89,15 +94,14 @@ impl<'a> Destination<'a> {
         self.first.wrapping_add(row * self.stride_bytes + column * self.element.bytes())
     }
 
-    /// Sixteen values from `column` on in each of `rows`, if they are there and are f32.
+    /// So many values from `column` on in each of `rows`, if they are there and are f32.
     #[inline(always)]
-    pub fn f32_panel(
+    pub fn f32_columns<const COUNT: usize>(
         &mut self,
         rows: Range<usize>,
         column: usize,
-    ) -> Option<impl Iterator<Item = &mut [f32; PANEL_COLUMNS]>> {
-        let is_inside =
-            rows.end <= self.rows && self.columns.saturating_sub(column) >= PANEL_COLUMNS;
+    ) -> Option<impl Iterator<Item = &mut [f32; COUNT]>> {
+        let is_inside = rows.end <= self.rows && self.columns.saturating_sub(column) >= COUNT;
         let (first, stride) = (self.address(0, column), self.stride_bytes);
         // SAFETY: as in `row`. Each row is given out once.
         let values = move |row: usize| unsafe { &mut *first.add(row * stride).cast() };

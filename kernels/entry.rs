@@ -15,9 +15,9 @@ pub struct Kernel {
     pub(crate) needs: Features,
     pub(crate) takes: fn(Layout) -> bool,
     pub(crate) precision: Precision,
-    /// The range of M that it is chosen for. It is correct at any M.
-    pub(crate) min_rows: fn(Layout) -> usize,
-    pub(crate) max_rows: usize,
+    /// The range of M that it is chosen for on a CPU. It is correct at any M.
+    pub(crate) min_rows: fn(Features, Layout) -> usize,
+    pub(crate) max_rows: fn(Features) -> usize,
     pub(crate) tile: Tile,
     /// The fewest panels that waste none of its work on so many rows. It divides the tile's.
     pub(crate) narrowest: fn(rows: usize) -> usize,
@@ -55,11 +55,14 @@ impl<'a> Rows<'a> {
     /// Rows of padding repeat the last one.
     #[inline(always)]
     pub fn get(&self, row: usize) -> Values<'a> {
-        let place = self.first + row;
-        self.x.row(match self.picks {
-            Some(picks) => picks[place.min(picks.len() - 1)],
-            None => place.min(self.x.shape.rows - 1),
-        })
+        let place = (self.first + row).min(self.count() - 1);
+        self.x.row(self.picks.map_or(place, |picks| picks[place]))
+    }
+
+    /// All the rows, with those before `first`.
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.picks.map_or(self.x.shape.rows, <[usize]>::len)
     }
 }
 

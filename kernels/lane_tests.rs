@@ -109,6 +109,7 @@ fn tile_results<L: TileLanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec
     let [a, b, c] = words.map(|words| ints(l, words));
     let small =
         [0, 8, 16, 24].map(|shift| ints(l, words[0].map(|word| (word >> shift) as i8 as u32)));
+    let [even, odd] = l.load_alternate_bytes(&words[1].map(|word| word as i8));
     vec![
         ("sub_bytes", int_bits(l, l.sub_bytes(a, b))),
         ("pick_bytes", int_bits(l, l.pick_bytes(a, [3, 0, 0, 2]))),
@@ -116,6 +117,9 @@ fn tile_results<L: TileLanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec
         ("mul_add_halves", int_bits(l, l.mul_add_halves(a, b, c))),
         ("high_bytes", int_bits(l, l.high_bytes(a, b))),
         ("low_bytes", int_bits(l, l.low_bytes(a, b))),
+        ("byte_up", int_bits(l, l.byte_up(a))),
+        ("load_alternate_bytes, even", int_bits(l, even)),
+        ("load_alternate_bytes, odd", int_bits(l, odd)),
         ("to_line", int_bits(l, l.to_line(small))),
     ]
 }

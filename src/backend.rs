@@ -19,8 +19,6 @@ pub enum Backend {
     Avx512,
     /// AMX tiles beside AVX-512: Intel servers since Sapphire Rapids, on Linux or Windows. Products
     /// of few rows, and those in [`Precision::F32`](crate::Precision::F32), still run on AVX-512.
-    ///
-    /// These kernels are tested on an emulator, and have not run on AMX hardware.
     Amx,
 }
 

@@ -3,9 +3,9 @@
 /// The arithmetic of a product.
 ///
 /// `F32` and `Int8` are recipes. `Bf16` and `Int8Fast` are allowances. They are used only on enough
-/// rows, and on a CPU with AMX, or for `Bf16` with AVX512-BF16. Elsewhere `F32` and `Int8` run in
-/// their place, so a row's result may depend on its batch. The [`Report`](crate::Report) names the
-/// precision that ran.
+/// rows, and on a CPU with AMX, or for `Bf16` with AMD's AVX512-BF16. Elsewhere `F32` and `Int8`
+/// run in their place, so a row's result may depend on its batch. The [`Report`](crate::Report)
+/// names the precision that ran.
 ///
 /// Weights that are not integers (BF16, F16, F32, NF4 and other tables of floats) run as `F32`
 /// unless `Bf16` is asked for.

@@ -89,9 +89,9 @@ impl Kernel {
         (self.tile.rows, self.tile.panels * PANEL_COLUMNS)
     }
 
-    /// The largest M that selection gives it, if there is one.
+    /// The largest M that selection gives it on this CPU, if there is one.
     pub fn max_rows(&self) -> Option<usize> {
-        (self.max_rows < usize::MAX).then_some(self.max_rows)
+        Some((self.max_rows)(features())).filter(|&rows| rows < usize::MAX)
     }
 
     /// Whether selection can choose it. The others are for tests.

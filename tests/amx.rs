@@ -10,7 +10,9 @@ use std::io::Write;
 use std::sync::mpsc;
 
 use amx_emu::Machine;
-use qgemm::{Backend, Format, Gemm, GemmBuilder, Precision, SerialExecutor};
+use qgemm::{
+    Backend, Format, Gemm, GemmBuilder, MatMut, MatRef, Precision, SerialExecutor, Target,
+};
 
 use common::{Case, assert_same_bits, in_own_process, reference};
 
@@ -159,6 +161,27 @@ fn few_rows_go_to_vnni_and_allowances_are_used_where_they_pay() {
     assert_eq!(ran(Format::Q4_0, F32, 512), (Backend::Avx512, F32));
     assert_eq!(ran(Format::Bf16, Int8Fast, 512), (Backend::Avx512, F32));
     assert_eq!(ran(Format::Bf16, Bf16, 512), (Backend::Amx, Bf16));
+}
+
+#[test]
+fn tile_kernels_share_a_call_with_each_other_and_with_vector_kernels() {
+    if !is_emulated("tile_kernels_share_a_call_with_each_other_and_with_vector_kernels", &[]) {
+        return;
+    }
+    let gemm = amx_emu::run(&mut Machine::default(), || builder().build().unwrap());
+    let (m, k) = (40, 512);
+    let cases = [(Format::Q4_0, 33), (Format::Q6K, 70), (Format::F16, 200), (Format::Q4K, 16)];
+    let mut cases = cases.map(|(format, n)| Case::random(format, [m, n, k], 0));
+    let x = cases[0].x.clone();
+    let mut ys = cases.each_ref().map(|case| vec![f32::NAN; m * case.weights.n()]);
+    let mut targets: Vec<_> = (cases.iter().zip(&mut ys))
+        .map(|(case, y)| Target::new(&case.weights, MatMut::new(y, m, case.weights.n()).unwrap()))
+        .collect();
+    gemm.matmul_many(MatRef::new(&x, m, k).unwrap(), &mut targets).unwrap();
+    for (case, y) in cases.iter_mut().zip(ys) {
+        case.x.clone_from(&x);
+        assert_eq!(y, case.run(&reference(Precision::Int8)), "{case}");
+    }
 }
 
 fn tile_config() -> [u8; 64] {

@@ -69,8 +69,10 @@ fn the_report_names_the_precision_that_ran() {
 }
 
 #[test]
-fn bf16_runs_on_many_rows_where_the_cpu_has_it() {
-    let has_bf16 = best_backend() >= Backend::Avx512 && common::has_bf16();
+fn bf16_runs_on_many_rows_where_it_pays() {
+    let is_amd = qgemm::unstable::features().names().contains(&"amd");
+    let has_vectors = best_backend() == Backend::Avx512 && common::has_bf16() && is_amd;
+    let has_bf16 = has_vectors || best_backend() == Backend::Amx;
     let gemm = Gemm::builder().precision(Precision::Bf16).build().unwrap();
     for kind in Kind::all() {
         let report = gemm.plan(64, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();

@@ -8,8 +8,8 @@ use bytemuck::Zeroable;
 use half::bf16;
 
 use super::chores::Chores;
-use super::method::{Pass, TileMethod};
-use super::tiles::{FullBf16, MAX_DEPTH, TILE_M, Tiles, each_tile};
+use super::method::{TileMethod, Visit, Work};
+use super::tiles::{FullBf16, MAX_DEPTH, TILE_M, each_tile};
 use super::{PANELS, ROWS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
@@ -25,18 +25,28 @@ const STEP_LINES: usize = TILE_K / 2;
 const SUMS_STEPS: usize = 8;
 const SUMS_PACE: usize = PANELS * ROWS / SUMS_STEPS;
 
+/// The sums that are in the tiles.
+#[derive(Clone, Copy, PartialEq, Zeroable)]
+pub(super) struct Held {
+    rows: usize,
+    place: usize,
+}
+
 pub(super) struct Bf16<L>(PhantomData<L>);
 
 impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
     type Lanes = L;
     type Shape = FullBf16;
+    type Pending = Held;
 
     const PRECISION: Precision = Precision::Bf16;
     const BLOCKS: usize = 1;
     const WORDS: usize = LANES;
     const LINES: usize = STEP_LINES;
-    /// 20 KiB of weights. Half as much of X and two tiles' sums pass through L1 beside them.
+    /// 20 KiB of weights. Two tiles' sums and what is prefetched pass through L1 beside them.
     const STRETCH: usize = 10;
+
+    const SHARES: usize = 1;
 
     fn takes(_: Layout) -> bool {
         true
@@ -63,67 +73,56 @@ impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
         with_source!(weights.layout, S => dequantize::<L, S>(lanes, weights, pair, index * TILE_K, out));
     }
 
-    fn multiply<const HALVES: usize>(
+    #[inline(always)]
+    fn multiply(
         lanes: L,
-        tiles: &Tiles<FullBf16>,
-        pass: Pass<'_>,
-        chores: &mut Chores<'_, '_, Self>,
+        work: &mut Work<'_, Self>,
+        visit: Visit<'_>,
+        chores: &mut Chores<'_, Self>,
     ) {
-        lanes.enter(
-            #[inline(always)]
-            move || {
-                let Pass { weights, x, half_words, sums, is_first, last_tile, .. } = pass;
-                let steps = weights.len() / (PANELS * STEP_LINES);
-                for index in 0..sums.len() {
-                    chores.start_tile(index);
-                    let next_sums = sums.as_ptr().wrapping_add(index + 1).cast::<Line>();
-                    each_tile!(HALF < HALVES, PANEL => {
-                        if is_first {
-                            tiles.zero_sums::<HALF, PANEL>();
-                        } else {
-                            tiles.load_sums::<HALF, PANEL>(&sums[index][PANEL][HALF]);
-                        }
-                    });
-                    let half = |half| {
-                        &x[(2 * index + half) * half_words..].as_chunks::<{ TILE_M * LANES }>().0
-                            [..steps]
-                    };
-                    let x: [_; HALVES] = std::array::from_fn(half);
-                    for step in 0..steps {
-                        let pair = &weights[step * PANELS * STEP_LINES..][..PANELS * STEP_LINES];
-                        each_tile!(HALF < HALVES, PANEL => {
-                            if PANEL == 0 {
-                                tiles.load_x::<HALF>(&x[HALF][step]);
-                            }
-                            if HALF == 0 {
-                                tiles.load_weights::<PANEL>(&pair[PANEL * STEP_LINES..]);
-                            }
-                            tiles.multiply::<HALF, PANEL>();
-                        });
-                        chores.after_step();
-                        if index == last_tile {
-                            chores.unpack(step, weights);
-                        } else if let Some(turn) = (step + SUMS_STEPS).checked_sub(steps) {
-                            let first = next_sums.wrapping_add(turn * SUMS_PACE);
-                            (0..SUMS_PACE)
-                                .for_each(|line| lanes.prefetch_near(first.wrapping_add(line)));
-                        }
-                    }
-                    each_tile!(HALF < HALVES, PANEL => {
-                        tiles.store_sums::<HALF, PANEL>(&mut sums[index][PANEL][HALF]);
-                    });
-                    // One tile late, so that nothing waits for the stores above.
-                    if let Some(previous) = index.checked_sub(1) {
-                        chores.finish_tile(previous, &sums[previous]);
-                    }
+        let Visit { weights, x, rows, place, is_first, is_last } = visit;
+        let Work { tiles, sums, pending, .. } = work;
+        let held = std::mem::replace(pending, Held { rows, place });
+        let [top, bottom] = x.map(|x| x.as_chunks::<{ TILE_M * LANES }>().0);
+        let next_sums = sums.as_ptr().wrapping_add(place + 1).cast::<Line>();
+        for (step, x) in top.iter().zip(bottom).enumerate() {
+            let (x, pair) =
+                ([x.0, x.1], &weights[step * PANELS * STEP_LINES..][..PANELS * STEP_LINES]);
+            let changes_sums = step == 0 && held != *pending;
+            each_tile!(HALF, PANEL => {
+                let is_used = rows > HALF * TILE_M;
+                if PANEL == 0 && is_used {
+                    tiles.load_x::<HALF>(x[HALF]);
                 }
-                chores.finish_tile(sums.len() - 1, &sums[sums.len() - 1]);
-            },
-        );
+                if HALF == 0 {
+                    tiles.load_weights::<PANEL>(&pair[PANEL * STEP_LINES..]);
+                }
+                if changes_sums && held.rows > HALF * TILE_M {
+                    tiles.store_sums::<HALF, PANEL>(&mut sums[held.place][PANEL][HALF]);
+                }
+                if is_used {
+                    if changes_sums && is_first {
+                        tiles.zero_sums::<HALF, PANEL>();
+                    } else if changes_sums {
+                        tiles.load_sums::<HALF, PANEL>(&sums[place][PANEL][HALF]);
+                    }
+                    tiles.multiply::<HALF, PANEL>();
+                }
+            });
+            chores.prefetch_weights(1);
+            chores.prefetch_rows();
+            if is_last {
+                chores.unpack(step, weights);
+            } else if let Some(turn) = (step + SUMS_STEPS).checked_sub(top.len()) {
+                let first = next_sums.wrapping_add(turn * SUMS_PACE);
+                (0..SUMS_PACE).for_each(|line| lanes.prefetch_near(first.wrapping_add(line)));
+            }
+        }
     }
 }
 
 /// Writes a step from place `first` on. Its two units may be of different blocks.
+#[inline(never)]
 fn dequantize<L: Bf16Lanes, S: Source>(
     lanes: L,
     weights: &Panels<'_>,

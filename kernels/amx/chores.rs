@@ -1,136 +1,128 @@
 //! What a pass does besides its products, a little at a time, while the tile unit is busy: it
-//! prefetches, stores finished sums, and unpacks the next pass's weights over those that it has
-//! finished with. A second buffer for them would not fit in L1.
+//! prefetches, and unpacks the next pass's weights over those that it has finished with. A second
+//! buffer for them would not fit in L1.
 
 use std::ops::Range;
 
-use super::method::{Sums, TileMethod};
-use super::{PANELS, ROWS};
-use crate::kernels::Ending;
-use crate::kernels::vector::{LANES, Lanes, store_sums};
-use crate::quant::{Line, Panels};
+use super::PANELS;
+use super::method::TileMethod;
+use crate::kernels::Destination;
+use crate::kernels::vector::{LANES, Lanes};
+use crate::quant::{LINE_BYTES, Line, Panels};
 
 /// The weights of one pass.
+#[derive(Default)]
 pub(super) struct Piece {
-    pub first_panel: usize,
+    pub pair: usize,
+    pub stretch: usize,
     pub steps: Range<usize>,
 }
 
-/// Two runs of lines, so far `apart`, that are prefetched in order: so many after each step.
+/// Two runs of lines that are prefetched in order, so many after each step. Distances are in bytes.
 #[derive(Clone, Copy)]
-struct Stream {
+pub(super) struct Stream {
     next: *const Line,
     apart: usize,
+    stride: usize,
     pace: usize,
 }
 
 impl Stream {
-    fn idle(apart: usize) -> Self {
-        Self { next: std::ptr::null(), apart, pace: 0 }
+    const IDLE: Self = Self::of_lines(std::ptr::null(), 0, 0);
+
+    #[inline(always)]
+    pub const fn of_lines(first: *const Line, lines_apart: usize, pace: usize) -> Self {
+        Self { next: first, apart: lines_apart * LINE_BYTES, stride: LINE_BYTES, pace }
+    }
+
+    /// The last element of each panel of a pair, since the first shares a line with the panel before.
+    #[inline(always)]
+    pub fn of_rows(y: &Destination<'_>, pair: usize, pace: usize) -> Self {
+        let apart = y.address(0, LANES).addr() - y.address(0, 0).addr();
+        let next = y.address(0, pair * PANELS * LANES + LANES - 1).cast();
+        Self { next, apart, stride: y.stride_bytes(), pace }
     }
 
     #[inline(always)]
     fn step(&mut self, lanes: impl Lanes) {
-        let end = self.next.wrapping_add(self.pace);
+        self.run_to(lanes, self.next.wrapping_byte_add(self.pace * self.stride));
+    }
+
+    #[inline(always)]
+    fn run_to(&mut self, lanes: impl Lanes, end: *const Line) {
         while self.next < end {
             lanes.prefetch(self.next);
-            lanes.prefetch(self.next.wrapping_add(self.apart));
-            self.next = self.next.wrapping_add(1);
+            lanes.prefetch(self.next.wrapping_byte_add(self.apart));
+            self.next = self.next.wrapping_byte_add(self.stride);
         }
     }
 }
 
-pub(super) struct Chores<'a, 'y, M: TileMethod> {
+pub(super) struct Chores<'a, M: TileMethod> {
     lanes: M::Lanes,
     weights: Panels<'a>,
-    ending: &'a mut Ending<'y>,
+    /// The steps and the packed lines of a panel.
+    steps: usize,
+    lines: usize,
 
     /// The steps to unpack, and their panels.
     next_steps: Range<usize>,
     next_panels: [&'a [Line]; PANELS],
+
     packed: Stream,
-
-    /// This pass's share of the next stretch of X, and where it starts in the next tile of rows.
-    x: Stream,
-    next_x: *const Line,
-
-    /// The panels that this pass finishes, if it is of the last stretch.
-    finished: Range<usize>,
-    /// The number of the first tile of rows that the method has been given.
-    first_tile: usize,
-    /// The next row of Y to prefetch, and how many after each step.
-    y_row: usize,
-    y_pace: usize,
+    packed_end: *const Line,
+    pub x: Stream,
+    pub y: Stream,
 }
 
-impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
-    /// `first` is the piece to unpack before any pass.
-    pub fn new(
-        lanes: M::Lanes,
-        weights: Panels<'a>,
-        ending: &'a mut Ending<'y>,
-        half_words: usize,
-        first: Piece,
-    ) -> Self {
+impl<'a, M: TileMethod> Chores<'a, M> {
+    pub fn new(lanes: M::Lanes, weights: Panels<'a>, steps: usize) -> Self {
         Self {
             lanes,
             weights,
-            ending,
-            next_panels: weights.group(first.first_panel),
-            next_steps: first.steps,
-            packed: Stream::idle(weights.layout.lines(weights.blocks)),
-            x: Stream::idle(half_words / LANES),
-            next_x: std::ptr::null(),
-            finished: 0..0,
-            first_tile: 0,
-            y_row: 0,
-            y_pace: 0,
+            steps,
+            lines: weights.layout.lines(weights.blocks),
+            next_steps: 0..0,
+            next_panels: [&[]; PANELS],
+            packed: Stream::IDLE,
+            packed_end: std::ptr::null(),
+            x: Stream::IDLE,
+            y: Stream::IDLE,
         }
     }
 
-    /// Paces the chores of the pass over `now`, which meets so many tiles of rows.
-    pub fn start_pass(&mut self, now: &Piece, is_last: bool, next: Piece, tiles: usize) {
-        let layout = self.weights.layout;
-        let line = |step| layout.lines(step * M::BLOCKS * M::block_len(layout) / layout.block_len);
-        let (start, end) = (line(next.steps.start), line(next.steps.end));
-        (self.next_panels, self.next_steps) = (self.weights.group(next.first_panel), next.steps);
-        self.packed.next = self.next_panels[0].as_ptr().wrapping_add(start);
-        self.packed.pace = (end - start).div_ceil(tiles * now.steps.len());
-        let panels = now.first_panel..self.weights.count().min(now.first_panel + PANELS);
-        (self.finished, self.y_pace) =
-            if is_last { (panels, ROWS.div_ceil(now.steps.len())) } else { (0..0, 0) };
+    /// Has the packed weights of `piece` prefetched over so many steps.
+    pub fn fetch(&mut self, piece: &Piece, steps: usize) {
+        let [start, end] =
+            [piece.steps.start, piece.steps.end].map(|step| step * self.lines / self.steps);
+        let first =
+            self.weights.lines.as_ptr().wrapping_add(piece.pair * PANELS * self.lines + start);
+        self.packed =
+            Stream::of_lines(first, self.lines, (end - start).div_ceil(steps * M::SHARES));
+        self.packed_end = first.wrapping_add(end - start);
     }
 
-    /// The tiles of rows from `first` on are next. Each step prefetches `pace` words from `x` on.
-    pub fn start_rows(&mut self, first: usize, x: *const u32, pace: usize) {
-        (self.first_tile, self.next_x, self.x.pace) = (first, x.cast(), pace.div_ceil(LANES));
+    /// Has `piece` unpacked from now on.
+    pub fn aim_unpacking(&mut self, piece: &Piece) {
+        // A missing panel repeats the one before, and its sums are not stored.
+        let (first, rest) =
+            self.weights.lines[piece.pair * PANELS * self.lines..].split_at(self.lines);
+        self.next_panels = [first, rest.get(..self.lines).unwrap_or(first)];
+        self.next_steps = piece.steps.clone();
     }
 
+    /// Asks for so many shares of the packed weights.
     #[inline(always)]
-    pub fn start_tile(&mut self, index: usize) {
-        self.x.next = self.next_x;
-        self.next_x = self.next_x.wrapping_add(2 * self.x.apart);
-        self.y_row = (self.first_tile + index) * ROWS;
+    pub fn prefetch_weights(&mut self, shares: usize) {
+        let end = self.packed.next.wrapping_add(shares * self.packed.pace);
+        self.packed.run_to(self.lanes, end.min(self.packed_end));
     }
 
+    /// Asks for one step's part of X and Y.
     #[inline(always)]
-    pub fn after_step(&mut self) {
+    pub fn prefetch_rows(&mut self) {
         self.x.step(self.lanes);
-        self.packed.step(self.lanes);
-        if self.y_pace > 0 {
-            self.prefetch_y();
-        }
-    }
-
-    #[inline(never)]
-    fn prefetch_y(&mut self) {
-        for row in self.y_row..self.y_row + self.y_pace {
-            for panel in self.finished.start..self.finished.start + PANELS {
-                // The panel's last element: its first shares a line with the panel before.
-                self.lanes.prefetch(self.ending.y.address(row, (panel + 1) * LANES - 1).cast());
-            }
-        }
-        self.y_row += self.y_pace;
+        self.y.step(self.lanes);
     }
 
     /// Replaces one step of `unpacked` with the next pass's.
@@ -138,34 +130,13 @@ impl<'a, 'y, M: TileMethod> Chores<'a, 'y, M> {
     pub fn unpack(&self, step: usize, unpacked: &mut [Line]) {
         if step < self.next_steps.len() {
             let out = &mut unpacked[step * PANELS * M::LINES..][..PANELS * M::LINES];
-            M::unpack(
-                self.lanes,
-                &self.weights,
-                self.next_panels,
-                self.next_steps.start + step,
-                out,
-            );
-        }
-    }
-
-    pub fn unpack_from(&self, first: usize, unpacked: &mut [Line]) {
-        (first..self.next_steps.len()).for_each(|step| self.unpack(step, unpacked));
-    }
-
-    /// Called once the pass has added all that it has to a tile of rows.
-    #[inline(always)]
-    pub fn finish_tile(&mut self, index: usize, sums: &Sums) {
-        if !self.finished.is_empty() {
-            self.store(index, sums);
+            let index = self.next_steps.start + step;
+            M::unpack(self.lanes, &self.weights, self.next_panels, index, out);
         }
     }
 
     #[inline(never)]
-    fn store(&mut self, index: usize, sums: &Sums) {
-        let first = (self.first_tile + index) * ROWS;
-        let rows = ROWS.min(self.ending.y.rows() - first);
-        for (sums, panel) in sums.iter().zip(self.finished.clone()) {
-            store_sums(self.lanes, &sums.as_flattened()[..rows], first, panel, self.ending);
-        }
+    pub fn unpack_from(&self, first: usize, unpacked: &mut [Line]) {
+        (first..self.next_steps.len()).for_each(|step| self.unpack(step, unpacked));
     }
 }

@@ -8,7 +8,7 @@ use bytemuck::must_cast;
 
 use crate::kernels::avx512::{Avx512, avx512};
 use crate::kernels::vector::LANES;
-use crate::kernels::vector::int8::Vnni;
+use crate::kernels::vector::int8::{SPREAD, Vnni};
 
 pub(crate) trait TileLanes: Vnni {
     /// Each byte wraps.
@@ -23,11 +23,17 @@ pub(crate) trait TileLanes: Vnni {
     fn high_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
     /// The same for the low bytes.
     fn low_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
+    /// Each lane times 256, without the port that shifts.
+    fn byte_up(self, ints: Self::Ints) -> Self::Ints;
+    /// Each value in the even bytes of its lane, and each in the odd ones. The others are zero.
+    fn load_alternate_bytes(self, values: &[i8; LANES]) -> [Self::Ints; 2];
     /// Values within the range of i8 as bytes, in order.
     fn to_line(self, ints: [Self::Ints; 4]) -> Self::Ints;
 }
 
-/// The operand of `vpshufb` that picks these bytes of each lane. It is hidden from LLVM, which
+const NO_BYTE: u8 = 0x80;
+
+/// The operand of `vpshufb` that picks these bytes of each lane, or zero for [`NO_BYTE`]. It is hidden from LLVM, which
 /// would replace the one instruction with two or three.
 #[inline]
 #[target_feature(enable = "avx512f")]
@@ -40,6 +46,24 @@ fn selector(bytes: [u8; 4]) -> __m512i {
         asm!("/* {} */", inout(zmm_reg) indices, options(pure, nomem, nostack, preserves_flags))
     };
     indices
+}
+
+const EVEN_BYTES: u64 = u64::MAX / 3;
+
+/// Replaces the bytes of `kept` that are in `mask` with a shuffle of `other`. LLVM makes two
+/// instructions of the intrinsic.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw")]
+fn merge(mut kept: __m512i, mask: u64, other: __m512i, indices: __m512i) -> __m512i {
+    // SAFETY: the instruction is of AVX-512 BW, and uses only these registers.
+    unsafe {
+        asm!(
+            "vpshufb {} {{{}}}, {}, {}",
+            inout(zmm_reg) kept, in(kreg) mask, in(zmm_reg) other, in(zmm_reg) indices,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    kept
 }
 
 impl<const BF16: bool> TileLanes for Avx512<true, BF16> {
@@ -68,26 +92,28 @@ impl<const BF16: bool> TileLanes for Avx512<true, BF16> {
 
     #[inline(always)]
     fn high_bytes(self, even: __m512i, odd: __m512i) -> __m512i {
-        // LLVM makes a shuffle and a blend of the intrinsic.
-        #[inline]
-        #[target_feature(enable = "avx512f,avx512bw")]
-        fn merge(even: __m512i, mut odd: __m512i) -> __m512i {
-            // SAFETY: the instruction is of AVX-512 BW, and uses only these registers.
-            unsafe {
-                asm!(
-                    "vpshufb {} {{{}}}, {}, {}",
-                    inout(zmm_reg) odd, in(kreg) u64::MAX / 3, in(zmm_reg) even, in(zmm_reg) selector([1, 1, 3, 3]),
-                    options(pure, nomem, nostack, preserves_flags),
-                );
-            }
-            odd
-        }
-        avx512!(self, merge(even, odd))
+        avx512!(self, merge(odd, EVEN_BYTES, even, selector([1, 1, 3, 3])))
     }
 
     #[inline(always)]
     fn low_bytes(self, even: __m512i, odd: __m512i) -> __m512i {
-        avx512!(self, _mm512_mask_blend_epi8(u64::MAX / 3, _mm512_slli_epi16::<8>(odd), even))
+        avx512!(self, merge(even, !EVEN_BYTES, odd, selector([0, 0, 2, 2])))
+    }
+
+    #[inline(always)]
+    fn byte_up(self, ints: __m512i) -> __m512i {
+        self.pick_bytes(ints, [NO_BYTE, 0, 1, 2])
+    }
+
+    #[inline(always)]
+    fn load_alternate_bytes(self, values: &[i8; LANES]) -> [__m512i; 2] {
+        avx512!(self, {
+            let bytes = _mm512_broadcast_i32x4(must_cast(*values));
+            [
+                _mm512_maskz_shuffle_epi8(EVEN_BYTES, bytes, must_cast(SPREAD)),
+                _mm512_maskz_shuffle_epi8(!EVEN_BYTES, bytes, must_cast(SPREAD)),
+            ]
+        })
     }
 
     #[inline(always)]

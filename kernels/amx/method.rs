@@ -1,8 +1,10 @@
 //! What the loop nest asks of the arithmetic inside it.
 
+use bytemuck::Zeroable;
+
 use super::chores::Chores;
 use super::tiles::{Shape, TileSums, Tiles};
-use super::{PANELS, TileLanes};
+use super::{PANELS, ROWS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
 use crate::kernels::vector::{LANES, Slot};
@@ -11,27 +13,61 @@ use crate::quant::{Layout, Line, Panels};
 /// The f32 sums of 2 × 2 tiles: for each panel, the top half and the bottom one.
 pub(super) type Sums = [[TileSums; 2]; PANELS];
 
-/// One stretch of one pair of panels, and the rows that it meets.
-pub(super) struct Pass<'a> {
-    /// Each step's panel 0, then its panel 1.
-    pub weights: &'a mut [Line],
-    /// X from the stretch's start in the first sixteen rows. The next are `half_words` further on.
-    pub x: &'a [u32],
-    pub half_words: usize,
-    /// One for each tile of rows. In the first stretch they start as garbage.
-    pub sums: &'a mut [Sums],
-    pub is_first: bool,
-    /// The tile of rows after which the weights are needed no more. It may be beyond `sums`.
-    pub last_tile: usize,
-    /// Room for the method's own use.
-    pub ring: &'a mut [Sums; RING],
+/// Zeroes so many rows.
+#[inline(always)]
+pub(super) fn clear(sums: &mut Sums, rows: usize) {
+    for panel in sums {
+        panel.as_flattened_mut()[..rows].fill(Line::zeroed());
+    }
 }
 
+/// A method may take so many more steps to finish one. It stays busy from one visit to the next.
+pub(super) const LAG: usize = 2;
+
+/// The [`Sums`] that a method may use for its own ends.
 pub(super) const RING: usize = 4;
+
+/// One stretch of one pair of panels meets one tile of rows.
+pub(super) struct Visit<'a> {
+    /// Each step's panel 0, then its panel 1.
+    pub weights: &'a mut [Line],
+    /// The stretch of each half. A missing half repeats the first.
+    pub x: [&'a [u32]; 2],
+    /// Without any, it only lets earlier visits finish.
+    pub rows: usize,
+    /// Which of the task's sums it adds to.
+    pub place: usize,
+    /// Whether those start as garbage.
+    pub is_first: bool,
+    /// Whether the weights are needed no more afterwards.
+    pub is_last: bool,
+}
+
+/// The rows of the three steps that are in a pipeline at once.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Heights {
+    pub loading: usize,
+    pub storing: usize,
+    pub rescaling: usize,
+}
+
+impl Heights {
+    pub const WHOLE: Self = Self { loading: ROWS, storing: ROWS, rescaling: ROWS };
+}
+
+/// What a method keeps through a task.
+pub(super) struct Work<'a, M: TileMethod> {
+    pub tiles: &'a Tiles<M::Shape>,
+    pub sums: &'a mut [Sums],
+    pub ring: &'a mut [Sums; RING],
+    pub pending: M::Pending,
+}
 
 pub(super) trait TileMethod: Sized {
     type Lanes: TileLanes;
     type Shape: Shape;
+    /// The steps that it has not finished. Zeros are none.
+    type Pending: Zeroable;
 
     const PRECISION: Precision;
     /// What a step takes: blocks of X, words of one prepared row, and lines of one unpacked panel.
@@ -40,6 +76,9 @@ pub(super) trait TileMethod: Sized {
     const LINES: usize;
     /// The most steps in a stretch.
     const STRETCH: usize;
+    /// The shares in which a step prefetches weights. On few rows they are many lines, and a burst
+    /// of those would stall the core.
+    const SHARES: usize;
 
     fn takes(layout: Layout) -> bool;
 
@@ -68,11 +107,12 @@ pub(super) trait TileMethod: Sized {
         out: &mut [Line],
     );
 
-    /// Adds a pass's products to its sums. Each tile of rows has one or two `HALVES`.
-    fn multiply<const HALVES: usize>(
+    /// Adds a visit's products to its sums, within [`LAG`] more steps. It is inlined into
+    /// [`Lanes::enter`](crate::kernels::vector::Lanes::enter).
+    fn multiply(
         lanes: Self::Lanes,
-        tiles: &Tiles<Self::Shape>,
-        pass: Pass<'_>,
-        chores: &mut Chores<'_, '_, Self>,
+        work: &mut Work<'_, Self>,
+        visit: Visit<'_>,
+        chores: &mut Chores<'_, Self>,
     );
 }

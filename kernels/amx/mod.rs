@@ -13,11 +13,12 @@ mod model;
 mod nest;
 mod prepare;
 mod probe;
+mod store;
 mod super_block;
 mod tiles;
 
 use bf16::Bf16;
-use int8::{Exact, Extra, Int8, Offset, Operands, Plain, Power, Rescaled, Zero};
+use int8::{Exact, Extra, Int8, Offset, Operands, Plain, Power, Rescaled, Short, Zero};
 pub(super) use lanes::TileLanes;
 use method::TileMethod;
 pub(crate) use probe::multiplies_correctly;
@@ -27,7 +28,7 @@ use tiles::{FullInt8, HalfInt8, TILE_M};
 use super::avx512::{Avx512Bf16, Avx512Vnni};
 use super::vector::Lanes;
 use super::{Features, Kernel, Tile};
-use crate::quant::Layout;
+use crate::quant::{Codes, Layout};
 use crate::{Backend, Precision};
 
 /// The rows and the panels of 2 × 2 tiles.
@@ -38,19 +39,21 @@ const PANELS: usize = 2;
 /// 320 KiB each, stay in a 2 MiB L2.
 const TASK: Tile = Tile { rows: 512, panels: 16 };
 
-/// The rows from which the cost model puts tiles ahead of what would run instead, at every M.
-/// Sixteen rows cost as much as one, and short blocks spend most of their time on rescaling.
+/// The rows from which tiles measure ahead of what would run instead, with weights from memory.
+/// Tiles need all weights unpacked, and short blocks spend most of their time on rescaling.
 fn min_rows(precision: Precision, layout: Layout) -> usize {
-    let has_extra_term = Exact::blocks(layout).is_some_and(|(_, extra)| extra == Extra::Zero);
-    match (precision, layout.block_len, has_extra_term) {
-        (Precision::Bf16, ..) => 5,
-        (Precision::Int8Fast, 16, _) => 12,
-        (Precision::Int8Fast, 32, _) => 33,
-        (Precision::Int8Fast, ..) => 160,
-        (_, 16, _) => 64,
-        (_, 32, true) => 48,
-        (_, 256, _) => 16,
-        _ => 12,
+    let extra = Exact::blocks(layout).map(|(_, extra)| extra);
+    match (precision, layout.block_len) {
+        (Precision::Bf16, _) if layout.codes.are_integers() || layout.codes == Codes::Bf16 => 5,
+        (Precision::Bf16, _) => 7,
+        (Precision::Int8Fast, 64) => 33,
+        (Precision::Int8Fast, 32) if layout.codes == Codes::Bytes => 17,
+        (Precision::Int8Fast, _) => 9,
+        (_, 16) => 64,
+        (_, 32) if extra == Some(Extra::Power) => 48,
+        (_, 32) if extra == Some(Extra::Zero) => 24,
+        (_, 128) => 7,
+        _ => 9,
     }
 }
 
@@ -65,8 +68,8 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
         needs,
         takes: M::takes,
         precision: M::PRECISION,
-        min_rows: |layout| min_rows(M::PRECISION, layout),
-        max_rows: usize::MAX,
+        min_rows: |_, layout| min_rows(M::PRECISION, layout),
+        max_rows: |_| usize::MAX,
         tile: Tile { rows: ROWS, panels: PANELS },
         narrowest: |_| PANELS,
         task: TASK,
@@ -83,8 +86,9 @@ macro_rules! kernels {
     ($lanes:ty, $bf16:ty, $suffix:literal) => {
         [
             kernel::<Int8<$lanes, Rescaled, Plain, FullInt8, 1>>(concat!("amx-int8-fast", $suffix)),
-            kernel::<Int8<$lanes, Exact, Plain, HalfInt8, 2>>(concat!("amx-int8-32", $suffix)),
-            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 2>>(concat!("amx-int8-64", $suffix)),
+            kernel::<Int8<$lanes, Exact, Short, HalfInt8, 2>>(concat!("amx-int8-32", $suffix)),
+            kernel::<Int8<$lanes, Exact, Short, FullInt8, 2>>(concat!("amx-int8-64", $suffix)),
+            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 2>>(concat!("amx-int8-64-wide", $suffix)),
             kernel::<Int8<$lanes, Exact, Plain, FullInt8, 1>>(concat!("amx-int8-128", $suffix)),
             kernel::<Int8<$lanes, Exact, Offset, HalfInt8, 2>>(concat!(
                 "amx-int8-32-offset",

@@ -48,6 +48,19 @@ impl TileLanes for Model {
     }
 
     #[inline(never)]
+    fn byte_up(self, ints: Ints) -> Ints {
+        ints.map(|lane| lane.wrapping_mul(256))
+    }
+
+    #[inline(never)]
+    fn load_alternate_bytes(self, values: &[i8; LANES]) -> [Ints; 2] {
+        must_cast([
+            values.map(|value| [value, 0, value, 0]),
+            values.map(|value| [0, value, 0, value]),
+        ])
+    }
+
+    #[inline(never)]
     fn to_line(self, ints: [Ints; 4]) -> Ints {
         must_cast(ints.map(|ints| ints.map(|value| value as i8)))
     }

@@ -7,9 +7,9 @@
 
 use super::method::TileMethod;
 use super::tiles::TILE_M;
-use crate::kernels::vector::{Lanes, Slot, batch};
+use crate::kernels::vector::{LANES, Lanes, Slot, batch};
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{Layout, Panels};
+use crate::quant::{Layout, Line, Panels};
 
 /// A row is an odd number of these, 256 bytes. With a power of two, the same stretch of every
 /// half would fall on the same sets of L2.
@@ -35,8 +35,14 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
             let (block_words, steps) = (M::WORDS / M::BLOCKS, M::steps(layout, blocks));
             let (calibration, mut buffer) = (rows.x.calibration, None);
             for (index, half) in out.chunks_exact_mut(TILE_M * row_words).enumerate() {
+                let has_next = rows.first + (index + 1) * TILE_M < rows.count();
+                let (next, ahead) = (half.as_ptr_range().end, if has_next { row_words } else { 0 });
                 let (half, height) = (&mut half[..TILE_M * steps * M::WORDS], TILE_M);
                 for row in 0..height {
+                    // Stores lie far apart and would each wait for memory, so the next half's are fetched.
+                    for word in (row * ahead..(row + 1) * ahead).step_by(LANES) {
+                        lanes.prefetch(next.wrapping_add(word).cast::<Line>());
+                    }
                     let values = rows.get(index * TILE_M + row);
                     let mut slots = half.chunks_exact_mut(height * block_words);
                     let mut done = 0;

@@ -32,31 +32,34 @@ pub(super) trait Shape {
     const DEPTH: usize;
     /// Otherwise they are of signed bytes, with i32 sums.
     const IS_BF16: bool = false;
-    /// The half of X that is loaded with a hint not to keep it, which leaves more of L1 to the
-    /// weights. Such a load issues four times more slowly, so there is no time to hint both.
-    const HINTED: Option<usize>;
+    /// Whether the two tiles of weights are the low and the high bytes of one panel. The low ones
+    /// are unsigned.
+    const IS_SPLIT: bool = false;
 }
 
 /// Tiles of 16 × 16 × 32 bytes.
 pub(super) struct HalfInt8;
 pub(super) struct FullInt8;
+pub(super) struct SplitInt16;
 /// Tiles of 16 × 16 × 32 values.
 pub(super) struct FullBf16;
 
 impl Shape for HalfInt8 {
     const DEPTH: usize = MAX_DEPTH / 2;
-    const HINTED: Option<usize> = None;
 }
 
 impl Shape for FullInt8 {
     const DEPTH: usize = MAX_DEPTH;
-    const HINTED: Option<usize> = Some(0);
+}
+
+impl Shape for SplitInt16 {
+    const DEPTH: usize = MAX_DEPTH;
+    const IS_SPLIT: bool = true;
 }
 
 impl Shape for FullBf16 {
     const DEPTH: usize = MAX_DEPTH;
     const IS_BF16: bool = true;
-    const HINTED: Option<usize> = Some(1);
 }
 
 const X: usize = 4;
@@ -119,14 +122,15 @@ impl<S: Shape> Tiles<S> {
         Self { found, shape: PhantomData }
     }
 
-    /// Loads sixteen rows of X that follow each other, for the top or the bottom `HALF`.
+    /// Loads sixteen rows of X that follow each other, for the top or the bottom `HALF`. A hint leaves
+    /// L1 to the weights, unless the other panel will soon want the same rows.
     #[inline(always)]
     pub fn load_x<const HALF: usize>(&self, words: &[u32]) {
         const { assert!(HALF < 2) };
         assert!(size_of_val(words) >= TILE_M * S::DEPTH);
         // SAFETY: the tile has sixteen rows of `DEPTH` bytes, which are all in `words`.
         unsafe {
-            if S::HINTED == Some(HALF) {
+            if !S::IS_SPLIT {
                 on_tiles!("tileloaddt1 tmm{}, [{} + {}]", const X + HALF, in(reg) words.as_ptr(), in(reg) S::DEPTH);
             } else {
                 on_tiles!("tileloadd tmm{}, [{} + {}]", const X + HALF, in(reg) words.as_ptr(), in(reg) S::DEPTH);
@@ -173,6 +177,8 @@ impl<S: Shape> Tiles<S> {
         unsafe {
             if S::IS_BF16 {
                 on_tiles!("tdpbf16ps tmm{}, tmm{}, tmm{}", const sums(HALF, PANEL), const X + HALF, const WEIGHTS + PANEL);
+            } else if S::IS_SPLIT && PANEL == 0 {
+                on_tiles!("tdpbsud tmm{}, tmm{}, tmm{}", const sums(HALF, PANEL), const X + HALF, const WEIGHTS + PANEL);
             } else {
                 on_tiles!("tdpbssd tmm{}, tmm{}, tmm{}", const sums(HALF, PANEL), const X + HALF, const WEIGHTS + PANEL);
             }
@@ -193,13 +199,13 @@ impl<S> Drop for Tiles<S> {
     }
 }
 
-/// Runs `$body` for each tile of sums in the first `$halves`, with constants for its place.
+/// Runs `$body` for each tile of sums, with constants for its place.
 macro_rules! each_tile {
-    ($half:ident < $halves:expr, $panel:ident => $body:block) => {
-        each_tile!(@ $half, $halves, $panel, $body, 0 0, 0 1, 1 0, 1 1)
+    ($half:ident, $panel:ident => $body:block) => {
+        each_tile!(@ $half, $panel, $body, 0 0, 0 1, 1 0, 1 1)
     };
-    (@ $half:ident, $halves:expr, $panel:ident, $body:block, $($row:literal $column:literal),*) => {
-        $(if const { $row < $halves } {
+    (@ $half:ident, $panel:ident, $body:block, $($row:literal $column:literal),*) => {
+        $({
             const $half: usize = $row;
             const $panel: usize = $column;
             $body

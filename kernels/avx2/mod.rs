@@ -38,7 +38,7 @@ const FLOAT_DECODE_MAX_ROWS: usize = 2 * DECODE_ROWS;
 const WIDENING_DECODE_MAX_ROWS: usize = 4 * FLOAT_PREFILL_ROWS;
 
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
-    let max_rows = match F::BLOCKS {
+    let max_rows = |_| match F::BLOCKS {
         BlockKind::Dense if F::UNPACKS_CHEAPLY => WIDENING_DECODE_MAX_ROWS,
         BlockKind::Floats | BlockKind::Dense => FLOAT_DECODE_MAX_ROWS,
         _ if F::UNPACKS_CHEAPLY => CHEAP_DECODE_MAX_ROWS,
@@ -53,7 +53,7 @@ const fn decode<F: Decode>(name: &'static str) -> Kernel {
 }
 
 const fn vnni_decode<F: Decode>(name: &'static str) -> Kernel {
-    decode_kernel::<F, VNNI_DECODE_ROWS, STREAMS>(name, DECODE_MAX_ROWS)
+    decode_kernel::<F, VNNI_DECODE_ROWS, STREAMS>(name, |_| DECODE_MAX_ROWS)
 }
 
 const fn prefill<F: Unpack>(name: &'static str) -> Kernel {

@@ -39,7 +39,7 @@ const FLOAT_ROWS: usize = 6;
 /// A prototype on Ice Lake needed eight to reach one core's memory bandwidth.
 const STREAMS: usize = 8;
 
-/// What measures fastest on Zen 4 and Zen 5. On Zen 5, two streams are a tenth faster than four from
+/// What measures fastest on Zen 4, Zen 5 and Emerald Rapids. On Zen 5, two streams are a tenth faster than four from
 /// memory. They are up to a quarter slower from L2, where no model's weights stay between tokens.
 fn reading(cpu: Features, rows: usize, precision: Precision) -> Reading {
     if cpu.contains(Features::ZEN5) {
@@ -47,6 +47,8 @@ fn reading(cpu: Features, rows: usize, precision: Precision) -> Reading {
         if is_short { Reading::TwoNear } else { Reading::FourNear }
     } else if cpu.contains(Features::AMD) && rows <= 2 {
         Reading::FourFar
+    } else if cpu.contains(Features::AMX_TILE) {
+        Reading::FourNear
     } else {
         Reading::AllFar
     }
@@ -76,7 +78,7 @@ const PLAIN_STRETCH_LINES: usize = 416;
 
 /// Without VNNI, fewer rows go to AVX2's decode kernels. Measured on Skylake, where those keep up
 /// for longer the less their codes cost to unpack.
-fn plain_min_rows(layout: Layout) -> usize {
+fn plain_min_rows(_: Features, layout: Layout) -> usize {
     match layout.codes {
         Codes::Nibbles | Codes::Bytes if layout.sub_len.is_none() && layout.block_len > RUN_LEN => {
             8
@@ -86,17 +88,33 @@ fn plain_min_rows(layout: Layout) -> usize {
     }
 }
 
+/// On Intel's CPUs `vdpbf16ps` has half the speed of f32 multiply-adds, so it never pays.
+fn on_amd(cpu: Features, min_rows: usize) -> usize {
+    if cpu.contains(Features::AMD) { min_rows } else { usize::MAX }
+}
+
 /// On fewer rows, rounding the weights costs more than `vdpbf16ps` saves.
-fn pairs_min_rows(layout: Layout) -> usize {
-    if layout.codes.bits() < 16 { 11 } else { 17 }
+fn pairs_min_rows(cpu: Features, layout: Layout) -> usize {
+    on_amd(cpu, if layout.codes.bits() < 16 { 11 } else { 17 })
 }
 
 /// BF16 weights need no rounding, but on fewer rows memory bounds the exact kernel too.
 const PAIRS_DECODE_MIN_ROWS: usize = 5;
 const PAIRS_DECODE_MAX_ROWS: usize = 5 * FLOAT_ROWS;
 
+/// Intel's two vector ports leave less room for unpacking. Measured on Emerald Rapids.
+fn intel_decode_max_rows(blocks: BlockKind) -> usize {
+    match blocks {
+        BlockKind::Short | BlockKind::Long => DECODE_MAX_ROWS,
+        BlockKind::Super => 4 * ROWS,
+        BlockKind::Floats => 2 * ROWS,
+        BlockKind::Dense => 4 * FLOAT_ROWS,
+    }
+}
+
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
-    let max_rows = match F::BLOCKS {
+    let max_rows = |cpu: Features| match F::BLOCKS {
+        blocks if !cpu.contains(Features::AMD) => intel_decode_max_rows(blocks),
         BlockKind::Short => DECODE_MAX_ROWS,
         BlockKind::Long => GROUP_DECODE_MAX_ROWS,
         BlockKind::Super => SUPER_DECODE_MAX_ROWS,
@@ -138,8 +156,8 @@ macro_rules! kernels {
             },
             &[
                 Kernel {
-                    min_rows: |_| PAIRS_DECODE_MIN_ROWS,
-                    max_rows: PAIRS_DECODE_MAX_ROWS,
+                    min_rows: |cpu, _| on_amd(cpu, PAIRS_DECODE_MIN_ROWS),
+                    max_rows: |_| PAIRS_DECODE_MAX_ROWS,
                     ..decode::<PackedPairs<$bf16>>(concat!("avx512-bf16-decode", $suffix))
                 },
                 Kernel {

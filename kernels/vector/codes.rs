@@ -80,6 +80,26 @@ macro_rules! coded {
     };
 }
 
+/// Evaluates `$body` with `$coded` as the type for `$codes`, which must be integers.
+#[cfg(target_arch = "x86_64")]
+macro_rules! with_codes {
+    ($codes:expr, $coded:ident => $body:expr) => {
+        with_codes!(@ $codes, $coded, $body,
+            TwoBits, ThreeBits, Nibbles, FiveBits, SixBits, Bytes, NarrowLevels, WideLevels)
+    };
+    (@ $codes:expr, $coded:ident, $body:expr, $($name:ident),*) => {
+        match $codes {
+            $($crate::quant::Codes::$name => {
+                type $coded = $crate::kernels::vector::codes::$name;
+                $body
+            })*
+            _ => unreachable!("the codes are not integers"),
+        }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+pub(crate) use with_codes;
+
 coded!(TwoBits, ThreeBits, Nibbles, FiveBits, SixBits, Bytes, NarrowLevels, WideLevels);
 
 #[inline(always)]

@@ -32,7 +32,7 @@ pub(super) use {
     store::store_sums,
 };
 
-use super::{Cpu, Kernel, Task, Tile};
+use super::{Cpu, Features, Kernel, Task, Tile};
 use crate::Precision;
 use crate::quant::Layout;
 
@@ -46,7 +46,7 @@ const FLOAT_TASK: Tile = Tile { rows: 256, ..TASK };
 /// A kernel for few rows: it unpacks weights in registers and reads `STREAMS` panels at once.
 pub(super) const fn decode_kernel<F: Decode, const ROWS: usize, const STREAMS: usize>(
     name: &'static str,
-    max_rows: usize,
+    max_rows: fn(Features) -> usize,
 ) -> Kernel {
     Kernel {
         max_rows,
@@ -79,7 +79,7 @@ const fn kernel<F: Family, const ROWS: usize, const PANELS: usize>(
         takes: |layout| layout == F::known(layout),
         precision: F::Method::PRECISION,
         min_rows: any_rows,
-        max_rows: usize::MAX,
+        max_rows: no_limit,
         tile: Tile { rows: ROWS, panels: PANELS },
         narrowest: whole_tile::<PANELS>,
         task: if matches!(F::Method::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },
@@ -92,8 +92,12 @@ const fn kernel<F: Family, const ROWS: usize, const PANELS: usize>(
 }
 
 // As closures, these would be compiled again for each kernel.
-fn any_rows(_: Layout) -> usize {
+fn any_rows(_: Features, _: Layout) -> usize {
     0
+}
+
+fn no_limit(_: Features) -> usize {
+    usize::MAX
 }
 
 fn whole_tile<const PANELS: usize>(_: usize) -> usize {

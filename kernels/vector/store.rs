@@ -33,7 +33,8 @@ pub(crate) fn store_sums<L: Lanes>(
             };
             // The usual case, with nothing to decide for each row.
             let rows = first_row..first_row + sums.len();
-            if let (None, Some(rows)) = (ending.correction, ending.y.f32_panel(rows, panel * LANES))
+            if let (None, Some(rows)) =
+                (ending.correction, ending.y.f32_columns(rows, panel * LANES))
             {
                 for (y, sum) in rows.zip(sums) {
                     lanes.store_f32(lanes.add(lanes.load_line(sum), bias), y);

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use qgemm::{Element, MatMut, MatRef, MatmulOptions, RayonExecutor, bf16, f16};
+use qgemm::{Backend, Element, MatMut, MatRef, MatmulOptions, RayonExecutor, bf16, f16};
 
 use crate::common::{Case, Kind, assert_same_bits, random_floats};
 use crate::{Subject, checks};
@@ -111,7 +111,9 @@ fn products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads(subje
         // Whole groups, so that the weights keep this kernel's layout.
         Kind::Groups(_) => [[139, 277, 1280], [3, 1100, 1536]],
     };
-    for shape in shapes {
+    // Tile kernels change the order of their loops once X outgrows a quarter of L2.
+    let deep = (subject.kernel.backend() == Backend::Amx).then_some([113, 70, 4864]);
+    for shape in shapes.into_iter().chain(deep) {
         let case = Case::random(subject.kind, shape, 7);
         let serial = subject.run(&case);
         let gemm = subject.kernel.force(RayonExecutor::with_threads(3).unwrap()).unwrap();

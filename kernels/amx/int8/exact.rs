@@ -4,10 +4,11 @@ use bytemuck::Zeroable;
 
 use super::{Extra, Operands, Panel, Unpacked, store_scale};
 use crate::Precision;
+use crate::kernels::amx::tiles::MAX_DEPTH;
 use crate::kernels::amx::{PANELS, TileLanes};
-use crate::kernels::vector::codes::expand;
-use crate::kernels::vector::{load_field, split_power};
-use crate::quant::{Codes, Layout, Line, ScaleType, Shift};
+use crate::kernels::vector::codes::{Coded, with_codes};
+use crate::kernels::vector::{load_field, split_power, unroll};
+use crate::quant::{Codes, Layout, Line, RUN_LEN, RUN_QUADS, ScaleType, Shift};
 
 pub(crate) struct Exact;
 
@@ -22,11 +23,14 @@ impl Operands for Exact {
 
     #[inline(always)]
     fn blocks(layout: Layout) -> Option<(usize, Extra)> {
+        let is_f16 = layout.scale == ScaleType::F16;
+        let none = if is_f16 && layout.block_len <= MAX_DEPTH { Extra::Short } else { Extra::None };
         let extra = match layout.shift {
-            _ if holds_zero(layout) => Extra::None,
+            _ if holds_zero(layout) => none,
             Shift::None if layout.scale == ScaleType::Power => Extra::Power,
-            Shift::None => Extra::None,
-            Shift::Offset => Extra::Offset,
+            Shift::None => none,
+            Shift::Offset if is_f16 => Extra::Offset,
+            Shift::Offset => return None,
             Shift::Zero | Shift::FloatZero => Extra::Zero,
         };
         (layout.codes.are_integers() && layout.sub_len.is_none())
@@ -84,11 +88,25 @@ fn unpack<L: TileLanes>(
             lanes.store(lanes.sub_bytes(lanes.bits(line, 4, 0x0f0f_0f0f), zero), high);
         }
     } else {
-        for (unit, out) in codes.as_chunks_mut().0.iter_mut().enumerate() {
-            expand(lanes, &layout, block.codes, unit, out);
-        }
-        for line in codes {
-            lanes.store(lanes.sub_bytes(lanes.load(line), zero), line);
-        }
+        centre_runs(lanes, &layout, block.codes, codes);
     }
+}
+
+/// Unpacks the codes that only ggml's blocks have, which are whole runs without zero points.
+#[inline(never)]
+fn centre_runs<L: TileLanes>(lanes: L, layout: &Layout, codes: &[Line], out: &mut [Line]) {
+    assert!(layout.block_len == RUN_LEN && !holds_zero(*layout));
+    lanes.enter(
+        #[inline(always)]
+        move || {
+            let centre = lanes.splat(u32::from_ne_bytes([layout.centre() as u8; 4]));
+            with_codes!(layout.codes, C => {
+                let (codes, out) = (&codes[..C::BITS], &mut out[..RUN_QUADS]);
+                unroll!(quad < RUN_QUADS => {
+                    let bytes = C::quad(lanes, layout.levels, codes, quad / 4, quad % 4);
+                    lanes.store(lanes.sub_bytes(bytes, centre), &mut out[quad]);
+                });
+            });
+        },
+    );
 }

@@ -12,6 +12,7 @@
 mod exact;
 mod pipeline;
 mod rescaled;
+mod rescaler;
 
 use std::marker::PhantomData;
 
@@ -20,8 +21,8 @@ pub(super) use exact::Exact;
 pub(super) use rescaled::Rescaled;
 
 use super::chores::Chores;
-use super::method::{Pass, TileMethod};
-use super::tiles::{Shape, Tiles};
+use super::method::{TileMethod, Visit, Work};
+use super::tiles::Shape;
 use super::{PANELS, TileLanes};
 use crate::Precision;
 use crate::activations::Calibration;
@@ -31,6 +32,12 @@ use crate::quant::{Codes, Layout, Line, Panels, Shift};
 
 /// Tile products along K in a step.
 const SLICES: usize = 2;
+
+// The commonest layouts get unpacking loops of their own, in which all else is constant.
+const Q4_0: Layout = Layout::short(Codes::Nibbles, Shift::None);
+const Q4_1: Layout = Layout::short(Codes::Nibbles, Shift::Offset);
+const Q8_0: Layout = Layout::short(Codes::Bytes, Shift::None);
+const GROUPS: Layout = Layout { block_len: 128, ..Q4_0 };
 
 /// One packed panel.
 #[derive(Clone, Copy)]
@@ -67,6 +74,8 @@ pub(super) trait Operands {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extra {
     None,
+    /// None either, in blocks of up to 64 with f16 scales.
+    Short,
     Offset,
     Zero,
     /// The part of a power of two that goes to the scale of X.
@@ -76,20 +85,24 @@ pub(super) enum Extra {
 pub(super) trait Rescale {
     const EXTRA: Extra;
     /// Lines for a block of a panel, and words for a block of a row.
-    const FACTORS: usize = if matches!(Self::EXTRA, Extra::None) { 1 } else { 2 };
-    const USUAL: Layout = Layout::short(
-        Codes::Nibbles,
-        if matches!(Self::EXTRA, Extra::Offset) { Shift::Offset } else { Shift::None },
-    );
+    const FACTORS: usize = if matches!(Self::EXTRA, Extra::None | Extra::Short) { 1 } else { 2 };
+    /// Whether an integer addition stands in for the conversion of dot products. While tiles are in
+    /// use, conversions and multiply-adds share one port. It takes scales of few digits.
+    const IS_BIASED: bool = matches!(Self::EXTRA, Extra::Short | Extra::Offset | Extra::Power);
 }
 
 pub(super) struct Plain;
+pub(super) struct Short;
 pub(super) struct Offset;
 pub(super) struct Zero;
 pub(super) struct Power;
 
 impl Rescale for Plain {
     const EXTRA: Extra = Extra::None;
+}
+
+impl Rescale for Short {
+    const EXTRA: Extra = Extra::Short;
 }
 
 impl Rescale for Offset {
@@ -112,20 +125,22 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
 {
     type Lanes = L;
     type Shape = S;
+    type Pending = pipeline::Pending;
 
     const PRECISION: Precision = O::PRECISION;
     const BLOCKS: usize = BLOCKS;
     const WORDS: usize = SLICES * S::DEPTH / 4 + BLOCKS * R::FACTORS;
     const LINES: usize = Self::WORDS;
-    /// 512 values: 17 KiB of weights, beside X, two tiles' sums and the dot products in L1.
+    /// 512 values: 17 KiB of weights, beside two tiles' sums and the dot products in L1.
     const STRETCH: usize = 512 / (SLICES * S::DEPTH);
+    const SHARES: usize = SLICES * PANELS;
 
     /// Each layout is taken by the kernel whose slices it fills best.
     #[inline(always)]
     fn takes(layout: Layout) -> bool {
         let longest = SLICES * S::DEPTH / BLOCKS;
         O::blocks(layout).is_some_and(|(len, extra)| {
-            let has_shorter = longest > 64 || longest == 64 && extra != Extra::Zero;
+            let has_shorter = longest > 64 || longest == 64 && extra == Extra::Short;
             extra == R::EXTRA && len <= longest && !(has_shorter && 2 * len <= longest)
         })
     }
@@ -151,6 +166,7 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         }
     }
 
+    #[inline(never)]
     fn unpack(
         lanes: L,
         weights: &Panels<'_>,
@@ -158,34 +174,31 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         index: usize,
         out: &mut [Line],
     ) {
-        // ggml's layout for this kernel gets a loop of its own, in which all else is constant.
-        if const {
-            matches!(R::EXTRA, Extra::None | Extra::Offset)
-                && (S::DEPTH == 32 || matches!(O::PRECISION, Precision::Int8Fast))
-        } && weights.layout == R::USUAL
-        {
-            lanes.enter(
-                #[inline(always)]
-                || unpack::<Self, O, R>(lanes, R::USUAL, weights.blocks, pair, index, out),
-            );
-        } else {
-            lanes.enter(
-                #[inline(always)]
-                || unpack::<Self, O, R>(lanes, weights.layout, weights.blocks, pair, index, out),
-            );
+        macro_rules! try_constant {
+            ($($layout:expr),*) => {$(
+                if Self::takes($layout) && weights.layout == $layout {
+                    return lanes.enter(
+                        #[inline(always)]
+                        || unpack::<Self, O, R>(lanes, $layout, weights.blocks, pair, index, out),
+                    );
+                }
+            )*};
         }
-    }
-
-    fn multiply<const HALVES: usize>(
-        lanes: L,
-        tiles: &Tiles<S>,
-        pass: Pass<'_>,
-        chores: &mut Chores<'_, '_, Self>,
-    ) {
+        try_constant!(Q4_0, Q8_0, Q4_1, GROUPS);
         lanes.enter(
             #[inline(always)]
-            move || pipeline::run::<Self, R, HALVES>(lanes, tiles, pass, chores),
+            || unpack::<Self, O, R>(lanes, weights.layout, weights.blocks, pair, index, out),
         );
+    }
+
+    #[inline(always)]
+    fn multiply(
+        lanes: L,
+        work: &mut Work<'_, Self>,
+        visit: Visit<'_>,
+        chores: &mut Chores<'_, Self>,
+    ) {
+        pipeline::run::<Self, R>(lanes, work, visit, chores);
     }
 }
 

@@ -85,12 +85,19 @@ fn exact_and_bound(
     block_len: usize,
     precision: Precision,
 ) -> (f64, f64) {
-    let largest = |values: &[f32]| f64::from(values.iter().fold(0.0, |a: f32, b| a.max(b.abs())));
+    // Magnitudes order as their bits do, and that loop vectorizes.
+    let largest = |values: &[f32]| {
+        let bits = values.iter().map(|value| value.abs().to_bits() as i32).max();
+        f64::from(f32::from_bits(bits.unwrap_or(0) as u32))
+    };
     let (k, rounding) = (x.len() as f64, f64::from(f32::EPSILON) / 2.0);
     let (mut exact, mut bound) = (0.0, k * f64::from(f32::from_bits(1)));
     for (x, weights) in x.chunks(block_len).zip(weights.chunks(block_len)) {
-        exact += x.iter().zip(weights).map(|(&x, &w)| f64::from(x) * f64::from(w)).sum::<f64>();
-        let total: f64 = weights.iter().map(|w| f64::from(w.abs())).sum();
+        let mut total = 0.0;
+        for (&x, &weight) in x.iter().zip(weights) {
+            exact += f64::from(x) * f64::from(weight);
+            total += f64::from(weight.abs());
+        }
         // An offset can make a term three times the size of the largest weight.
         let terms = 3.0 * x.len() as f64 * largest(weights);
         let int8 = 0.5 / 127.0 * total + (k / 16.0 + 5.0) * rounding * terms;

@@ -174,8 +174,10 @@ fn run_refuses_impossible_shapes() {
 fn verify_covers_every_kernel_that_runs_here() {
     let lines = Folder::new().json("verify");
     assert!(lines.iter().all(|line| line["ok"] == true));
+    qgemm::unstable::start_amx();
     for kernel in qgemm::unstable::kernels() {
-        assert_eq!(lines.iter().any(|line| line["kernel"] == kernel.name()), kernel.runs_here());
+        let ran = lines.iter().any(|line| line["kernel"] == kernel.name());
+        assert_eq!(ran, kernel.runs_here(), "{kernel:?}");
     }
 }
 

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Changes validation, selection and packing in small ways, and lists the changes that no test notices.
+# It needs `cargo install --locked cargo-mutants`. Further arguments go to that: try --shard 0/4.
+#
+# Usage: test_mutants.sh validation|packing|selection [ARGUMENTS]
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+case ${1:-} in
+  validation)
+    files=(src/{activations,matrix,routing,shard,target,weights}.rs src/woq/{bitsandbytes,checkpoints,layer,scheme,tensor}.rs)
+    tests=(arguments woq fused reference) ;;
+  packing)
+    files=(quant/{codec,codes,header,layout}.rs quant/grouped/{arrangement,lines,pack}.rs)
+    tests=(reference woq arguments) ;;
+  selection)
+    files=(dispatch/select.rs)
+    tests=(selection amx) ;;
+  *) sed -n 's/^# Usage/Usage/p' "$0" >&2; exit 2 ;;
+esac
+
+# Each mutant is a build, so the copy leaves out the kernels that these tests do not need.
+work=$PWD/target/mutants/$1
+mkdir -p "$work/tree"
+git ls-files -z | xargs -0 cp --parents -t "$work/tree"
+cd "$work/tree"
+sed -i 's/features = \["lane-model", "tracing", "vtune"\]/features = []/' Cargo.toml
+if [[ $1 != selection ]]; then
+  find src kernels dispatch tests -name '*.rs' -exec sed -i 's/target_arch = "x86_64"/any()/' {} +
+fi
+# cargo-mutants knows the mounted folders by their paths from src/.
+patterns=("${files[@]/#/--file=**/}")
+CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false cargo mutants --in-place --cap-lints=true \
+  --output "$work" --package qgemm "${patterns[@]}" "${tests[@]/#/--cargo-arg=--test=}" "${@:2}"
