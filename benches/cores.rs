@@ -45,7 +45,7 @@ fn time(workload: &Workload<'_>, m: usize, counts: &[usize]) -> Vec<Vec<Region>>
         for (gemm, runs) in gemms.iter().zip(&mut runs) {
             let x = MatRef::new(&x, m, k).unwrap();
             // One of many cores reads too few weights to lose X and the code from its caches.
-            gemm.matmul(x, &panel, MatMut::new(&mut y, m, panel.n()).unwrap()).unwrap();
+            gemm.matmul(x, &panel, MatMut::new(&mut y[..m * 16], m, 16).unwrap()).unwrap();
             let y = MatMut::new(&mut y, m, n).unwrap();
             runs.push(time_tasks(gemm, x, turns.next().unwrap(), y).unwrap());
         }

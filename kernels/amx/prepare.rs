@@ -15,6 +15,9 @@ use crate::quant::{Layout, Line, Panels};
 /// half would fall on the same sets of L2.
 const ROW_UNIT_WORDS: usize = 64;
 
+/// Kernels rescale up to so many rows at once. Further rows of padding may stay garbage.
+const RESCALED_ROWS: usize = 4;
+
 pub(super) fn row_words<M: TileMethod>(layout: Layout, blocks: usize) -> usize {
     ((M::steps(layout, blocks) * M::WORDS).div_ceil(ROW_UNIT_WORDS) | 1) * ROW_UNIT_WORDS
 }
@@ -35,10 +38,11 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
             let (block_words, steps) = (M::WORDS / M::BLOCKS, M::steps(layout, blocks));
             let (calibration, mut buffer) = (rows.x.calibration, None);
             for (index, half) in out.chunks_exact_mut(TILE_M * row_words).enumerate() {
-                let has_next = rows.first + (index + 1) * TILE_M < rows.count();
-                let (next, ahead) = (half.as_ptr_range().end, if has_next { row_words } else { 0 });
+                let left = rows.count().saturating_sub(rows.first + index * TILE_M);
+                let (next, ahead) =
+                    (half.as_ptr_range().end, if left > TILE_M { row_words } else { 0 });
                 let (half, height) = (&mut half[..TILE_M * steps * M::WORDS], TILE_M);
-                for row in 0..height {
+                for row in 0..height.min(left.next_multiple_of(RESCALED_ROWS)) {
                     // Stores lie far apart and would each wait for memory, so the next half's are fetched.
                     for word in (row * ahead..(row + 1) * ahead).step_by(LANES) {
                         lanes.prefetch(next.wrapping_add(word).cast::<Line>());
