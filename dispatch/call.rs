@@ -120,7 +120,7 @@ impl Work for Slabs<'_, '_> {
     fn run(self, call: &Call<'_>, probe: impl Probe) -> Result<()> {
         let Self { targets, scratch: Scratch { schedule, memory, .. }, slab_rows } = self;
         let m = call.x.shape.rows;
-        if m == 0 || schedule.grids.cells() == 0 {
+        if m == 0 || schedule.grids.parts() == 0 {
             return Ok(());
         }
         memory.grow_to(schedule)?;

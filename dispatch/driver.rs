@@ -39,7 +39,7 @@ impl<P: Probe> Driver<'_, P> {
 
         let (probe, activations) = (self.probe, &*activations);
         let workers = &memory.workers[..schedule.team.workers];
-        let even_share = schedule.grids.cells().div_ceil(workers.len());
+        let even_share = schedule.grids.parts().div_ceil(workers.len());
         let parts = &PartQueue::new(targets, &schedule.grids);
         self.share(workers.len(), move |worker| {
             let mut scratch = lock(&workers[worker % workers.len()]);

@@ -165,8 +165,8 @@ impl Mixture<'_, '_> {
         schedule.grids.clear_for(1)?;
         schedule.grids.push(0, rows.clone(), n, [PART_VALUES.div_ceil(n), n]);
         let workers = plan::workers_for_values(places.len() * n, schedule.team.workers)
-            .min(schedule.grids.cells());
-        let even_share = schedule.grids.cells().div_ceil(workers);
+            .min(schedule.grids.parts());
+        let even_share = schedule.grids.parts().div_ceil(workers);
         let parts = PartQueue::new(std::slice::from_mut(self.target), &schedule.grids);
         let mix = |Part { rows, y, .. }| finisher.mix(|row| terms(rows.start + row), y);
         call.driver(None, probe)

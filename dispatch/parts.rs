@@ -16,8 +16,50 @@ struct Grid {
     part_columns: usize,
     /// Cells in a row of them.
     across: usize,
-    /// The numbers of its cells, among those of all grids.
-    cells: Range<usize>,
+    taper: Taper,
+    /// The numbers of its parts, among those of all grids.
+    parts: Range<usize>,
+}
+
+/// So many last cells are handed out in pieces, so that a slow worker does not hold up the end.
+#[derive(Clone, Copy)]
+pub(super) struct Taper {
+    pub cells: usize,
+    /// The rows and columns of a piece.
+    pub piece: [usize; 2],
+}
+
+impl Grid {
+    fn down(&self) -> usize {
+        self.rows.len().div_ceil(self.part_rows)
+    }
+
+    /// The cells that are handed out whole, and the pieces of each other one.
+    fn counts(&self) -> (usize, usize) {
+        let [rows, columns] = self.taper.piece;
+        let pieces = self.part_rows.div_ceil(rows) * self.part_columns.div_ceil(columns);
+        ((self.down() * self.across).saturating_sub(self.taper.cells), pieces)
+    }
+
+    /// The rows and columns of one of its parts, which may be empty or reach past the edges.
+    /// Parts of the same columns follow each other, so that their weights come from memory once.
+    fn part(&self, index: usize) -> [Range<usize>; 2] {
+        let cell = |index: usize| {
+            let row = self.rows.start + index % self.down() * self.part_rows;
+            let column = index / self.down() * self.part_columns;
+            [row..row + self.part_rows, column..column + self.part_columns]
+        };
+        if self.taper.cells == 0 {
+            return cell(index);
+        }
+        let ((whole, pieces), [height, width]) = (self.counts(), self.taper.piece);
+        let Some(index) = index.checked_sub(whole) else { return cell(index) };
+        let ([rows, columns], piece) = (cell(whole + index / pieces), index % pieces);
+        let down = self.part_rows.div_ceil(height);
+        let (row, column) =
+            (rows.start + piece % down * height, columns.start + piece / down * width);
+        [row..rows.end.min(row + height), column..columns.end.min(column + width)]
+    }
 }
 
 /// Grids that do not overlap, which every method checks.
@@ -34,8 +76,16 @@ impl Grids {
     pub fn push(&mut self, target: usize, rows: Range<usize>, columns: usize, part: [usize; 2]) {
         let [part_rows, part_columns] = part;
         let across = columns.div_ceil(part_columns);
-        self.0.push(Grid { target, rows, part_rows, part_columns, across, cells: 0..0 });
+        let taper = Taper { cells: 0, piece: part };
+        self.0.push(Grid { target, rows, part_rows, part_columns, across, taper, parts: 0..0 });
         self.number(self.0.len() - 1);
+    }
+
+    /// Applies to the grid that was pushed last.
+    pub fn taper(&mut self, taper: Taper) {
+        let last = self.0.len() - 1;
+        self.0[last].taper = taper;
+        self.number(last);
     }
 
     /// Moves every grid to these rows. Each must have a target of its own.
@@ -46,8 +96,8 @@ impl Grids {
         }
     }
 
-    pub fn cells(&self) -> usize {
-        self.0.last().map_or(0, |last| last.cells.end)
+    pub fn parts(&self) -> usize {
+        self.0.last().map_or(0, |last| last.parts.end)
     }
 
     fn number(&mut self, place: usize) {
@@ -55,19 +105,20 @@ impl Grids {
         let (start, last) = ((grid.target, grid.rows.start), earlier.last());
         assert!(grid.rows.start <= grid.rows.end);
         assert!(last.is_none_or(|last| (last.target, last.rows.end) <= start));
-        let first = last.map_or(0, |last| last.cells.end);
-        grid.cells = first..first + grid.rows.len().div_ceil(grid.part_rows) * grid.across;
+        let first = last.map_or(0, |last| last.parts.end);
+        let (cells, (whole, pieces)) = (grid.down() * grid.across, grid.counts());
+        grid.parts = first..first + whole + (cells - whole) * pieces;
     }
 }
 
 pub(super) struct PartQueue<'a> {
     pub targets: &'a [Target<'a>],
     grids: &'a [Grid],
-    /// It runs past the last cell, but is too wide ever to wrap.
+    /// It runs past the last part, but is too wide ever to wrap.
     next: Apart<AtomicU64>,
 }
 
-/// One cell.
+/// One cell, or a piece of one.
 pub(super) struct Part<'a> {
     /// The place of its grid among the others.
     pub grid: usize,
@@ -82,23 +133,57 @@ impl<'a> PartQueue<'a> {
         Self { targets, grids: &grids.0, next: Apart::default() }
     }
 
-    /// The next part that nobody has taken. Parts of the same columns follow each other, so that
-    /// their weights come from memory once.
+    /// The next part that nobody has taken.
     pub fn take(&self) -> Option<Part<'_>> {
-        let count = self.grids.last()?.cells.end;
-        // Among dozens of workers, most tries to compare and exchange would fail.
-        let cell = usize::try_from(self.next.fetch_add(1, Ordering::Relaxed)).ok();
-        let cell = cell.filter(|&cell| cell < count)?;
-        let place = self.grids.partition_point(|grid| grid.cells.end <= cell);
-        let Grid { target, ref rows, part_rows, part_columns, ref cells, .. } = self.grids[place];
-        let (y, index) = (&self.targets[target].y, cell - cells.start);
-        let down = rows.len().div_ceil(part_rows);
-        let (row, column) = (rows.start + index % down * part_rows, index / down * part_columns);
-        let rows = row..rows.end.min(row + part_rows);
-        let columns = column..y.columns().min(column + part_columns);
-        // SAFETY: neither grids nor their cells overlap, the counter gives each cell out once, and
-        // nothing but this queue shares these targets out.
-        let y = unsafe { y.share(rows.clone(), columns.clone()) };
-        Some(Part { grid: place, rows, columns, y })
+        let count = self.grids.last()?.parts.end;
+        loop {
+            // Among dozens of workers, most tries to compare and exchange would fail.
+            let number = usize::try_from(self.next.fetch_add(1, Ordering::Relaxed)).ok();
+            let number = number.filter(|&number| number < count)?;
+            let place = self.grids.partition_point(|grid| grid.parts.end <= number);
+            let grid = &self.grids[place];
+            let (y, [rows, columns]) =
+                (&self.targets[grid.target].y, grid.part(number - grid.parts.start));
+            let rows = rows.start..rows.end.min(grid.rows.end);
+            let columns = columns.start..columns.end.min(y.columns());
+            if !rows.is_empty() && !columns.is_empty() {
+                // SAFETY: neither grids nor their parts overlap, the counter gives each part out
+                // once, and nothing but this queue shares these targets out.
+                let y = unsafe { y.share(rows.clone(), columns.clone()) };
+                return Some(Part { grid: place, rows, columns, y });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Format, MatMut, PackedWeights};
+
+    #[test]
+    fn parts_cover_each_element_once_however_they_taper() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for _ in 0..2000 {
+            let [m, n, part_rows, part_columns, height, width] = [(); 6].map(|()| rng.usize(1..14));
+            let (first, cells) = (rng.usize(..m), rng.usize(..20));
+            let mut grids = Grids::default();
+            grids.push(0, 0..m, n, [part_rows, part_columns]);
+            grids.taper(Taper { cells, piece: [height, width] });
+            grids.move_to(first..m);
+
+            let weights = PackedWeights::from_blocks(Format::F32, &[], n, 0).unwrap();
+            let (mut y, mut visits) = (vec![0.0_f32; m * n], vec![0; m * n]);
+            let mut targets = [Target::new(&weights, MatMut::new(&mut y, m, n).unwrap())];
+            let queue = PartQueue::new(&mut targets, &grids);
+            while let Some(Part { rows, columns, .. }) = queue.take() {
+                for row in rows {
+                    visits[row * n..][columns.clone()].iter_mut().for_each(|count| *count += 1);
+                }
+            }
+            assert!(
+                visits.iter().enumerate().all(|(at, &count)| count == i32::from(at / n >= first))
+            );
+        }
     }
 }

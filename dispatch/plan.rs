@@ -2,9 +2,10 @@
 //!
 //! X is prepared a *slab* of rows at a time. The slab's rows of Y are then cut into *tasks*.
 
-use std::ops::{Add, RangeInclusive};
+use std::ops::Add;
 
 use super::Executor;
+use super::parts::Taper;
 use crate::kernels::{Kernel, Tile};
 use crate::quant::{PANEL_COLUMNS, Panels};
 use crate::{Backend, Precision};
@@ -20,9 +21,9 @@ const MIXTURE_SLAB_BYTES: usize = 64 << 20;
 const TASKS_PER_WORKER: usize = 8;
 
 /// In a team of this many, some slow worker is likely to take one of the last tasks. So each has
-/// [`LARGE_TEAM_TASKS`], even if those are too small to pay otherwise.
+/// [`LARGE_TEAM_TASKS`], even if those are too small to pay otherwise, and the last are tapered.
 const LARGE_TEAM: usize = 8;
-const LARGE_TEAM_TASKS: RangeInclusive<usize> = 4..=16;
+const LARGE_TEAM_TASKS: usize = 4;
 
 /// Tasks that can get no narrower are cut down to this many rows. Unpacking the weights again for
 /// each then costs about 4%.
@@ -109,16 +110,16 @@ impl Team {
             0 | 1 => 1,
             useful => most_workers().clamp(1, useful),
         };
-        let each = if workers < LARGE_TEAM { 1..=TASKS_PER_WORKER } else { LARGE_TEAM_TASKS };
         // The same number for each, or one would be left with an odd task out.
-        let tasks = match workers {
+        let each = match workers {
             1 => 1,
-            _ => workers * (load.work / LINES_PER_TASK / workers).clamp(*each.start(), *each.end()),
+            ..LARGE_TEAM => (load.work / LINES_PER_TASK / workers).clamp(1, TASKS_PER_WORKER),
+            _ => LARGE_TEAM_TASKS,
         };
         Self {
             workers,
             preparers: workers_for_values(load.values, workers),
-            tasks,
+            tasks: workers * each,
             work: load.work,
         }
     }
@@ -153,6 +154,19 @@ impl Team {
         let most = widest(task_rows).min(kernel.task.panels * kernel.task.rows / task_rows);
         let unit = if most < kernel.tile.panels { narrowest } else { kernel.tile.panels };
         Tile { rows: task_rows, panels: even_pieces(panels, most, unit) }
+    }
+
+    /// How a large team's last tasks are cut in half each way.
+    pub fn taper(&self, task: Tile, kernel: &Kernel, row_unit: usize) -> Option<Taper> {
+        if self.workers < LARGE_TEAM {
+            return None;
+        }
+        let halve = |total: usize, unit: usize| total.div_ceil(2).next_multiple_of(unit).min(total);
+        let rows = if task.rows < 2 * FEWEST_ROWS { task.rows } else { halve(task.rows, row_unit) };
+        // Many workers on one row wait for memory, so they can afford to waste arithmetic.
+        let narrowest = (kernel.narrowest)(task.rows).div_ceil(if task.rows == 1 { 2 } else { 1 });
+        let columns = halve(task.panels, narrowest) * PANEL_COLUMNS;
+        Some(Taper { cells: self.workers, piece: [rows, columns] })
     }
 }
 

@@ -165,7 +165,7 @@ impl Schedule {
         }
         self.team = Team::new(load, most_workers);
         (self.kernel_lines, self.staging_lines) = (0, 0);
-        for term in &self.terms {
+        for (index, term) in self.terms.iter().enumerate() {
             let (Form { kernel, rows, .. }, n) =
                 (&self.forms[term.form], term.weights.of(targets).n());
             let gate = self.forms[term.gate_form.unwrap_or(term.form)].kernel;
@@ -175,6 +175,11 @@ impl Schedule {
             let task = self.team.task(term.load, kernel, row_unit, whole);
             let part = [task.rows, task.panels * PANEL_COLUMNS];
             self.grids.push(term.weights.target, rows.clone(), n, part);
+            if index + 1 == self.terms.len()
+                && let Some(taper) = self.team.taper(task, kernel, row_unit)
+            {
+                self.grids.taper(taper);
+            }
             for kernel in [kernel, gate] {
                 self.kernel_lines =
                     self.kernel_lines.max((kernel.scratch_lines)(task.rows, task.panels));

@@ -31,6 +31,23 @@ fn any_number_of_threads_gives_the_same_bits() {
 }
 
 #[test]
+fn a_large_team_gives_the_same_bits_on_every_back_end() {
+    let executor = RayonExecutor::with_threads(9).unwrap();
+    for format in [Format::Q4_0, Format::Q6K, Format::F16] {
+        for shape in [[1, 1500, 2048], [5, 777, 2048], [70, 300, 1024], [270, 500, 512]] {
+            let case = Case::random(format, shape, 0);
+            let expected = case.run(&serial());
+            for backend in common::native_backends() {
+                let gemm =
+                    Gemm::builder().backend(backend).executor(executor.clone()).build().unwrap();
+                assert!(gemm.plan(case.m, &case.weights).unwrap().threads() >= 8, "{case}");
+                assert_same_bits(&case.run(&gemm), &expected, &case);
+            }
+        }
+    }
+}
+
+#[test]
 fn rows_in_later_slabs_equal_the_same_rows_alone() {
     // Prepared, these rows take 10 MB or more, which is more than one slab.
     let [m, n, k] = [301, 17, 32768];

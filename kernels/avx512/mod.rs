@@ -103,18 +103,19 @@ const PAIRS_DECODE_MIN_ROWS: usize = 5;
 const PAIRS_DECODE_MAX_ROWS: usize = 5 * FLOAT_ROWS;
 
 /// Intel's two vector ports leave less room for unpacking. Measured on Emerald Rapids.
-fn intel_decode_max_rows(blocks: BlockKind) -> usize {
+fn intel_decode_max_rows(blocks: BlockKind, unpacks_cheaply: bool) -> usize {
     match blocks {
+        BlockKind::Short if !unpacks_cheaply => 2 * ROWS,
         BlockKind::Short | BlockKind::Long => DECODE_MAX_ROWS,
         BlockKind::Super => 4 * ROWS,
-        BlockKind::Floats => 2 * ROWS,
-        BlockKind::Dense => 4 * FLOAT_ROWS,
+        BlockKind::Floats => ROWS,
+        BlockKind::Dense => 3 * FLOAT_ROWS,
     }
 }
 
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
     let max_rows = |cpu: Features| match F::BLOCKS {
-        blocks if !cpu.contains(Features::AMD) => intel_decode_max_rows(blocks),
+        blocks if !cpu.contains(Features::AMD) => intel_decode_max_rows(blocks, F::UNPACKS_CHEAPLY),
         BlockKind::Short => DECODE_MAX_ROWS,
         BlockKind::Long => GROUP_DECODE_MAX_ROWS,
         BlockKind::Super => SUPER_DECODE_MAX_ROWS,

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -17,6 +17,7 @@ import cache
 import make_models
 
 ROOT = cache.SCRIPTS.parent.parent
+TILE_CONFIG = ROOT / "tools" / "peers" / "ggml" / "tile_config.cmake"
 PROGRAMS = "llama-bench llama-perplexity llama-quantize test-backend-ops"
 
 # English from llama.cpp's own tree, since no data set can be assumed.
@@ -134,16 +135,15 @@ def perplexity(llama: Llama) -> None:
                 sys.exit("the perplexities are too far apart")
 
 
-def timed_models(llama: Llama) -> dict[str, Path]:
+def timed_models(llama: Llama) -> Iterator[tuple[str, Path]]:
+    """The one that needs a download is last, so that the others are timed without it."""
     writer = cache.SCRIPTS / "write_random_llama.py"
     layers = make_models.made(
         "7B-layers-F16", "Making random layers", lambda path: [cache.python(), writer, path]
     )
-    return {
-        "7B layers, Q4_0": llama.model(layers, "Q4_0"),
-        "7B layers, Q4_K_M": llama.model(layers, "Q4_K_M"),
-        "SmolLM2, Q4_0": llama.model(make_models.smollm2(), "Q4_0"),
-    }
+    yield "7B layers, Q4_0", llama.model(layers, "Q4_0")
+    yield "7B layers, Q4_K_M", llama.model(layers, "Q4_K_M")
+    yield "SmolLM2, Q4_0", llama.model(make_models.smollm2(), "Q4_0")
 
 
 def cells(contenders: list[list[Run]], figure: Callable[[Run], float], digits: int) -> str:
@@ -156,19 +156,17 @@ def rate(test: int) -> Callable[[Run], float]:
 
 
 def speed(llama: Llama) -> None:
-    models = timed_models(llama)
     print("\n| Model | pp512: stock | qgemm | Ratio | tg64: stock | qgemm | Ratio |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, model in models.items():
+    for name, model in timed_models(llama):
         runs = llama.alternate(model, "-p 512 -n 64 -r 2", llama.rounds)
         print(f"| {name} | {cells(runs, rate(0), 0)} | {cells(runs, rate(1), 1)} |", flush=True)
 
 
 def loading(llama: Llama) -> None:
-    models = timed_models(llama)
     print("\n| Model | Loading | Seconds: stock | qgemm | Ratio | Peak MB: stock | qgemm | Ratio |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
-    for name, model in models.items():
+    for name, model in timed_models(llama):
         for mode in ("mmap", "none"):
             options = f"-r 1 --no-warmup -lm {mode}"
             first_token = llama.alternate(model, f"-p 1 -n 0 {options}", 2 * llama.rounds + 1)
@@ -192,6 +190,7 @@ def main() -> None:
         parser.error("--threads and --rounds must be positive")
 
     options = [*cache.LLAMA_OPTIONS, "-DGGML_NATIVE=ON"]
+    options += [f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={TILE_CONFIG}"]
     options += ["-DGGML_OPENMP=OFF"] if arguments.no_openmp else []
     programs = cache.build(PROGRAMS, cache.llama_cpp(), *options) / "bin"
     llama = Llama(programs, build_library(), arguments.threads, arguments.rounds)

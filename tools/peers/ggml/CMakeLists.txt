@@ -11,8 +11,7 @@ set(GGML_CPU_REPACK ON CACHE BOOL "")
 set(GGML_OPENMP OFF CACHE BOOL "")
 set(BUILD_SHARED_LIBS ON CACHE BOOL "")
 add_subdirectory(${LLAMA_CPP}/ggml ggml)
-set_source_files_properties(${LLAMA_CPP}/ggml/src/ggml-cpu/amx/mmq.cpp TARGET_DIRECTORY ggml-cpu
-    PROPERTIES COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/tile_config.h")
+include(tile_config.cmake)
 
 add_library(ggml_peer SHARED peer.cpp)
 target_compile_features(ggml_peer PRIVATE cxx_std_17)
