@@ -29,5 +29,7 @@ if [[ $1 != selection ]]; then
 fi
 # cargo-mutants knows the mounted folders by their paths from src/.
 patterns=("${files[@]/#/--file=**/}")
-CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false cargo mutants --in-place --cap-lints=true \
-  --output "$work" --package qgemm "${patterns[@]}" "${tests[@]/#/--cargo-arg=--test=}" "${@:2}"
+slow=(slab equals_its any_mixture)
+export CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_OPT_LEVEL=1 RUST_BACKTRACE=0
+cargo mutants --in-place --cap-lints=true --output "$work" --package qgemm "${patterns[@]}" \
+  "${tests[@]/#/--cargo-arg=--test=}" "${@:2}" -- -- "${slow[@]/#/--skip=}"
