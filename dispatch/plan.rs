@@ -156,7 +156,7 @@ impl Team {
         Tile { rows: task_rows, panels: even_pieces(panels, most, unit) }
     }
 
-    /// How a large team's last tasks are cut in half each way.
+    /// How the last tasks of a large team's last term are cut in half each way.
     pub fn taper(&self, task: Tile, kernel: &Kernel, row_unit: usize) -> Option<Taper> {
         if self.workers < LARGE_TEAM {
             return None;

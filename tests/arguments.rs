@@ -2,11 +2,13 @@
 
 mod common;
 
+use qgemm::woq::Scheme;
 use qgemm::{
-    Activations, Error, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Result, bf16,
+    Activations, Error, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Precision,
+    Result, bf16,
 };
 
-use common::{Case, Kind, assert_same_bits, is_dense, serial};
+use common::{Case, GroupKind, INT4, Kind, assert_same_bits, is_dense, serial};
 
 #[track_caller]
 fn message<T: std::fmt::Debug>(result: Result<T>) -> String {
@@ -211,4 +213,43 @@ fn names_round_trip_and_unknown_ones_list_the_choices() {
 fn group_wise_weights_have_no_blocks_to_read() {
     let weights = common::Case::random(common::Kind::Groups(common::INT4), [0, 2, 64], 0).weights;
     assert!(matches!(weights.read_blocks(&mut []), Err(Error::Unsupported { .. })));
+}
+
+#[test]
+fn a_stride_may_be_a_row_and_an_empty_view_needs_no_data() {
+    let mut data = [0.0_f32; 6];
+    let view = MatMut::with_stride(&mut data, 2, 3, 3).unwrap();
+    assert_eq!((view.rows(), view.cols()), (2, 3));
+    for (rows, cols) in [(0, 3), (3, 0)] {
+        MatRef::<f32>::with_stride(&[], rows, cols, 5).unwrap();
+    }
+}
+
+#[test]
+fn codes_stand_for_their_values_and_are_not_rounded_to_bf16() {
+    // The last block of these groups is padded, with codes that must count as zero.
+    let mut case = Case::random(GroupKind { size: Some(20), ..INT4 }, [20, 3, 50], 0);
+    let signed: Vec<i8> = (0..20 * 50).map(|index| (index * 37) as i8).collect();
+    let unsigned: Vec<u8> = signed.iter().map(|&code| (i16::from(code) + 128) as u8).collect();
+    case.x = signed.iter().map(|&code| (f32::from(code) + 3.0) * 0.3).collect();
+    let gemm = Gemm::builder().precision(Precision::Bf16).build().unwrap();
+    for x in [
+        Activations::quantized(MatRef::new(&signed, 20, 50).unwrap(), 0.3, -3),
+        Activations::quantized(MatRef::new(&unsigned, 20, 50).unwrap(), 0.3, 125),
+    ] {
+        let mut y = [0.0_f32; 20 * 3];
+        let report = gemm.matmul(x.unwrap(), &case.weights, MatMut::new(&mut y, 20, 3).unwrap());
+        assert_eq!(report.unwrap().precision(), Precision::F32);
+        assert_eq!(y[..], case.run(&common::reference(Precision::F32)));
+    }
+}
+
+#[test]
+fn packed_weights_know_their_source() {
+    let blocks = Case::random(Format::Q4_0, [0, 17, 64], 0).weights;
+    assert_eq!((blocks.format(), blocks.scheme()), (Some(Format::Q4_0), None));
+    assert_eq!(blocks.packed_bytes(), 32 * 2 * 18);
+    let groups = Case::random(INT4, [0, 17, 64], 0).weights;
+    assert_eq!(groups.format(), None);
+    assert_eq!(groups.scheme(), Scheme::INT4.with_group_size(32).ok());
 }

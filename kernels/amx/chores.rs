@@ -18,7 +18,7 @@ pub(super) struct Piece {
     pub steps: Range<usize>,
 }
 
-/// Two runs of lines that are prefetched in order, so many after each step. Distances are in bytes.
+/// Two runs of lines that are prefetched in order, `pace` of each at a time. Distances are in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Stream {
     next: *const Line,

@@ -33,8 +33,8 @@ pub(crate) trait TileLanes: Vnni {
 
 const NO_BYTE: u8 = 0x80;
 
-/// The operand of `vpshufb` that picks these bytes of each lane, or zero for [`NO_BYTE`]. It is hidden from LLVM, which
-/// would replace the one instruction with two or three.
+/// The operand of `vpshufb` that picks these bytes of each lane, or zero for [`NO_BYTE`].
+/// It is hidden from LLVM, which would replace the one instruction with two or three.
 #[inline]
 #[target_feature(enable = "avx512f")]
 fn selector(bytes: [u8; 4]) -> __m512i {

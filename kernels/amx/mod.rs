@@ -1,4 +1,4 @@
-//! The AMX back end: one loop nest, [`nest`], around [`int8`] or [`bf16`] tile products.
+//! The AMX back end: one loop nest, [`nest`], around [`int8`], [`super_block`] or [`bf16`].
 //!
 //! A kernel keeps 2 × 2 tiles of sums: 32 rows of X by a *pair* of panels. It takes K a *step* at
 //! a time. Vector work goes through [`TileLanes`], so the kernels also run on the lane model.

@@ -16,7 +16,7 @@ use crate::quant::{Layout, Line, Panels};
 const ROW_UNIT_WORDS: usize = 64;
 
 /// Kernels rescale up to so many rows at once. Further rows of padding may stay garbage.
-const RESCALED_ROWS: usize = 4;
+pub(super) const RESCALED_ROWS: usize = 4;
 
 pub(super) fn row_words<M: TileMethod>(layout: Layout, blocks: usize) -> usize {
     ((M::steps(layout, blocks) * M::WORDS).div_ceil(ROW_UNIT_WORDS) | 1) * ROW_UNIT_WORDS

@@ -39,8 +39,9 @@ const FLOAT_ROWS: usize = 6;
 /// A prototype on Ice Lake needed eight to reach one core's memory bandwidth.
 const STREAMS: usize = 8;
 
-/// What measures fastest on Zen 4, Zen 5 and Emerald Rapids. On Zen 5, two streams are a tenth faster than four from
-/// memory. They are up to a quarter slower from L2, where no model's weights stay between tokens.
+/// What measures fastest on Zen 4, Zen 5 and Emerald Rapids. On Zen 5, two streams are a tenth
+/// faster than four from memory. They are up to a quarter slower from L2,
+/// where no model's weights stay between tokens.
 fn reading(cpu: Features, rows: usize, precision: Precision) -> Reading {
     if cpu.contains(Features::ZEN5) {
         let is_short = rows <= Reading::TWO_STREAM_ROWS && precision == Precision::Int8;
@@ -57,7 +58,7 @@ fn reading(cpu: Features, rows: usize, precision: Precision) -> Reading {
 /// Up to four tiles and a row, unpacking again for each costs less than going through L1.
 const DECODE_MAX_ROWS: usize = 4 * ROWS + 1;
 
-/// Long blocks have less else to do, so that holds for longer.
+/// Long blocks have less else to do, so that holds for longer. This and the next three are for AMD.
 const GROUP_DECODE_MAX_ROWS: usize = 6 * ROWS + 1;
 const SUPER_DECODE_MAX_ROWS: usize = 8 * ROWS;
 

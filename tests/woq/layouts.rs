@@ -244,3 +244,28 @@ fn packing_adds_little_to_usual_checkpoints() {
         assert!(weights.packed_bytes() * 100 <= source * 108, "{size}: {}", weights.packed_bytes());
     }
 }
+
+#[test]
+fn a_header_is_no_wider_than_its_numbers_need() {
+    // Sixteen rows of four groups: 1024 bytes of codes, and 64 of each other number.
+    let bytes = |scale: f32, zero: f32, is_shuffled: bool| {
+        let [scales, zeros] = [scale, zero].map(|value| to_bytes(Dtype::F32, &[value; 64]));
+        let [scales, zeros] =
+            [&scales, &zeros].map(|bytes| Tensor::new(Dtype::F32, &[16, 4], bytes));
+        let (scheme, codes) =
+            (crate::grouped(Scheme::INT4, 32), Tensor::new(Dtype::U8, &[16, 64], &[0x21; 1024]));
+        let g_idx: Vec<u8> = (0..128)
+            .flat_map(|k: i32| (if is_shuffled { k % 4 } else { k / 32 }).to_le_bytes())
+            .collect();
+        let layer = Layer::new(scheme, 16, 128, codes, scales, Some(zeros)).unwrap();
+        let layer = layer.with_g_idx(Tensor::new(Dtype::I32, &[128], &g_idx)).unwrap();
+        PackedWeights::from_woq(&layer).unwrap().packed_bytes() - 1024
+    };
+    assert_eq!(bytes(0.5, 8.0, false), 64 * 2);
+    assert_eq!(bytes(2.0_f32.powi(40), 8.0, false), 64 * 2);
+    assert_eq!(bytes(0.1, 8.0, false), 64 * 4);
+    assert_eq!(bytes(0.5, 15.0, false), 64 * (2 + 1));
+    assert_eq!(bytes(0.5, 16.0, false), 64 * (2 + 4));
+    assert_eq!(bytes(0.5, 7.5, false), 64 * (2 + 4));
+    assert_eq!(bytes(0.5, 8.0, true), 64 * 2 + 128 * 4);
+}

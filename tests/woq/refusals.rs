@@ -237,3 +237,23 @@ fn dequantizing_checks_its_output() {
     assert_eq!(into(3, 32), "`weights` has 3 rows, but needs 2");
     assert_eq!(into(2, 31), "`weights` has 31 columns, but needs 32");
 }
+
+#[test]
+fn k_must_fit_in_32_bits() {
+    let layer = |k: usize| {
+        let (codes, scales) = (zeros(U8, &[0, k]), zeros(F16, &[0, 1]));
+        Layer::new(Scheme::INT8, 0, k, codes, scales, None).map(drop)
+    };
+    layer(u32::MAX as usize - 1).unwrap();
+    assert!(matches!(layer(u32::MAX as usize), Err(Error::TooLarge { .. })));
+}
+
+#[test]
+fn matmul_nbits_takes_an_odd_group_only_if_it_is_alone() {
+    let layer = |groups: usize| {
+        let (codes, scales) = (zeros(U8, &[2, groups, 9]), zeros(F16, &[2, groups]));
+        Layer::matmul_nbits(grouped(Scheme::INT4, 17), 2, 17 * groups, codes, scales, None)
+    };
+    layer(1).unwrap();
+    assert!(message(layer(2)).contains("MatMulNBits"));
+}

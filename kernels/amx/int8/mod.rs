@@ -74,7 +74,7 @@ pub(super) trait Operands {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Extra {
     None,
-    /// None either, in blocks of up to 64 with f16 scales.
+    /// Nothing, and blocks are short enough for [`Rescale::IS_BIASED`] to pay: up to 64, with f16 scales.
     Short,
     Offset,
     Zero,
@@ -87,7 +87,7 @@ pub(super) trait Rescale {
     /// Lines for a block of a panel, and words for a block of a row.
     const FACTORS: usize = if matches!(Self::EXTRA, Extra::None | Extra::Short) { 1 } else { 2 };
     /// Whether an integer addition stands in for the conversion of dot products. While tiles are in
-    /// use, conversions and multiply-adds share one port. It takes scales of few digits.
+    /// use, conversions and multiply-adds share one port. A scale times the bias must be exact.
     const IS_BIASED: bool = matches!(Self::EXTRA, Extra::Short | Extra::Offset | Extra::Power);
 }
 
@@ -140,6 +140,7 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     fn takes(layout: Layout) -> bool {
         let longest = SLICES * S::DEPTH / BLOCKS;
         O::blocks(layout).is_some_and(|(len, extra)| {
+            // Whether the table has a kernel of half the depth for this extra.
             let has_shorter = longest > 64 || longest == 64 && extra == Extra::Short;
             extra == R::EXTRA && len <= longest && !(has_shorter && 2 * len <= longest)
         })
@@ -231,7 +232,7 @@ fn quantize<L: TileLanes, R: Rescale, S: Shape>(
     mut slot: Slot<'_>,
 ) {
     let (rounding, scale) = Rounding::of(lanes, units, calibration);
-    // Past the end of K the weights are zero. Adding −0 then changes no sum.
+    // Past the end of K the weights' scale is zero. Adding −0 then changes no sum.
     slot.part(0, 1)[0] = if units.is_empty() { -0.0 } else { scale }.to_bits();
     let (size, mut total) = (S::DEPTH / 4, lanes.splat(0));
     for (slice, units) in units.chunks(S::DEPTH / LANES).enumerate() {

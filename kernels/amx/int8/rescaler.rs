@@ -7,12 +7,14 @@ use bytemuck::{Zeroable, must_cast_mut, must_cast_ref};
 use super::{Extra, Rescale, SLICES};
 use crate::kernels::amx::PANELS;
 use crate::kernels::amx::method::{Sums, TileMethod};
+use crate::kernels::amx::prepare::RESCALED_ROWS;
 use crate::kernels::amx::tiles::TILE_M;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::Line;
 
 /// Rows that are rescaled after each tile product.
 pub(super) const PRODUCT_ROWS: usize = TILE_M / (SLICES * PANELS);
+const _: () = assert!(RESCALED_ROWS.is_multiple_of(PRODUCT_ROWS));
 
 /// An integer below 2²² in size, added to the bits of this float, is added to its value.
 const BIAS: f32 = (3 << 22) as f32;

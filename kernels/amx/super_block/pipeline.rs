@@ -6,6 +6,7 @@ use bytemuck::{Zeroable, must_cast_ref, must_cast_slice_mut};
 use super::{PLANE_LINES, SLICE_LINES, SLICES, SuperBlock};
 use crate::kernels::amx::chores::Chores;
 use crate::kernels::amx::method::{Heights, Sums, TileMethod, Visit, Work, clear};
+use crate::kernels::amx::prepare::RESCALED_ROWS;
 use crate::kernels::amx::tiles::{SplitInt16, TILE_M, TileSums, Tiles, each_tile};
 use crate::kernels::amx::{PANELS, ROWS, TileLanes};
 use crate::kernels::vector::{LANES, unroll};
@@ -13,6 +14,7 @@ use crate::quant::{Line, MAX_SUB_BLOCKS};
 
 /// Rows that are rescaled after each tile product.
 const PRODUCT_ROWS: usize = TILE_M / (2 * SLICES);
+const _: () = assert!(RESCALED_ROWS.is_multiple_of(PRODUCT_ROWS));
 
 const MAX_PAIRS: usize = MAX_SUB_BLOCKS / 2;
 
