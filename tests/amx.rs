@@ -30,6 +30,12 @@ fn builder() -> GemmBuilder {
     Gemm::builder().executor(SerialExecutor)
 }
 
+/// Its products need not run inside [`amx_emu::run`], and use the real tiles if there are any.
+fn on_tiles() -> Gemm {
+    let build = || builder().backend(Backend::Amx).build().unwrap();
+    if common::has_tiles() { build() } else { amx_emu::run(&mut Machine::default(), build) }
+}
+
 fn case() -> Case {
     Case::random(Format::Q4_0, [40, 33, 96], 0)
 }
@@ -168,7 +174,7 @@ fn tile_kernels_share_a_call_with_each_other_and_with_vector_kernels() {
     if !is_emulated("tile_kernels_share_a_call_with_each_other_and_with_vector_kernels", &[]) {
         return;
     }
-    let gemm = amx_emu::run(&mut Machine::default(), || builder().build().unwrap());
+    let gemm = on_tiles();
     let (m, k) = (40, 512);
     let cases = [(Format::Q4_0, 33), (Format::Q6K, 70), (Format::F16, 200), (Format::Q4K, 16)];
     let mut cases = cases.map(|(format, n)| Case::random(format, [m, n, k], 0));
@@ -228,9 +234,6 @@ fn a_thread_older_than_start_up_can_use_the_tiles() {
         assert_eq!(tile_config(), [0; 64]);
         y
     });
-    let build = || builder().backend(Backend::Amx).build().unwrap();
-    let gemm =
-        if common::has_tiles() { build() } else { amx_emu::run(&mut Machine::default(), build) };
-    sender.send(gemm).unwrap();
+    sender.send(on_tiles()).unwrap();
     assert_same_bits(&older.join().unwrap(), &case().run(&reference(Precision::Int8)), case());
 }
