@@ -34,7 +34,7 @@ fn any_number_of_threads_gives_the_same_bits() {
 fn a_large_team_gives_the_same_bits_on_every_back_end() {
     let executor = RayonExecutor::with_threads(9).unwrap();
     for format in [Format::Q4_0, Format::Q6K, Format::F16] {
-        for shape in [[1, 1500, 2048], [5, 777, 2048], [70, 300, 1024], [270, 500, 512]] {
+        for shape in [[1, 1500, 2048], [5, 777, 2048], [70, 700, 1024], [270, 500, 512]] {
             let case = Case::random(format, shape, 0);
             let expected = case.run(&serial());
             for backend in common::native_backends() {
