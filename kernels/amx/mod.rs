@@ -52,7 +52,7 @@ fn min_rows(precision: Precision, layout: Layout) -> usize {
         (_, 16) => 64,
         (_, 32) if extra == Some(Extra::Power) => 48,
         (_, 32) if extra == Some(Extra::Zero) => 24,
-        (_, 32) if !matches!(layout.codes, Codes::Nibbles | Codes::Bytes) => 13,
+        (_, 32) if !matches!(layout.codes, Codes::Nibbles | Codes::Bytes) => 24,
         (_, 128) => 7,
         _ => 9,
     }
