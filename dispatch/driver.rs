@@ -113,11 +113,13 @@ impl<P: Probe> Driver<'_, P> {
             let correction = self.correction(form, weights.sums.get(), columns.clone());
             let activations =
                 &activations[form.start + (rows.start - form.rows.start) * form.row_words..];
+            let weights = weights.panels().slice(columns.clone());
             let task = Task {
                 activations: &activations[..form.words(rows.len())],
-                weights: weights.panels().slice(columns.clone()),
+                weights,
                 ending: Ending { correction, bias, y },
-                scratch,
+                // Other kernels of the same call may have asked for more.
+                scratch: &mut scratch[..(form.kernel.scratch_lines)(rows.len(), weights.count())],
             };
             (form.kernel.multiply)(cpu(), task);
         };

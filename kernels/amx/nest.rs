@@ -81,8 +81,6 @@ fn run<M: TileMethod>(lanes: M::Lanes, tiles: &Tiles<M::Shape>, task: Task<'_>) 
 
     let (row_tiles, words) = (rows.div_ceil(ROWS), TILE_M * M::WORDS);
     let half_words = TILE_M * prepare::row_words::<M>(weights.layout, weights.blocks);
-    // Other kernels of the same call may have asked for more.
-    let scratch = &mut scratch[..scratch_lines::<M>(rows, weights.count())];
     let (unpacked, scratch) = scratch.split_at_mut(stretch_lines::<M>());
     let (ring, sums) = cast_slice_mut(scratch).split_first_chunk_mut().expect("scratch has a ring");
     let mut work = Work::<M> { tiles, sums, ring, pending: Zeroable::zeroed() };

@@ -64,24 +64,10 @@ macro_rules! coded {
                 const CODES: Codes = Codes::$name;
             }
         )*
-
-        /// Writes the quads of one unit of any integer codes. It is a call of its own, for kernels
-        /// that do so much with each weight that they need not be compiled for each kind.
-        #[inline(never)]
-        pub(crate) fn expand<L: Lanes>(lanes: L, layout: &Layout, codes: &[Line], unit: usize, out: &mut [Line; 4]) {
-            lanes.enter(
-                #[inline(always)]
-                move || match layout.codes {
-                    $(Codes::$name => expand_as::<L, $name>(lanes, layout.levels, codes, unit, out),)*
-                    _ => unreachable!("only integers are expanded"),
-                },
-            );
-        }
     };
 }
 
 /// Evaluates `$body` with `$coded` as the type for `$codes`, which must be integers.
-#[cfg(target_arch = "x86_64")]
 macro_rules! with_codes {
     ($codes:expr, $coded:ident => $body:expr) => {
         with_codes!(@ $codes, $coded, $body,
@@ -101,6 +87,22 @@ macro_rules! with_codes {
 pub(crate) use with_codes;
 
 coded!(TwoBits, ThreeBits, Nibbles, FiveBits, SixBits, Bytes, NarrowLevels, WideLevels);
+
+/// Writes the quads of one unit of any integer codes. It is a call of its own, for kernels that do
+/// so much with each weight that they need not be compiled for each kind.
+#[inline(never)]
+pub(crate) fn expand<L: Lanes>(
+    lanes: L,
+    layout: &Layout,
+    codes: &[Line],
+    unit: usize,
+    out: &mut [Line; 4],
+) {
+    lanes.enter(
+        #[inline(always)]
+        move || with_codes!(layout.codes, C => expand_as::<L, C>(lanes, layout.levels, codes, unit, out)),
+    );
+}
 
 #[inline(always)]
 fn expand_as<L: Lanes, C: Coded>(

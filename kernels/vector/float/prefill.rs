@@ -61,12 +61,7 @@ pub(crate) fn add_pieces<'a, L: Lanes, const ROWS: usize, const PANELS: usize>(
     sums: &mut Sums<ROWS, PANELS>,
     step: impl Fn(L::Floats, L::Ints, L::Ints) -> L::Floats,
 ) {
-    let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
-    for row in 0..ROWS {
-        for panel in 0..PANELS {
-            totals[row][panel] = lanes.load_line(&sums[panel][row]);
-        }
-    }
+    let mut totals = load_totals(lanes, sums);
     for (x, lines) in blocks {
         let pieces = lines.as_chunks::<PANELS>().0.as_chunks::<PIECE_LEN>().0;
         for (x, piece) in x.chunks_exact(ROWS * PIECE_LEN).zip(pieces) {
@@ -78,6 +73,30 @@ pub(crate) fn add_pieces<'a, L: Lanes, const ROWS: usize, const PANELS: usize>(
             });
         }
     }
+    store_totals(lanes, &totals, sums);
+}
+
+/// A tile's sums in registers, row by row.
+#[inline(always)]
+pub(crate) fn load_totals<L: Lanes, const ROWS: usize, const PANELS: usize>(
+    lanes: L,
+    sums: &Sums<ROWS, PANELS>,
+) -> [[L::Floats; PANELS]; ROWS] {
+    let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
+    for row in 0..ROWS {
+        for panel in 0..PANELS {
+            totals[row][panel] = lanes.load_line(&sums[panel][row]);
+        }
+    }
+    totals
+}
+
+#[inline(always)]
+pub(crate) fn store_totals<L: Lanes, const ROWS: usize, const PANELS: usize>(
+    lanes: L,
+    totals: &[[L::Floats; PANELS]; ROWS],
+    sums: &mut Sums<ROWS, PANELS>,
+) {
     for row in 0..ROWS {
         for panel in 0..PANELS {
             lanes.store_line(totals[row][panel], &mut sums[panel][row]);
