@@ -97,7 +97,7 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
         ("clamp", float_bits(l, l.clamp(quarters, -3000.0, 1000.0))),
         ("pin", float_bits(l, l.pin(a))),
         ("max_magnitudes", int_bits(l, magnitudes)),
-        ("largest", vec![canonical(l.largest(magnitudes))]),
+        ("largest", l.largest([magnitudes, bytes, more_bytes, nibbles]).map(canonical).to_vec()),
         ("round", int_bits(l, l.round(quarters))),
         ("sum_quads", l.sum_quads(bytes).map(|sum| sum as u32).to_vec()),
         ("to_bytes", l.to_bytes(small).to_vec()),

@@ -12,10 +12,9 @@ use super::method::{TileMethod, Visit, Work};
 use super::tiles::{FullBf16, MAX_DEPTH, TILE_M, each_tile};
 use super::{PANELS, ROWS, TileLanes};
 use crate::Precision;
-use crate::activations::Calibration;
 use crate::kernels::vector::bf16::{Bf16Lanes, UNIT_PAIRS, round_units, weight_pair};
 use crate::kernels::vector::float::{Source, with_source};
-use crate::kernels::vector::{LANES, Slot, unroll};
+use crate::kernels::vector::{Block, LANES, Slot, unroll};
 use crate::quant::{Layout, Line, Panels, UNIT_LEN};
 
 const TILE_K: usize = MAX_DEPTH / size_of::<bf16>();
@@ -58,7 +57,7 @@ impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
     }
 
     #[inline(always)]
-    fn prepare_block(lanes: L, units: &[[f32; LANES]], _: Option<Calibration>, mut slot: Slot<'_>) {
+    fn prepare_block(lanes: L, Block { units, .. }: Block<'_>, mut slot: Slot<'_>) {
         slot.part(0, LANES).copy_from_slice(&round_units(lanes, [&units[0], &units[1]]));
     }
 

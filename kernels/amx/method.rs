@@ -6,8 +6,7 @@ use super::chores::Chores;
 use super::tiles::{Shape, TileSums, Tiles};
 use super::{PANELS, ROWS, TileLanes};
 use crate::Precision;
-use crate::activations::Calibration;
-use crate::kernels::vector::{LANES, Slot};
+use crate::kernels::vector::{Block, Slot};
 use crate::quant::{Layout, Line, Panels};
 
 /// The f32 sums of 2 × 2 tiles: for each panel, the top half and the bottom one.
@@ -91,12 +90,7 @@ pub(super) trait TileMethod: Sized {
     }
 
     /// Writes one row's share of one block of X. No units are a block past the end of K.
-    fn prepare_block(
-        lanes: Self::Lanes,
-        units: &[[f32; LANES]],
-        calibration: Option<Calibration>,
-        slot: Slot<'_>,
-    );
+    fn prepare_block(lanes: Self::Lanes, block: Block<'_>, slot: Slot<'_>);
 
     /// Writes step number `index` of a pair of `weights`' panels.
     fn unpack(

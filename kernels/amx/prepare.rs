@@ -7,7 +7,8 @@
 
 use super::method::TileMethod;
 use super::tiles::TILE_M;
-use crate::kernels::vector::{LANES, Lanes, Slot, batch};
+use crate::kernels::vector::int8::Rounding;
+use crate::kernels::vector::{Block, LANES, Lanes, Slot, Walker};
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{Layout, Line, Panels};
 
@@ -36,7 +37,7 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                 ..rows.weights
             };
             let (block_words, steps) = (M::WORDS / M::BLOCKS, M::steps(layout, blocks));
-            let (calibration, mut buffer) = (rows.x.calibration, None);
+            let mut walker = Walker::new(lanes, M::PRECISION, &rows, cut);
             for (index, half) in out.chunks_exact_mut(TILE_M * row_words).enumerate() {
                 let left = rows.count().saturating_sub(rows.first + index * TILE_M);
                 let (next, ahead) =
@@ -47,22 +48,21 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                     for word in (row * ahead..(row + 1) * ahead).step_by(LANES) {
                         lanes.prefetch(next.wrapping_add(word).cast::<Line>());
                     }
-                    let values = rows.get(index * TILE_M + row);
                     let mut slots = half.chunks_exact_mut(height * block_words);
-                    let mut done = 0;
-                    while done < cut.blocks * block_len {
-                        let batch = batch(lanes, values, &cut, done, &mut buffer);
-                        done += batch.len();
-                        for (block, words) in batch.chunks_exact(block_len).zip(&mut slots) {
-                            let (units, slot) = (block.as_chunks().0, Slot { words, row, height });
-                            M::prepare_block(lanes, units, calibration, slot);
-                        }
-                    }
+                    walker.walk(
+                        index * TILE_M + row,
+                        block_len,
+                        &mut slots,
+                        #[inline(always)]
+                        |block, words| M::prepare_block(lanes, block, Slot { words, row, height }),
+                    );
                     const { assert!(M::BLOCKS <= 2) };
                     if const { M::BLOCKS > 1 }
                         && let Some(words) = slots.next()
                     {
-                        M::prepare_block(lanes, &[], None, Slot { words, row, height });
+                        // Past the end of K the weights' scale is zero. Adding −0 then changes no sum.
+                        let block = Block { units: &[], rounding: Rounding::Zeros, scale: -0.0 };
+                        M::prepare_block(lanes, block, Slot { words, row, height });
                     }
                 }
             }

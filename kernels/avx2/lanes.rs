@@ -307,13 +307,16 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn largest(self, [low, high]: Self::Ints) -> f32 {
+    fn largest(self, [a, b, c, d]: [Self::Ints; 4]) -> [f32; 4] {
         avx2!(self, {
-            let [a, b]: [__m128i; 2] = must_cast(_mm256_max_epu32(low, high));
-            let four = _mm_max_epu32(a, b);
-            let two = _mm_max_epu32(four, _mm_shuffle_epi32::<0b01_00_11_10>(four));
-            let one = _mm_max_epu32(two, _mm_shuffle_epi32::<0b10_11_00_01>(two));
-            _mm_cvtss_f32(must_cast(one))
+            let (a, b) = (_mm256_max_epu32(a[0], a[1]), _mm256_max_epu32(b[0], b[1]));
+            let (c, d) = (_mm256_max_epu32(c[0], c[1]), _mm256_max_epu32(d[0], d[1]));
+            let ab = _mm256_max_epu32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let cd = _mm256_max_epu32(_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            let all =
+                _mm256_max_epu32(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd));
+            let [low, high]: [__m128i; 2] = must_cast(all);
+            must_cast(_mm_max_epu32(low, high))
         })
     }
 

@@ -260,8 +260,16 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     }
 
     #[inline(always)]
-    fn largest(self, bits: __m512i) -> f32 {
-        f32::from_bits(avx512!(self, _mm512_reduce_max_epu32(bits)))
+    fn largest(self, [a, b, c, d]: [__m512i; 4]) -> [f32; 4] {
+        avx512!(self, {
+            let ab = _mm512_max_epu32(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let cd = _mm512_max_epu32(_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            let all =
+                _mm512_max_epu32(_mm512_unpacklo_epi64(ab, cd), _mm512_unpackhi_epi64(ab, cd));
+            let [low, high]: [__m256i; 2] = must_cast(all);
+            let [low, high]: [__m128i; 2] = must_cast(_mm256_max_epu32(low, high));
+            must_cast(_mm_max_epu32(low, high))
+        })
     }
 
     #[inline(always)]

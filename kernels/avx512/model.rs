@@ -323,8 +323,10 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
-    fn largest(self, bits: Ints) -> f32 {
-        f32::from_bits(each(bits, |lane| lane as u32).into_iter().fold(0, u32::max))
+    fn largest(self, bits: [Ints; 4]) -> [f32; 4] {
+        each(bits, |bits| {
+            f32::from_bits(each(bits, |lane| lane as u32).into_iter().fold(0, u32::max))
+        })
     }
 
     #[inline(never)]

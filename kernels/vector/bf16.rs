@@ -7,12 +7,13 @@ use std::marker::PhantomData;
 use bytemuck::{Zeroable, must_cast_ref};
 use half::bf16;
 
-use super::float::{Factors, Source, add_pieces, cut, for_each_unit, with_source};
+use super::float::{
+    Factors, Source, add_pieces, cut, for_each_unit, load_totals, store_totals, with_source,
+};
 use super::macros::unroll;
-use super::method::{Slot, Sums};
+use super::method::{Block, Slot, Sums};
 use super::{BlockKind, Decode, Family, LANES, Lanes, Lookahead, Method, Prefill, Unpack};
 use crate::Precision;
-use crate::activations::Calibration;
 use crate::quant::{Codes, Layout, Line, PanelBlock, ScaleType, Table, UNIT_LEN};
 
 /// Pairs of values in a unit.
@@ -100,13 +101,7 @@ impl<L: Bf16Lanes> Method for Pairs<L> {
     }
 
     #[inline(always)]
-    fn prepare_block(
-        lanes: L,
-        _: Layout,
-        units: &[[f32; LANES]],
-        _: Option<Calibration>,
-        mut slot: Slot<'_>,
-    ) {
+    fn prepare_block(lanes: L, _: i32, Block { units, .. }: Block<'_>, mut slot: Slot<'_>) {
         for (index, unit) in units.iter().enumerate() {
             let words = round_units(lanes, [unit; 2]);
             slot.part(index * UNIT_PAIRS, UNIT_PAIRS).copy_from_slice(&words[..UNIT_PAIRS]);
@@ -183,12 +178,7 @@ impl<L: Bf16Lanes> Decode for PackedPairs<L> {
         x: &[u32],
         sums: &mut Sums<ROWS, PANELS>,
     ) {
-        let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
-        for row in 0..ROWS {
-            for panel in 0..PANELS {
-                totals[row][panel] = lanes.load_line(&sums[panel][row]);
-            }
-        }
+        let mut totals = load_totals(lanes, sums);
         for (unit, x) in x.chunks_exact(ROWS * UNIT_PAIRS).enumerate() {
             unroll!(pair < UNIT_PAIRS => {
                 let (mut lines, mut places) = ([lanes.splat(0); PANELS], [std::ptr::null(); PANELS]);
@@ -205,11 +195,7 @@ impl<L: Bf16Lanes> Decode for PackedPairs<L> {
                 }
             });
         }
-        for row in 0..ROWS {
-            for panel in 0..PANELS {
-                lanes.store_line(totals[row][panel], &mut sums[panel][row]);
-            }
-        }
+        store_totals(lanes, &totals, sums);
     }
 }
 

@@ -91,8 +91,8 @@ pub(crate) trait Lanes: Copy {
 
     /// The larger of `bits` and the bits of each absolute value, so NaN counts above infinity.
     fn max_magnitudes(self, bits: Self::Ints, floats: Self::Floats) -> Self::Ints;
-    /// The largest lane of [`max_magnitudes`](Self::max_magnitudes).
-    fn largest(self, bits: Self::Ints) -> f32;
+    /// The largest lane of each of four [`max_magnitudes`](Self::max_magnitudes).
+    fn largest(self, bits: [Self::Ints; 4]) -> [f32; 4];
     /// Rounds values within the range of i32 to nearest even.
     fn round(self, floats: Self::Floats) -> Self::Ints;
     /// For each `i`, the sum of lanes `i`, `i + 4`, `i + 8` and `i + 12`. It wraps.

@@ -7,13 +7,22 @@
 //! tile | block 0 | block 1 | …                   all of the tile's rows, as the method likes
 //! ```
 
+use super::int8::Rounding;
 use super::{LANES, Lanes, Lookahead};
 use crate::Precision;
-use crate::activations::Calibration;
 use crate::quant::{Layout, Line, PanelBlock, Table};
 
 /// A tile's f32 sums.
 pub(super) type Sums<const ROWS: usize, const PANELS: usize> = [[Line; ROWS]; PANELS];
+
+/// One block of one row of X.
+#[derive(Clone, Copy)]
+pub(crate) struct Block<'a> {
+    pub units: &'a [[f32; LANES]],
+    /// These two are for methods that round to integers.
+    pub rounding: Rounding,
+    pub scale: f32,
+}
 
 /// One row's share of one prepared block of a tile.
 pub(crate) struct Slot<'a> {
@@ -44,13 +53,8 @@ pub(crate) trait Method {
     /// Words that one prepared block of one row takes.
     fn block_words(layout: Layout) -> usize;
 
-    fn prepare_block(
-        lanes: Self::Lanes,
-        layout: Layout,
-        units: &[[f32; LANES]],
-        calibration: Option<Calibration>,
-        slot: Slot<'_>,
-    );
+    /// `centre` is that of the weights.
+    fn prepare_block(lanes: Self::Lanes, centre: i32, block: Block<'_>, slot: Slot<'_>);
 }
 
 /// The layouts that one kernel takes.

@@ -27,8 +27,8 @@ pub(super) use reading::Reading;
 pub(super) use {
     header::{load_field, split_power},
     macros::unroll,
-    method::Slot,
-    prepare::batch,
+    method::{Block, Slot},
+    prepare::Walker,
     store::store_sums,
 };
 

@@ -1,9 +1,13 @@
 //! Walks rows of X in the order of the weights' blocks, and hands each block to a [`Method`].
 
+use std::slice::ChunksExactMut;
+
 use half::{bf16, f16};
 
-use super::method::Slot;
+use super::int8::Scales;
+use super::method::{Block, Slot};
 use super::{LANES, Lanes, Method};
+use crate::Precision;
 use crate::activations::Values;
 use crate::element::Floats;
 use crate::kernels::{Cpu, Rows};
@@ -28,30 +32,84 @@ fn in_tiles<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u3
             let layout = M::known(rows.weights.layout);
             let (words, blocks) =
                 (M::block_words(layout), rows.weights.blocks_of(layout.block_len));
-            let mut buffer = None;
+            let centre = layout.centre();
+            let mut walker = Walker::new(lanes, M::PRECISION, &rows, rows.weights);
             for (index, tile) in out.chunks_mut(tile_rows * blocks * words).enumerate() {
                 let height = tile.len() / (blocks * words);
                 for row in 0..height {
-                    let values = rows.get(index * tile_rows + row);
-                    let mut slots = tile.chunks_exact_mut(height * words);
-                    let mut done = 0;
-                    while done < blocks * layout.block_len {
-                        let batch = batch(lanes, values, &rows.weights, done, &mut buffer);
-                        done += batch.len();
-                        for (block, words) in batch.chunks_exact(layout.block_len).zip(&mut slots) {
-                            let (units, slot) = (block.as_chunks().0, Slot { words, row, height });
-                            M::prepare_block(lanes, layout, units, rows.x.calibration, slot);
-                        }
-                    }
+                    walker.walk(
+                        index * tile_rows + row,
+                        layout.block_len,
+                        &mut tile.chunks_exact_mut(height * words),
+                        #[inline(always)]
+                        |block, words| {
+                            M::prepare_block(lanes, centre, block, Slot { words, row, height })
+                        },
+                    );
                 }
             }
         },
     );
 }
 
+/// Cuts rows of X into blocks.
+pub(crate) struct Walker<'a, L> {
+    lanes: L,
+    rows: &'a Rows<'a>,
+    /// The order along K, and the places to cover.
+    weights: Panels<'a>,
+    /// Whether blocks need their scales.
+    measures: bool,
+    scales: Scales,
+    buffer: Option<Batch>,
+}
+
+impl<'a, L: Lanes> Walker<'a, L> {
+    #[inline(always)]
+    pub fn new(lanes: L, precision: Precision, rows: &'a Rows<'a>, weights: Panels<'a>) -> Self {
+        let measures = matches!(precision, Precision::Int8 | Precision::Int8Fast);
+        Self { lanes, rows, weights, measures, scales: Scales::default(), buffer: None }
+    }
+
+    /// Gives `write` each block of `row`, with the next of `slots`.
+    #[inline(always)]
+    pub fn walk(
+        &mut self,
+        row: usize,
+        block_len: usize,
+        slots: &mut ChunksExactMut<'_, u32>,
+        write: impl Fn(Block<'_>, &mut [u32]),
+    ) {
+        let (values, calibration) = (self.rows.get(row), self.rows.x.calibration);
+        let (block_units, mut done) = (block_len / LANES, 0);
+        while done < self.weights.blocks * self.weights.layout.block_len {
+            let batch = batch(self.lanes, values, &self.weights, done, &mut self.buffer);
+            done += batch.len();
+            for units in batch.as_chunks().0.chunks(Scales::MOST * block_units) {
+                let is_usual = !self.measures
+                    || self.scales.measure(self.lanes, units, block_units) && calibration.is_none();
+                let blocks =
+                    (0..Scales::MOST).zip(units.chunks_exact(block_units)).zip(&mut *slots);
+                // The usual case gets a loop with nothing to decide for each block.
+                if is_usual {
+                    for ((index, units), words) in blocks {
+                        let (rounding, scale) = self.scales.usual(index);
+                        write(Block { units, rounding, scale }, words);
+                    }
+                } else {
+                    for ((index, units), words) in blocks {
+                        let (rounding, scale) = self.scales.any(index, calibration);
+                        write(Block { units, rounding, scale }, words);
+                    }
+                }
+            }
+        }
+    }
+}
+
 /// One or more whole blocks of `row` from place `start` on: in place if they can be.
 #[inline(never)]
-pub(crate) fn batch<'a, L: Lanes>(
+fn batch<'a, L: Lanes>(
     lanes: L,
     row: Values<'a>,
     weights: &Panels<'_>,

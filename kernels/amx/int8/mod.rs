@@ -25,9 +25,7 @@ use super::method::{TileMethod, Visit, Work};
 use super::tiles::Shape;
 use super::{PANELS, TileLanes};
 use crate::Precision;
-use crate::activations::Calibration;
-use crate::kernels::vector::int8::Rounding;
-use crate::kernels::vector::{LANES, Slot, unroll};
+use crate::kernels::vector::{Block, LANES, Slot, unroll};
 use crate::quant::{Codes, Layout, Line, Panels, Shift};
 
 /// Tile products along K in a step.
@@ -152,18 +150,13 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     }
 
     #[inline(always)]
-    fn prepare_block(
-        lanes: L,
-        units: &[[f32; LANES]],
-        calibration: Option<Calibration>,
-        slot: Slot<'_>,
-    ) {
+    fn prepare_block(lanes: L, block: Block<'_>, slot: Slot<'_>) {
         // The usual length gets loops of its own, with constant bounds.
         let longest = SLICES * S::DEPTH / BLOCKS / LANES;
-        if units.len() == longest {
-            quantize::<L, R, S>(lanes, &units[..longest], calibration, slot);
+        if block.units.len() == longest {
+            quantize::<L, R, S>(lanes, Block { units: &block.units[..longest], ..block }, slot);
         } else {
-            quantize::<L, R, S>(lanes, units, calibration, slot);
+            quantize::<L, R, S>(lanes, block, slot);
         }
     }
 
@@ -227,13 +220,10 @@ fn unpack<M: TileMethod, O: Operands, R: Rescale>(
 #[inline(always)]
 fn quantize<L: TileLanes, R: Rescale, S: Shape>(
     lanes: L,
-    units: &[[f32; LANES]],
-    calibration: Option<Calibration>,
+    Block { units, rounding, scale }: Block<'_>,
     mut slot: Slot<'_>,
 ) {
-    let (rounding, scale) = Rounding::of(lanes, units, calibration);
-    // Past the end of K the weights' scale is zero. Adding −0 then changes no sum.
-    slot.part(0, 1)[0] = if units.is_empty() { -0.0 } else { scale }.to_bits();
+    slot.part(0, 1)[0] = scale.to_bits();
     let (size, mut total) = (S::DEPTH / 4, lanes.splat(0));
     for (slice, units) in units.chunks(S::DEPTH / LANES).enumerate() {
         let words = slot.part(R::FACTORS + slice * size, size);

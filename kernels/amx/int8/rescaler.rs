@@ -102,7 +102,7 @@ impl<'a, L: Lanes> Rescaler<'a, L> {
         for factors in self.factors.as_flattened() {
             largest = self.lanes.max_magnitudes(largest, factors.extra);
         }
-        self.lanes.largest(largest) > 1.0
+        self.lanes.largest([largest; 4])[0] > 1.0
     }
 
     /// The recipe of `scalar/int8.rs`, from the dot products on, for a half's rows from `first` on.

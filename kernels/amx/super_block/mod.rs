@@ -21,10 +21,8 @@ use super::method::{TileMethod, Visit, Work};
 use super::tiles::{MAX_DEPTH, SplitInt16};
 use super::{PANELS, TileLanes};
 use crate::Precision;
-use crate::activations::Calibration;
 use crate::kernels::vector::codes::with_codes;
-use crate::kernels::vector::int8::Rounding;
-use crate::kernels::vector::{LANES, Slot};
+use crate::kernels::vector::{Block, LANES, Slot};
 use crate::quant::{Layout, Line, MAX_SUB_BLOCKS, Panels, SUPER_BLOCK_LEN, Shift};
 
 const SLICES: usize = SUPER_BLOCK_LEN / MAX_DEPTH;
@@ -58,13 +56,7 @@ impl<L: TileLanes, const PAIRS: usize> TileMethod for SuperBlock<L, PAIRS> {
     }
 
     #[inline(always)]
-    fn prepare_block(
-        lanes: L,
-        units: &[[f32; LANES]],
-        calibration: Option<Calibration>,
-        mut slot: Slot<'_>,
-    ) {
-        let (rounding, scale) = Rounding::of(lanes, units, calibration);
+    fn prepare_block(lanes: L, Block { units, rounding, scale }: Block<'_>, mut slot: Slot<'_>) {
         let mut code_sums = [0_i16; MAX_SUB_BLOCKS];
         for (slice, units) in (0..SLICES).zip(units.as_chunks::<4>().0) {
             let (mut codes, mut line) = ([lanes.splat(0); 4], Line::zeroed());

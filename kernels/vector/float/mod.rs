@@ -18,16 +18,15 @@ mod table;
 
 use std::marker::PhantomData;
 
-pub(super) use prefill::{add_pieces, for_each_unit};
+pub(super) use prefill::{add_pieces, for_each_unit, load_totals, store_totals};
 pub(crate) use source::{
     Bf16, Bytes, Expanded, F16, F32, Factors, Indices, Nibbles, Source, with_source,
 };
 pub(crate) use table::float_kernels;
 
-use super::method::Slot;
-use super::{BlockKind, Family, LANES, Lanes, Method};
+use super::method::{Block, Slot};
+use super::{BlockKind, Family, Lanes, Method};
 use crate::Precision;
-use crate::activations::Calibration;
 use crate::quant::{Layout, SUPER_BLOCK_LEN};
 
 /// Values along K in a piece: a line of four-bit codes.
@@ -89,13 +88,7 @@ impl<L: Lanes> Method for Float<L> {
     }
 
     #[inline(always)]
-    fn prepare_block(
-        _: L,
-        _: Layout,
-        units: &[[f32; LANES]],
-        _: Option<Calibration>,
-        slot: Slot<'_>,
-    ) {
+    fn prepare_block(_: L, _: i32, Block { units, .. }: Block<'_>, slot: Slot<'_>) {
         let pieces: &[[u32; PIECE_LEN]] = bytemuck::must_cast_slice(units);
         let places = slot.words.as_chunks_mut().0.chunks_exact_mut(slot.height);
         for (rows, piece) in places.zip(pieces) {

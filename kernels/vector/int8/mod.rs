@@ -12,7 +12,7 @@ use dot::Dot;
 pub(crate) use products::{Products, Vnni};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use products::{SPREAD, SWAP_MIDDLE};
-pub(crate) use rounding::Rounding;
+pub(crate) use rounding::{Rounding, Scales};
 pub(crate) use table::int8_kernels;
 
 use super::Lanes;

@@ -9,10 +9,9 @@
 use std::marker::PhantomData;
 
 use super::tile::{FLOAT_BIAS, spans};
-use super::{Blocks, Dot, Rounding};
-use crate::activations::Calibration;
-use crate::kernels::vector::method::Slot;
-use crate::kernels::vector::{LANES, Lanes};
+use super::{Blocks, Dot};
+use crate::kernels::vector::Lanes;
+use crate::kernels::vector::method::{Block, Slot};
 use crate::quant::{Layout, Shift, UNIT_LEN};
 
 const fn has_code_sum<B: Blocks>() -> bool {
@@ -68,13 +67,10 @@ impl<'a, D: Dot, B: Blocks, const ROWS: usize> Records<'a, D, B, ROWS> {
 #[inline(always)]
 pub(super) fn write<D: Dot, B: Blocks>(
     lanes: D::Lanes,
-    layout: Layout,
-    units: &[[f32; LANES]],
-    calibration: Option<Calibration>,
+    centre: i32,
+    Block { units, rounding, scale }: Block<'_>,
     mut slot: Slot<'_>,
 ) {
-    let (rounding, scale) = Rounding::of(lanes, units, calibration);
-
     let (mut starts, mut code_sum) = ([0; 2], 0);
     for (span, units) in units.chunks(D::SPAN).enumerate() {
         let mut total = lanes.splat(0);
@@ -88,7 +84,7 @@ pub(super) fn write<D: Dot, B: Blocks>(
             total = lanes.add_ints(total, codes);
         }
         let sums = lanes.sum_quads(total);
-        starts[span] = D::start(sums, layout.centre());
+        starts[span] = D::start(sums, centre);
         code_sum += sums.iter().sum::<i32>();
     }
     if B::ARE_SHORT {

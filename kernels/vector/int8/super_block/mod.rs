@@ -12,13 +12,12 @@ use tile::add_block;
 use weights::Unpacked;
 
 use super::unit::Packed;
-use super::{Dot, Floats, Ints, Rounding};
+use super::{Dot, Floats, Ints};
 use crate::Precision;
-use crate::activations::Calibration;
 use crate::kernels::vector::codes::Coded;
-use crate::kernels::vector::method::{Slot, Sums};
+use crate::kernels::vector::method::{Block, Slot, Sums};
 use crate::kernels::vector::{
-    BlockKind, Decode, Family, LANES, Lanes, Lookahead, Method, Prefill, Unpack,
+    BlockKind, Decode, Family, Lanes, Lookahead, Method, Prefill, Unpack,
 };
 use crate::quant::{Layout, Line, PanelBlock, RUN_LEN, SUPER_BLOCK_LEN, Shift, Table, UNIT_LEN};
 
@@ -74,14 +73,8 @@ impl<D: Dot, S: SubBlocks> Method for Int8<D, S> {
     }
 
     #[inline(always)]
-    fn prepare_block(
-        lanes: D::Lanes,
-        layout: Layout,
-        units: &[[f32; LANES]],
-        calibration: Option<Calibration>,
-        slot: Slot<'_>,
-    ) {
-        records::write::<D, S>(lanes, layout.centre(), units, calibration, slot);
+    fn prepare_block(lanes: D::Lanes, centre: i32, block: Block<'_>, slot: Slot<'_>) {
+        records::write::<D, S>(lanes, centre, block, slot);
     }
 }
 

@@ -6,10 +6,9 @@
 //! run   | without offsets, the start of each span | unit 0 | unit 1 |
 //! ```
 
-use super::{Dot, RUN_UNITS, RUNS, Rounding, SubBlocks, spans};
-use crate::activations::Calibration;
-use crate::kernels::vector::method::Slot;
-use crate::kernels::vector::{LANES, Lanes};
+use super::{Dot, RUN_UNITS, RUNS, SubBlocks, spans};
+use crate::kernels::vector::Lanes;
+use crate::kernels::vector::method::{Block, Slot};
 use crate::quant::MAX_SUB_BLOCKS;
 
 pub(super) const fn head_words<S: SubBlocks>() -> usize {
@@ -28,11 +27,9 @@ pub(super) const fn run_words<D: Dot, S: SubBlocks>() -> usize {
 pub(super) fn write<D: Dot, S: SubBlocks>(
     lanes: D::Lanes,
     centre: i32,
-    units: &[[f32; LANES]],
-    calibration: Option<Calibration>,
+    Block { units, rounding, scale }: Block<'_>,
     mut slot: Slot<'_>,
 ) {
-    let (rounding, scale) = Rounding::of(lanes, units, calibration);
     let mut code_sums = [0_i16; MAX_SUB_BLOCKS];
     for (run, units) in (0..RUNS).zip(units.as_chunks::<RUN_UNITS>().0) {
         let first = head_words::<S>() + run * run_words::<D, S>();
