@@ -16,6 +16,9 @@ use crate::compare::Rival;
 
 pub const NAMES: [&str; 2] = ["onnxruntime", "openvino"];
 
+/// Each copy of the weights is a node of one graph, and thousands take minutes to compile.
+const MOST_COPIES: usize = 2048;
+
 pub struct Served {
     name: &'static str,
     child: Child,
@@ -53,6 +56,10 @@ impl Served {
         threads: usize,
     ) -> Result<()> {
         let source = workload.source;
+        ensure!(
+            workload.copies() <= MOST_COPIES,
+            "this peer cannot time so small a matrix cold: use a suite other than `headline`"
+        );
         let (group, Extras { asymmetric, f32_scales, .. }) = match source.kind {
             Kind::Blocks(_) => (0, Extras::default()),
             Kind::Groups(scheme, extras) => (scheme.group_size().unwrap_or(source.k), extras),
