@@ -13,7 +13,7 @@ use crate::element::Floats;
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{MAX_BLOCK_LEN, Panels};
 
-/// Values of a row that are widened at a time, into 4 KiB of stack.
+/// Values of a row that are widened or measured at a time, into 4 KiB of stack.
 const BATCH_LEN: usize = 4 * MAX_BLOCK_LEN;
 
 type Batch = [f32; BATCH_LEN];
@@ -82,10 +82,11 @@ impl<'a, L: Lanes> Walker<'a, L> {
     ) {
         let (values, calibration) = (self.rows.get(row), self.rows.x.calibration);
         let (block_units, mut done) = (block_len / LANES, 0);
+        let at_once = Scales::MOST.min(BATCH_LEN / block_len);
         while done < self.weights.blocks * self.weights.layout.block_len {
             let batch = batch(self.lanes, values, &self.weights, done, &mut self.buffer);
             done += batch.len();
-            for units in batch.as_chunks().0.chunks(Scales::MOST * block_units) {
+            for units in batch.as_chunks().0.chunks(at_once * block_units) {
                 let is_usual = !self.measures
                     || self.scales.measure(self.lanes, units, block_units) && calibration.is_none();
                 let blocks =
@@ -93,6 +94,10 @@ impl<'a, L: Lanes> Walker<'a, L> {
                 // The usual case gets a loop with nothing to decide for each block.
                 if is_usual {
                     for ((index, units), words) in blocks {
+                        // Measuring reads X in bursts, which would each wait for memory.
+                        for unit in units.iter().filter(|_| self.measures) {
+                            self.lanes.prefetch(unit.as_ptr().wrapping_add(2 * BATCH_LEN).cast());
+                        }
                         let (rounding, scale) = self.scales.usual(index);
                         write(Block { units, rounding, scale }, words);
                     }
