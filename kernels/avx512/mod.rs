@@ -99,8 +99,8 @@ fn pairs_min_rows(cpu: Features, layout: Layout) -> usize {
     on_amd(cpu, if layout.codes.bits() < 16 { 11 } else { 17 })
 }
 
-/// BF16 weights need no rounding, but on fewer rows memory bounds the exact kernel too.
-const PAIRS_DECODE_MIN_ROWS: usize = 5;
+/// BF16 weights need no rounding, but on one row memory bounds the exact kernel too.
+const PAIRS_DECODE_MIN_ROWS: usize = 2;
 const PAIRS_DECODE_MAX_ROWS: usize = 5 * FLOAT_ROWS;
 
 /// Intel's two vector ports leave less room for unpacking. Measured on Emerald Rapids.
