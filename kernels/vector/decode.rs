@@ -26,7 +26,7 @@ pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
     let rows = ending.y.rows();
     let reading = match F::Lanes::reading(cpu, rows, F::Method::PRECISION) {
         _ if weights.count() <= 2 && may_read_two::<F::Method>(rows) => Reading::TwoNear,
-        Reading::AllFar if weights.count() <= 4 => Reading::FourFar,
+        Reading::AllFar if idles_four_streams(weights.count()) => Reading::FourFar,
         best => best,
     };
     let used = reading.streams(STREAMS);
@@ -57,6 +57,11 @@ pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
             });
         }
     }
+}
+
+/// Whether eight streams would do four more panels than four streams, and those are over 3% of all.
+fn idles_four_streams(panels: usize) -> bool {
+    panels < 128 && panels.div_ceil(4) % 2 == 1
 }
 
 /// Stores `height` sums for each of `panels`.
@@ -165,7 +170,7 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                 let (layout, table) =
                     (F::known(self.weights.layout), lanes.table(self.weights.table));
                 let geometry = layout.geometry();
-                let lookahead = self.reading.lookahead::<F::Lanes>(ROWS, MOST == 2);
+                let lookahead = self.reading.lookahead::<F::Lanes>(ROWS, MOST == 2, turn.is_first);
                 // Cut to one length, the panels share one bounds check.
                 let length = self.panels[0].len();
                 let panels = cut(self.panels, length);

@@ -35,7 +35,12 @@ impl Reading {
     /// For a tile of so many rows. Further slows a short tile down, and less is too late for a
     /// tall one. Measured on Zen 4 for L2, and on Zen 5 for L1.
     #[inline(always)]
-    pub(super) fn lookahead<L: Lanes>(self, rows: usize, reads_two: bool) -> Lookahead {
+    pub(super) fn lookahead<L: Lanes>(
+        self,
+        rows: usize,
+        reads_two: bool,
+        is_first: bool,
+    ) -> Lookahead {
         if reads_two {
             return Lookahead::near(64);
         }
@@ -46,6 +51,8 @@ impl Reading {
         }
         Lookahead {
             is_near: self == Self::FourNear,
+            // Later tiles find the panels in L2. One row has no time for the test.
+            asks_far: is_first || rows == 1,
             far: 16 + 2 * rows,
             ..Lookahead::near(32 + 2 * rows)
         }
@@ -57,6 +64,7 @@ impl Reading {
 #[derive(Clone, Copy)]
 pub(crate) struct Lookahead {
     is_near: bool,
+    asks_far: bool,
     /// See [`Reading::FourEager`].
     pub(super) is_eager: bool,
     near: usize,
@@ -69,7 +77,7 @@ impl Lookahead {
     pub(super) const TWO_TRIPS: Self = Self::near(24);
 
     const fn near(lines: usize) -> Self {
-        Self { is_near: true, is_eager: false, near: lines, far: 0 }
+        Self { is_near: true, asks_far: false, is_eager: false, near: lines, far: 0 }
     }
 
     /// Asks for what lies ahead of `count` lines, from `first` on, of each stream.
@@ -84,7 +92,7 @@ impl Lookahead {
             for line in 0..count {
                 unroll!(panel < PANELS => { lanes.prefetch_near(first[panel].wrapping_add(self.near + line)); });
             }
-        } else {
+        } else if self.asks_far {
             for line in 0..count {
                 unroll!(panel < PANELS => { lanes.prefetch(first[panel].wrapping_add(self.far + line)); });
             }
