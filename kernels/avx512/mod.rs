@@ -68,6 +68,10 @@ const FLOAT_DECODE_MAX_ROWS: usize = 3 * ROWS;
 /// Dense weights only need widening.
 const DENSE_DECODE_MAX_ROWS: usize = 6 * FLOAT_ROWS;
 
+/// Zen 4 multiplies at half of Zen 5's pace, which leaves it more time to unpack.
+const ZEN4_DECODE_MAX_ROWS: usize = 7 * ROWS + 2;
+const ZEN4_GROUP_DECODE_MAX_ROWS: usize = 12 * ROWS + 2;
+
 /// A super-block's totals take as many registers as its sums: 24 together.
 const SUPER_ROWS: usize = 3;
 
@@ -117,6 +121,10 @@ fn intel_decode_max_rows(blocks: BlockKind, unpacks_cheaply: bool) -> usize {
 const fn decode<F: Decode>(name: &'static str) -> Kernel {
     let max_rows = |cpu: Features| match F::BLOCKS {
         blocks if !cpu.contains(Features::AMD) => intel_decode_max_rows(blocks, F::UNPACKS_CHEAPLY),
+        BlockKind::Short if F::UNPACKS_CHEAPLY && !cpu.contains(Features::ZEN5) => {
+            ZEN4_DECODE_MAX_ROWS
+        }
+        BlockKind::Long if !cpu.contains(Features::ZEN5) => ZEN4_GROUP_DECODE_MAX_ROWS,
         BlockKind::Short => DECODE_MAX_ROWS,
         BlockKind::Long => GROUP_DECODE_MAX_ROWS,
         BlockKind::Super => SUPER_DECODE_MAX_ROWS,
