@@ -11,7 +11,8 @@ use std::sync::mpsc;
 
 use amx_emu::Machine;
 use qgemm::{
-    Backend, Format, Gemm, GemmBuilder, MatMut, MatRef, Precision, SerialExecutor, Target,
+    Activations, Backend, Format, Gemm, GemmBuilder, MatMut, MatRef, Precision, SerialExecutor,
+    Target, unstable,
 };
 
 use common::{Case, assert_same_bits, in_own_process, reference};
@@ -106,6 +107,36 @@ fn without_amx_bf16_only_the_integer_kernels_use_tiles() {
         assert_eq!(run_on(&mut machine, builder()), (Backend::Amx, None));
         let gemm = builder().precision(Precision::Bf16).build().unwrap();
         assert_eq!(gemm.plan(512, &case().weights).unwrap().backend(), Backend::Avx512);
+    }
+}
+
+#[test]
+fn the_reason_for_passing_over_is_the_nearest_obstacle() {
+    if is_emulated("the_reason_for_passing_over_is_the_nearest_obstacle", &[]) {
+        let gemm = on_tiles();
+        let reasons = |gemm: Gemm| -> Vec<_> {
+            gemm.passed_over(1, &case().weights).unwrap().iter().map(ToString::to_string).collect()
+        };
+        assert!(reasons(gemm)[0].contains("pays only from 9 rows"));
+        let exact = builder().precision(Precision::F32).build().unwrap();
+        assert!(reasons(exact)[0].contains("no f32 kernel"));
+        let capped = || builder().backend(Backend::Avx512).build().unwrap();
+        assert!(reasons(capped())[0].contains("capped at avx512"));
+        // Kernels that lack an instruction are further off than those that lack rows.
+        assert!(reasons(unstable::without_vnni(capped()))[1].contains("pays only from 6 rows"));
+    }
+}
+
+#[test]
+fn codes_are_not_rounded_to_bf16() {
+    if is_emulated("codes_are_not_rounded_to_bf16", &[]) {
+        on_tiles();
+        let (gemm, case) = (builder().precision(Precision::Bf16).build().unwrap(), case());
+        assert_eq!(gemm.plan(case.m, &case.weights).unwrap().precision(), Precision::Bf16);
+        let (codes, mut y) = ([1_i8; 40 * 96], [0.0; 40 * 33]);
+        let x = Activations::quantized(MatRef::new(&codes, 40, 96).unwrap(), 0.1, 0).unwrap();
+        let report = gemm.matmul(x, &case.weights, MatMut::new(&mut y, 40, 33).unwrap()).unwrap();
+        assert_eq!(report.precision(), Precision::F32);
     }
 }
 

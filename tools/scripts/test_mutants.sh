@@ -33,4 +33,5 @@ slow=(slab equals_its any_mixture)
 export CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_OPT_LEVEL=1 RUST_BACKTRACE=0
 # Some mutants of constants make the compiler loop.
 cargo mutants --build-timeout=300 --in-place --cap-lints=true --output "$work" --package qgemm "${patterns[@]}" \
+  --exclude-re=tests:: \
   "${tests[@]/#/--cargo-arg=--test=}" "${@:2}" -- -- "${slow[@]/#/--skip=}"
