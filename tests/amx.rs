@@ -128,15 +128,18 @@ fn the_reason_for_passing_over_is_the_nearest_obstacle() {
 }
 
 #[test]
-fn codes_are_not_rounded_to_bf16() {
-    if is_emulated("codes_are_not_rounded_to_bf16", &[]) {
+fn coarse_precisions_take_floats_but_not_codes() {
+    use Precision::*;
+    if is_emulated("coarse_precisions_take_floats_but_not_codes", &[]) {
         on_tiles();
-        let (gemm, case) = (builder().precision(Precision::Bf16).build().unwrap(), case());
-        assert_eq!(gemm.plan(case.m, &case.weights).unwrap().precision(), Precision::Bf16);
-        let (codes, mut y) = ([1_i8; 40 * 96], [0.0; 40 * 33]);
+        let (case, codes, mut y) = (case(), [1_i8; 40 * 96], [0.0; 40 * 33]);
         let x = Activations::quantized(MatRef::new(&codes, 40, 96).unwrap(), 0.1, 0).unwrap();
-        let report = gemm.matmul(x, &case.weights, MatMut::new(&mut y, 40, 33).unwrap()).unwrap();
-        assert_eq!(report.precision(), Precision::F32);
+        for (coarse, exact) in [(Bf16, F32), (Int8Fast, Int8)] {
+            let gemm = builder().precision(coarse).build().unwrap();
+            assert_eq!(case.run_into(&gemm, &mut y).unwrap().precision(), coarse);
+            let report = gemm.matmul(x, &case.weights, MatMut::new(&mut y, 40, 33).unwrap());
+            assert_eq!(report.unwrap().precision(), exact);
+        }
     }
 }
 

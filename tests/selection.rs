@@ -81,6 +81,16 @@ fn bf16_runs_on_many_rows_where_it_pays() {
 }
 
 #[test]
+fn a_forced_kernel_runs_where_another_would_pay() {
+    let weights = small().weights;
+    for kernel in qgemm::unstable::kernels().filter(|kernel| kernel.takes(&weights)) {
+        if let Some(gemm) = kernel.force(qgemm::SerialExecutor) {
+            assert_eq!(gemm.plan(1, &weights).unwrap().kernel(), kernel.name());
+        }
+    }
+}
+
+#[test]
 fn the_environment_caps_the_back_end() {
     if in_own_process("the_environment_caps_the_back_end", &[("QGEMM_BACKEND", "scalar")]) {
         for gemm in [Gemm::new(), Gemm::builder().backend(best_backend()).build().unwrap()] {
