@@ -57,7 +57,7 @@ pub fn install() {
         // SAFETY: zeros are a valid `sigaction`, and the handler has the type that its flag says.
         let status = unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = redirect as *const () as usize;
+            action.sa_sigaction = handle as *const () as usize;
             action.sa_flags = libc::SA_SIGINFO;
             libc::sigaction(libc::SIGILL, &action, null_mut())
         };
@@ -122,6 +122,20 @@ struct Suspended {
     frame: [u64; 5],
     /// The real registers. Those that the CPU lacks are unused.
     registers: Registers,
+}
+
+/// Calls [`redirect`] on an aligned stack, which QEMU 7.2 does not give a handler.
+#[unsafe(naked)]
+extern "C" fn handle(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
+    naked_asm!(
+        "push rbp",
+        "mov rbp, rsp",
+        "and rsp, -16",
+        "call {redirect}",
+        "leave",
+        "ret",
+        redirect = sym redirect,
+    )
 }
 
 extern "C" fn redirect(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
