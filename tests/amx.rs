@@ -85,6 +85,7 @@ fn each_failure_of_start_up_falls_back_with_its_reason() {
         let (backend, reason) = run_on(&mut machine, builder());
         assert_eq!(backend, Backend::Avx512);
         assert!(reason.as_ref().unwrap().contains(expected), "{reason:?}");
+        assert_eq!(reason.unwrap().contains("sigaltstack"), expected.contains("sigaltstack"));
         let named = amx_emu::run(&mut machine, || builder().backend(Backend::Amx).build());
         assert!(named.unwrap_err().to_string().contains(expected));
         assert_eq!(machine.requests, requests);
