@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses the last commit as a stranger would: the README's example on the packaged crate and on a git
-# URL, and gemm-bench from `cargo install`. It takes about five minutes.
+# URL, and gemm-bench from `cargo install`. It takes about ten minutes.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 work=$(mktemp -d)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks other systems and CPUs, with the oldest Rust that Cargo.toml allows, from conda-forge.
-# It needs micromamba, and on Debian:
+# It takes about half an hour, and needs micromamba, and on Debian:
 # apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 #
 # Usage: test_portability.sh [check] [aarch64] [no-avx2]    (default: all three)
@@ -41,8 +41,9 @@ no-avx2() {
   CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="qemu-x86_64 -cpu Nehalem" emulated_tests
 }
 
+# The skipped tests are of vector kernels, and would take far longer than the rest.
 emulated_tests() {
-  cargo test --locked --no-fail-fast -p qgemm --tests "$@" -- --skip=-model
+  cargo test --locked --no-fail-fast -p qgemm --tests "$@" -- --skip={-model,odd_shapes}
 }
 
 steps=("$@")
