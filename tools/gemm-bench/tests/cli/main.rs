@@ -144,7 +144,7 @@ fn run_reports_consistent_figures() {
 
 #[test]
 fn run_gives_the_error_of_each_precision_that_differs() {
-    let arguments = "run --format int4,bf16 --group -1 --asymmetric --errors -m 2 -n 40 -k 99";
+    let arguments = "run --format int4,bf16 --group -1 --asymmetric --errors -m 1 -n 40 -k 99";
     let lines = Folder::new().json(arguments);
     let expected = [("int4-asymmetric", "f32"), ("int4-asymmetric", "int8"), ("bf16", "f32")];
     assert_eq!(lines.len(), expected.len());
