@@ -168,10 +168,9 @@ fn kinds_of(kernel: &Kernel) -> Vec<Kind> {
 fn no_back_end_goes_untested(emulates: bool) {
     let mut expected = vec![(Backend::Scalar, false), (Backend::Avx512, true)];
     expected.extend(common::native_backends().into_iter().map(|backend| (backend, false)));
-    if emulates {
-        expected.push((Backend::Amx, true));
-        expected
-            .extend(expected.contains(&(Backend::Avx2, false)).then_some((Backend::Amx, false)));
+    // The emulator adds to the state that the operating system saves for AVX.
+    if emulates && expected.contains(&(Backend::Avx2, false)) {
+        expected.extend([(Backend::Amx, true), (Backend::Amx, false)]);
     }
     for (backend, modelled) in expected {
         for kind in Kind::all() {
