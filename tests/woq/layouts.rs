@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
-use qgemm::{PackedWeights, Precision, Shard};
+use qgemm::{MatMut, MatRef, PackedWeights, Precision, Shard};
 
 use crate::common::{Case, GroupKind, Groups, INT4, Source, TABLE, assert_same_bits, to_bytes};
 use crate::common::{reference, serial};
@@ -198,6 +198,37 @@ fn signed_codes_and_zero_points_count_from_zero() {
     assert_eq!(read(Some(Tensor::new(Dtype::I8, &[1], &[-2_i8 as u8]))), [-63.0, 0.5, 1.0, 64.5]);
     let error = Layer::new(Scheme::INT8, 1, 4, codes, scale, Some(scale)).unwrap_err();
     assert_eq!(error.to_string(), "`zero_points` is F32, not one of [I8]");
+}
+
+/// One row of two groups of 32, with f32 scales.
+fn two_groups(scheme: Scheme, codes: &[u8], scales: [f32; 2]) -> PackedWeights {
+    let scales = bytemuck::cast_slice(&scales);
+    let codes = Tensor::new(Dtype::U8, &[1, codes.len()], codes);
+    let scales = Tensor::new(Dtype::F32, &[1, 2], scales);
+    let layer =
+        Layer::new(scheme.with_group_size(32).unwrap(), 1, 64, codes, scales, None).unwrap();
+    PackedWeights::from_woq(&layer).unwrap()
+}
+
+#[test]
+fn the_scale_of_a_group_of_zeros_does_not_coarsen_its_neighbour() {
+    for (scheme, bytes, zero) in [(Scheme::INT4, 16, 0x88), (Scheme::INT8, 32, 0x80)] {
+        let codes = [vec![zero; bytes], vec![0xff; bytes]].concat();
+        let [small, large] = [0.0, 4096.0].map(|scale| {
+            let (weights, mut y) = (two_groups(scheme, &codes, [scale, 1.0]), [0.0]);
+            let (x, out) = (MatRef::new(&[1.0_f32; 64], 1, 64), MatMut::new(&mut y, 1, 1));
+            reference(Precision::Int8Fast).matmul(x.unwrap(), &weights, out.unwrap()).unwrap();
+            y[0]
+        });
+        assert!(small > 200.0 && large == small, "{scheme:?}: {small} and {large}");
+    }
+}
+
+#[test]
+fn scales_that_only_f16_holds_take_no_more_room_than_any_others() {
+    let bytes = |scale| two_groups(Scheme::INT4, &[0; 32], [scale; 2]).packed_bytes();
+    assert_eq!(bytes(1.0 + 1.0 / 1024.0), bytes(1.0));
+    assert!(bytes(0.1) > bytes(1.0));
 }
 
 #[track_caller]
