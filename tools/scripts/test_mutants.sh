@@ -20,6 +20,8 @@ esac
 
 # Each mutant is a build, so the copy leaves out the kernels that these tests do not need.
 work=$PWD/target/mutants/$1
+# An interrupted run can leave the build of a mutant behind.
+rm -rf "$work/tree"
 mkdir -p "$work/tree"
 git ls-files -z | xargs -0 cp --parents -t "$work/tree"
 cd "$work/tree"
