@@ -40,13 +40,13 @@ impl<P: Probe> Driver<'_, P> {
         let (probe, activations) = (self.probe, &*activations);
         let workers = &memory.workers[..schedule.team.workers];
         let even_share = schedule.grids.parts().div_ceil(workers.len());
-        let parts = &PartQueue::new(targets, &schedule.grids);
+        let parts = &PartQueue::new(targets, &schedule.grids, workers.len());
         self.share(workers.len(), move |worker| {
             let mut scratch = lock(&workers[worker % workers.len()]);
             let compute = |part| {
                 self.compute(schedule, parts.targets, part, activations, scratch.lines_mut())
             };
-            probe.compute(even_share, || parts.take(), compute);
+            probe.compute(even_share, parts.taker(), compute);
         });
     }
 

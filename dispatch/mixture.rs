@@ -167,10 +167,9 @@ impl Mixture<'_, '_> {
         let workers = plan::workers_for_values(places.len() * n, schedule.team.workers)
             .min(schedule.grids.parts());
         let even_share = schedule.grids.parts().div_ceil(workers);
-        let parts = PartQueue::new(std::slice::from_mut(self.target), &schedule.grids);
+        let parts = PartQueue::new(std::slice::from_mut(self.target), &schedule.grids, workers);
         let mix = |Part { rows, y, .. }| finisher.mix(|row| terms(rows.start + row), y);
-        call.driver(None, probe)
-            .share(workers, |_| probe.compute(even_share, || parts.take(), mix));
+        call.driver(None, probe).share(workers, |_| probe.compute(even_share, parts.taker(), mix));
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod buffer;
 mod call;
 pub(crate) mod ceiling;
 mod crew;
+pub(crate) mod dealer;
 mod detect;
 mod driver;
 mod executor;

@@ -1,9 +1,8 @@
 //! Hands out the parts of each Y to workers, each part once.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::apart::Apart;
+use super::dealer::{Deal, Dealer, Hand};
 use crate::error::clear_for;
 use crate::kernels::Destination;
 use crate::{Result, Target};
@@ -114,8 +113,7 @@ impl Grids {
 pub(super) struct PartQueue<'a> {
     pub targets: &'a [Target<'a>],
     grids: &'a [Grid],
-    /// It runs past the last part, but is too wide ever to wrap.
-    next: Apart<AtomicU64>,
+    dealer: Dealer,
 }
 
 /// One cell, or a piece of one.
@@ -129,17 +127,23 @@ pub(super) struct Part<'a> {
 
 impl<'a> PartQueue<'a> {
     /// The borrow is mutable so that nothing else can share the targets out meanwhile.
-    pub fn new(targets: &'a mut [Target<'_>], grids: &'a Grids) -> Self {
-        Self { targets, grids: &grids.0, next: Apart::default() }
+    pub fn new(targets: &'a mut [Target<'_>], grids: &'a Grids, workers: usize) -> Self {
+        Self { targets, grids: &grids.0, dealer: Dealer::new(grids.parts(), workers) }
     }
 
-    /// The next part that nobody has taken.
-    pub fn take(&self) -> Option<Part<'_>> {
-        let count = self.grids.last()?.parts.end;
+    /// What one worker calls for its next part.
+    pub fn taker<'q>(&'q self) -> impl FnMut() -> Option<Part<'q>> {
+        let mut hand = Hand::default();
+        move || self.take(&mut hand)
+    }
+
+    fn take(&self, hand: &mut Hand) -> Option<Part<'_>> {
         loop {
-            // Among dozens of workers, most tries to compare and exchange would fail.
-            let number = usize::try_from(self.next.fetch_add(1, Ordering::Relaxed)).ok();
-            let number = number.filter(|&number| number < count)?;
+            let number = match self.dealer.deal(hand) {
+                Deal::Task(number) => number,
+                Deal::Again => continue,
+                Deal::Done => return None,
+            };
             let place = self.grids.partition_point(|grid| grid.parts.end <= number);
             let grid = &self.grids[place];
             let (y, [rows, columns]) =
@@ -147,7 +151,7 @@ impl<'a> PartQueue<'a> {
             let rows = rows.start..rows.end.min(grid.rows.end);
             let columns = columns.start..columns.end.min(y.columns());
             if !rows.is_empty() && !columns.is_empty() {
-                // SAFETY: neither grids nor their parts overlap, the counter gives each part out
+                // SAFETY: neither grids nor their parts overlap, the dealer gives each part out
                 // once, and nothing but this queue shares these targets out.
                 let y = unsafe { y.share(rows.clone(), columns.clone()) };
                 return Some(Part { grid: place, rows, columns, y });
@@ -175,8 +179,8 @@ mod tests {
             let weights = PackedWeights::from_blocks(Format::F32, &[], n, 0).unwrap();
             let (mut y, mut visits) = (vec![0.0_f32; m * n], vec![0; m * n]);
             let mut targets = [Target::new(&weights, MatMut::new(&mut y, m, n).unwrap())];
-            let queue = PartQueue::new(&mut targets, &grids);
-            while let Some(Part { rows, columns, .. }) = queue.take() {
+            let queue = PartQueue::new(&mut targets, &grids, rng.usize(1..20));
+            for Part { rows, columns, .. } in std::iter::from_fn(queue.taker()) {
                 for row in rows {
                     visits[row * n..][columns.clone()].iter_mut().for_each(|count| *count += 1);
                 }

@@ -22,7 +22,7 @@ const TASKS_PER_WORKER: usize = 8;
 
 /// In a team of this many, some slow worker is likely to take one of the last tasks. So each has
 /// [`LARGE_TEAM_TASKS`], even if those are too small to pay otherwise, and the last are tapered.
-const LARGE_TEAM: usize = 8;
+pub(super) const LARGE_TEAM: usize = 8;
 const LARGE_TEAM_TASKS: usize = 4;
 
 /// Tasks that can get no narrower are cut down to this many rows. Unpacking the weights again for

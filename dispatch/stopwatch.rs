@@ -60,7 +60,7 @@ impl Probe for Stopwatch<'_> {
         self.time(false, take, work);
     }
 
-    fn compute<T>(self, _: usize, take: impl Fn() -> Option<T>, work: impl FnMut(T)) {
+    fn compute<T>(self, _: usize, take: impl FnMut() -> Option<T>, work: impl FnMut(T)) {
         self.time(true, take, work);
     }
 

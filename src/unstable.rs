@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 pub use crate::dispatch::ceiling::{ArithmeticCeiling, COLD_BYTES, ReadCeiling};
+pub use crate::dispatch::dealer::{Deal, Dealer, Hand};
 pub use crate::dispatch::stopwatch::Region;
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};

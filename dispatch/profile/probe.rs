@@ -25,7 +25,7 @@ pub(crate) trait Probe: Copy + Sync {
     fn prepare<T>(self, take: impl FnMut() -> Option<T>, work: impl FnMut(T));
 
     /// Does `work` on each task that this thread can `take`, in one range if there are any.
-    fn compute<T>(self, even_share: usize, take: impl Fn() -> Option<T>, work: impl FnMut(T));
+    fn compute<T>(self, even_share: usize, take: impl FnMut() -> Option<T>, work: impl FnMut(T));
 
     /// [`Executor::run`], with the caller's wait marked.
     fn run(self, executor: &dyn Executor, workers: usize, job: impl Fn(usize) + Sync);
@@ -39,7 +39,7 @@ impl Probe for Unwatched {
         iter::from_fn(take).for_each(work);
     }
 
-    fn compute<T>(self, _: usize, take: impl Fn() -> Option<T>, work: impl FnMut(T)) {
+    fn compute<T>(self, _: usize, take: impl FnMut() -> Option<T>, work: impl FnMut(T)) {
         iter::from_fn(take).for_each(work);
     }
 
@@ -101,7 +101,12 @@ impl Probe for Watched<'_> {
         iter::once(first).chain(iter::from_fn(take)).for_each(work);
     }
 
-    fn compute<T>(self, even_share: usize, take: impl Fn() -> Option<T>, mut work: impl FnMut(T)) {
+    fn compute<T>(
+        self,
+        even_share: usize,
+        mut take: impl FnMut() -> Option<T>,
+        mut work: impl FnMut(T),
+    ) {
         let mut next = take();
         let mut range = next.as_ref().and_then(|_| self.begin(Step::Compute));
         let (mut tasks, mut gap_ticks) = (0_u32, 0);
@@ -128,7 +133,7 @@ impl Probe for Watched<'_> {
         executor.run(workers, &move |worker| {
             let is_caller = Place::here() == caller;
             job(worker);
-            // A job returns when its queue is empty, so the caller's first is all its work.
+            // A job returns when there are no more tasks for it, so the caller's first is all its work.
             if is_caller {
                 std::mem::forget(self.begin(Step::Wait));
             }

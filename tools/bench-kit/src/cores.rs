@@ -1,6 +1,6 @@
 //! A model of many cores that work through a product's queues.
 
-use qgemm::unstable::Region;
+use qgemm::unstable::{Deal, Dealer, Hand, Region};
 
 /// What is assumed of the machine.
 #[derive(Clone, Debug)]
@@ -13,7 +13,7 @@ pub struct Machine {
     pub handover: f64,
 }
 
-/// A worker takes a ticket, then tasks until there are none, and then reports that it is done.
+/// A worker takes a ticket, then tasks until it is dealt no more, and then reports that it is done.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Joining,
@@ -24,6 +24,7 @@ enum Stage {
 
 struct Worker {
     stage: Stage,
+    hand: Hand,
     speed: f64,
     /// Seconds of this stage, if memory does not slow it.
     left: f64,
@@ -48,16 +49,18 @@ impl Machine {
 
     fn share(&self, region: &Region, bytes: f64) -> f64 {
         let rate = bytes / region.seconds.iter().sum::<f64>();
-        let (mut now, mut tasks) = (0.0, region.seconds.iter());
-        // When the lines of the tickets and of the queue are next free.
-        let (mut tickets, mut queue) = (0.0, 0.0);
+        // No piece of X is reserved.
+        let team = if region.reads_weights { region.workers } else { 1 };
+        let (mut now, dealer) = (0.0, Dealer::new(region.seconds.len(), team));
+        // When the lines of the tickets and of the dealer's counters are next free.
+        let (mut tickets, mut counters) = (0.0, [0.0; 2]);
         let turn = |free: &mut f64, now: f64| {
             *free = free.max(now) + self.handover;
             *free - now
         };
         let join = |(index, &speed)| {
             let left = if index == 0 { 0.0 } else { turn(&mut tickets, now) };
-            Worker { stage: Stage::Joining, speed, left, demand: 0.0 }
+            Worker { stage: Stage::Joining, hand: Hand::default(), speed, left, demand: 0.0 }
         };
         let mut workers: Vec<_> =
             self.speeds[..region.workers].iter().enumerate().map(join).collect();
@@ -71,11 +74,17 @@ impl Machine {
             now += step;
 
             let worker = &mut workers[next];
+            let mut take = |hand: &Hand| {
+                (Stage::Taking, turn(&mut counters[usize::from(hand.is_at_reserve)], now), 0.0)
+            };
             (worker.stage, worker.left, worker.demand) = match worker.stage {
-                Stage::Joining | Stage::Working => (Stage::Taking, turn(&mut queue, now), 0.0),
-                Stage::Taking => match tasks.next() {
-                    Some(seconds) => (Stage::Working, seconds / worker.speed, rate * worker.speed),
-                    None => (Stage::Leaving, turn(&mut tickets, now), 0.0),
+                Stage::Joining | Stage::Working => take(&worker.hand),
+                Stage::Taking => match dealer.deal(&mut worker.hand) {
+                    Deal::Task(task) => {
+                        (Stage::Working, region.seconds[task] / worker.speed, rate * worker.speed)
+                    }
+                    Deal::Again => take(&worker.hand),
+                    Deal::Done => (Stage::Leaving, turn(&mut tickets, now), 0.0),
                 },
                 Stage::Leaving => {
                     workers.swap_remove(next);
