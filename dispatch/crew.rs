@@ -7,7 +7,7 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -44,8 +44,9 @@ pub(super) struct Crew {
 struct Slot {
     /// Points to the caller's [`Job`], and may be followed only by the holder of a ticket.
     job: AtomicPtr<()>,
-    /// Tickets that nobody has taken. Each one's number is its worker's index.
-    tickets: AtomicUsize,
+    /// Tickets that nobody has taken. Each one's number is its worker's index. It falls below
+    /// zero when several threads come for the last.
+    tickets: AtomicIsize,
     /// Tickets whose job has not returned.
     unfinished: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -64,12 +65,13 @@ impl Crew {
         job: Job<'_>,
     ) {
         let mut slots = self.slots.iter().zip(&*self.busy);
-        let free = slots.find(|(_, busy)| workers > 1 && !busy.swap(true, SeqCst));
+        let tickets = isize::try_from(workers).map_or(0, |workers| workers - 1);
+        let free = slots.find(|(_, busy)| tickets > 0 && !busy.swap(true, SeqCst));
         let Some((slot, busy)) = free else { return (0..workers).for_each(job) };
         // Posting the tickets publishes these two.
         slot.job.store((&raw const job).cast_mut().cast(), Relaxed);
         slot.unfinished.store(workers - 1, Relaxed);
-        slot.tickets.store(workers - 1, SeqCst);
+        slot.tickets.store(tickets, SeqCst);
         // Nothing may unwind from here until every ticket is finished, or `job` would dangle.
         slot.catching(|| {
             self.wake_helpers(pool, is_alive);
@@ -122,8 +124,11 @@ impl Crew {
 impl Slot {
     /// Takes a ticket and runs its job, if there is one.
     fn serve_ticket(&self) -> bool {
-        let Ok(worker) = self.tickets.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
-        else {
+        if self.tickets.load(SeqCst) <= 0 {
+            return false;
+        }
+        // Helpers all come at once, so most tries to compare and exchange would fail.
+        let Ok(worker @ 1..) = usize::try_from(self.tickets.fetch_sub(1, SeqCst)) else {
             return false;
         };
         // SAFETY: the pointer was stored before this ticket was posted. Its caller neither returns
