@@ -43,6 +43,7 @@ const TASK: Tile = Tile { rows: 512, panels: 16 };
 /// Tiles need all weights unpacked, and short blocks spend most of their time on rescaling.
 fn min_rows(precision: Precision, layout: Layout) -> usize {
     let extra = Exact::blocks(layout).map(|(_, extra)| extra);
+    let is_plain = matches!(layout.codes, Codes::Nibbles | Codes::Bytes);
     match (precision, layout.block_len) {
         (Precision::Bf16, _) if layout.codes.are_integers() || layout.codes == Codes::Bf16 => 5,
         (Precision::Bf16, _) => 7,
@@ -51,8 +52,7 @@ fn min_rows(precision: Precision, layout: Layout) -> usize {
         (Precision::Int8Fast, _) => 9,
         (_, 16) => 64,
         (_, 32) if extra == Some(Extra::Power) => 48,
-        (_, 32) if extra == Some(Extra::Zero) => 24,
-        (_, 32) if !matches!(layout.codes, Codes::Nibbles | Codes::Bytes) => 24,
+        (_, 32) if extra == Some(Extra::Zero) || !is_plain => 24,
         (_, 128) => 7,
         _ => 9,
     }

@@ -37,7 +37,7 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                 ..rows.weights
             };
             let (block_words, steps) = (M::WORDS / M::BLOCKS, M::steps(layout, blocks));
-            let mut walker = Walker::new(lanes, M::PRECISION, &rows, cut);
+            let mut walker = Walker::new(lanes, &rows, cut);
             for (index, half) in out.chunks_exact_mut(TILE_M * row_words).enumerate() {
                 let left = rows.count().saturating_sub(rows.first + index * TILE_M);
                 let (next, ahead) =
@@ -50,6 +50,7 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                     }
                     let mut slots = half.chunks_exact_mut(height * block_words);
                     walker.walk(
+                        M::PRECISION,
                         index * TILE_M + row,
                         block_len,
                         &mut slots,

@@ -33,11 +33,12 @@ fn in_tiles<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u3
             let (words, blocks) =
                 (M::block_words(layout), rows.weights.blocks_of(layout.block_len));
             let centre = layout.centre();
-            let mut walker = Walker::new(lanes, M::PRECISION, &rows, rows.weights);
+            let mut walker = Walker::new(lanes, &rows, rows.weights);
             for (index, tile) in out.chunks_mut(tile_rows * blocks * words).enumerate() {
                 let height = tile.len() / (blocks * words);
                 for row in 0..height {
                     walker.walk(
+                        M::PRECISION,
                         index * tile_rows + row,
                         layout.block_len,
                         &mut tile.chunks_exact_mut(height * words),
@@ -58,23 +59,21 @@ pub(crate) struct Walker<'a, L> {
     rows: &'a Rows<'a>,
     /// The order along K, and the places to cover.
     weights: Panels<'a>,
-    /// Whether blocks need their scales.
-    measures: bool,
     scales: Scales,
     buffer: Option<Batch>,
 }
 
 impl<'a, L: Lanes> Walker<'a, L> {
     #[inline(always)]
-    pub fn new(lanes: L, precision: Precision, rows: &'a Rows<'a>, weights: Panels<'a>) -> Self {
-        let measures = matches!(precision, Precision::Int8 | Precision::Int8Fast);
-        Self { lanes, rows, weights, measures, scales: Scales::default(), buffer: None }
+    pub fn new(lanes: L, rows: &'a Rows<'a>, weights: Panels<'a>) -> Self {
+        Self { lanes, rows, weights, scales: Scales::default(), buffer: None }
     }
 
     /// Gives `write` each block of `row`, with the next of `slots`.
     #[inline(always)]
     pub fn walk(
         &mut self,
+        precision: Precision,
         row: usize,
         block_len: usize,
         slots: &mut ChunksExactMut<'_, u32>,
@@ -82,33 +81,42 @@ impl<'a, L: Lanes> Walker<'a, L> {
     ) {
         let (values, calibration) = (self.rows.get(row), self.rows.x.calibration);
         let (block_units, mut done) = (block_len / LANES, 0);
+        let needs_scales = matches!(precision, Precision::Int8 | Precision::Int8Fast);
         let at_once = Scales::MOST.min(BATCH_LEN / block_len);
         while done < self.weights.blocks * self.weights.layout.block_len {
             let batch = batch(self.lanes, values, &self.weights, done, &mut self.buffer);
             done += batch.len();
             for units in batch.as_chunks().0.chunks(at_once * block_units) {
-                let is_usual = !self.measures
+                let is_usual = !needs_scales
                     || self.scales.measure(self.lanes, units, block_units) && calibration.is_none();
                 let blocks =
                     (0..Scales::MOST).zip(units.chunks_exact(block_units)).zip(&mut *slots);
                 // The usual case gets a loop with nothing to decide for each block.
                 if is_usual {
                     for ((index, units), words) in blocks {
-                        // Measuring reads X in bursts, which would each wait for memory.
-                        for unit in units.iter().filter(|_| self.measures) {
-                            self.lanes.prefetch(unit.as_ptr().wrapping_add(2 * BATCH_LEN).cast());
+                        if needs_scales {
+                            prefetch_ahead(self.lanes, units);
                         }
                         let (rounding, scale) = self.scales.usual(index);
                         write(Block { units, rounding, scale }, words);
                     }
                 } else {
                     for ((index, units), words) in blocks {
+                        prefetch_ahead(self.lanes, units);
                         let (rounding, scale) = self.scales.any(index, calibration);
                         write(Block { units, rounding, scale }, words);
                     }
                 }
             }
         }
+    }
+}
+
+/// Measuring reads X in bursts, which would each wait for memory.
+#[inline(always)]
+fn prefetch_ahead<L: Lanes>(lanes: L, units: &[[f32; LANES]]) {
+    for unit in units {
+        lanes.prefetch(unit.as_ptr().wrapping_add(2 * BATCH_LEN).cast());
     }
 }
 
