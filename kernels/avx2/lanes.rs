@@ -6,11 +6,11 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
+use crate::Backend;
 use crate::kernels::entry_points;
-use crate::kernels::vector::{LANES, Lanes, Reading};
+use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Levels, Line, Table};
-use crate::{Backend, Precision};
 
 /// Proof that the CPU has AVX2, FMA and F16C, and with `VNNI` AVX-VNNI too.
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
         Self(())
     }
 
-    fn reading(cpu: Cpu, _: usize, _: Precision) -> Reading {
+    fn reading(cpu: Cpu, _: usize, _: BlockKind) -> Reading {
         if cpu.features().contains(Features::EARLY_ZEN) {
             Reading::FourClose
         } else if cpu.features().contains(Features::AMD) {

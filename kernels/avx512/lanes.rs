@@ -6,10 +6,10 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
-use crate::kernels::vector::{LANES, Lanes, Reading};
+use crate::Backend;
+use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features, entry_points};
 use crate::quant::{Levels, Line, Table};
-use crate::{Backend, Precision};
 
 /// Proof that the CPU has AVX-512 F, BW and VL, and the extensions that are named.
 #[derive(Clone, Copy)]
@@ -59,8 +59,8 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
         Self(())
     }
 
-    fn reading(cpu: Cpu, rows: usize, precision: Precision) -> Reading {
-        super::reading(cpu.features(), rows, precision)
+    fn reading(cpu: Cpu, rows: usize, blocks: BlockKind) -> Reading {
+        super::reading(cpu.features(), rows, blocks)
     }
 
     #[inline(always)]

@@ -19,7 +19,6 @@ use super::vector::float::float_kernels;
 use super::vector::int8::int8_kernels;
 use super::vector::{BlockKind, Decode, Reading, Unpack, decode_kernel, prefill_kernel};
 use super::{Features, Kernel};
-use crate::Precision;
 use crate::quant::{Codes, Layout, RUN_LEN};
 
 /// Half of the 32 registers, and enough chains to hide the latency of two `vpdpbusd` ports.
@@ -42,16 +41,16 @@ const STREAMS: usize = 8;
 /// What measures fastest on Zen 4, Zen 5 and Emerald Rapids. On Zen 5, two streams are a tenth
 /// faster than four from memory. They are up to a quarter slower from L2,
 /// where no model's weights stay between tokens.
-fn reading(cpu: Features, rows: usize, precision: Precision) -> Reading {
-    if cpu.contains(Features::ZEN5) {
-        let is_short = rows <= Reading::TWO_STREAM_ROWS && precision == Precision::Int8;
-        if is_short { Reading::TwoNear } else { Reading::FourNear }
-    } else if cpu.contains(Features::AMD) && rows <= 2 {
-        Reading::FourFar
-    } else if cpu.contains(Features::AMX_TILE) {
-        Reading::FourNear
-    } else {
-        Reading::AllFar
+fn reading(cpu: Features, rows: usize, blocks: BlockKind) -> Reading {
+    let (is_amd, is_zen5) = (cpu.contains(Features::AMD), cpu.contains(Features::ZEN5));
+    match blocks {
+        BlockKind::Floats | BlockKind::Dense if is_zen5 => Reading::FourNear,
+        _ if is_zen5 && rows <= Reading::TWO_STREAM_ROWS => Reading::TwoNear,
+        _ if is_zen5 || cpu.contains(Features::AMX_TILE) => Reading::FourNear,
+        BlockKind::Dense if is_amd => Reading::FourUnaided,
+        BlockKind::Super if is_amd => Reading::FourFar,
+        _ if is_amd && rows <= 2 => Reading::FourFar,
+        _ => Reading::AllFar,
     }
 }
 
@@ -118,18 +117,25 @@ fn intel_decode_max_rows(blocks: BlockKind, unpacks_cheaply: bool) -> usize {
     }
 }
 
-const fn decode<F: Decode>(name: &'static str) -> Kernel {
-    let max_rows = |cpu: Features| match F::BLOCKS {
-        blocks if !cpu.contains(Features::AMD) => intel_decode_max_rows(blocks, F::UNPACKS_CHEAPLY),
-        BlockKind::Short if F::UNPACKS_CHEAPLY && !cpu.contains(Features::ZEN5) => {
-            ZEN4_DECODE_MAX_ROWS
-        }
-        BlockKind::Long if !cpu.contains(Features::ZEN5) => ZEN4_GROUP_DECODE_MAX_ROWS,
+fn amd_decode_max_rows(blocks: BlockKind, unpacks_cheaply: bool, is_zen5: bool) -> usize {
+    match blocks {
+        BlockKind::Short if unpacks_cheaply && !is_zen5 => ZEN4_DECODE_MAX_ROWS,
         BlockKind::Short => DECODE_MAX_ROWS,
+        BlockKind::Long if !is_zen5 => ZEN4_GROUP_DECODE_MAX_ROWS,
         BlockKind::Long => GROUP_DECODE_MAX_ROWS,
         BlockKind::Super => SUPER_DECODE_MAX_ROWS,
         BlockKind::Floats => FLOAT_DECODE_MAX_ROWS,
         BlockKind::Dense => DENSE_DECODE_MAX_ROWS,
+    }
+}
+
+const fn decode<F: Decode>(name: &'static str) -> Kernel {
+    let max_rows = |cpu: Features| {
+        if cpu.contains(Features::AMD) {
+            amd_decode_max_rows(F::BLOCKS, F::UNPACKS_CHEAPLY, cpu.contains(Features::ZEN5))
+        } else {
+            intel_decode_max_rows(F::BLOCKS, F::UNPACKS_CHEAPLY)
+        }
     };
     if const { matches!(F::BLOCKS, BlockKind::Dense) } {
         decode_kernel::<F, FLOAT_ROWS, STREAMS>(name, max_rows)

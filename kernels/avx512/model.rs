@@ -5,12 +5,12 @@
 use bytemuck::{Zeroable, must_cast};
 use half::{bf16, f16};
 
+use crate::Backend;
 use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::kernels::vector::int8::{Products, Vnni};
-use crate::kernels::vector::{LANES, Lanes, Reading};
+use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Levels, Line, Table};
-use crate::{Backend, Precision};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Model;
@@ -160,10 +160,10 @@ impl Lanes for Model {
     }
 
     /// CPUs take turns, so that tests meet each number of streams on any machine.
-    fn reading(_: Cpu, rows: usize, precision: Precision) -> Reading {
+    fn reading(_: Cpu, rows: usize, blocks: BlockKind) -> Reading {
         let is_zen5 = rows <= Reading::TWO_STREAM_ROWS || rows.is_multiple_of(2);
         let cpu = if is_zen5 { Features::ZEN5 } else { Features::NONE };
-        super::reading(cpu, rows, precision)
+        super::reading(cpu, rows, blocks)
     }
 
     fn enter(self, body: impl FnOnce()) {

@@ -24,7 +24,7 @@ pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
     let Task { weights, activations, mut ending, .. } = task;
     let row_words = weights.blocks * F::Method::block_words(weights.layout);
     let rows = ending.y.rows();
-    let reading = match F::Lanes::reading(cpu, rows, F::Method::PRECISION) {
+    let reading = match F::Lanes::reading(cpu, rows, F::BLOCKS) {
         _ if weights.count() <= 2 && may_read_two::<F::Method>(rows) => Reading::TwoNear,
         Reading::AllFar if idles_four_streams(weights.count()) => Reading::FourFar,
         best => best,

@@ -3,10 +3,10 @@
 use bytemuck::{must_cast_mut, must_cast_ref};
 use half::{bf16, f16};
 
-use super::Reading;
+use super::{BlockKind, Reading};
+use crate::Backend;
 use crate::kernels::{Cpu, Features};
 use crate::quant::{Levels, Line, PANEL_COLUMNS, Table};
-use crate::{Backend, Precision};
 
 /// Lanes in a vector: one for each column of a panel.
 pub(crate) const LANES: usize = PANEL_COLUMNS;
@@ -33,7 +33,7 @@ pub(crate) trait Lanes: Copy {
     fn new(cpu: Cpu) -> Self;
 
     /// How to decode so many rows on this CPU.
-    fn reading(cpu: Cpu, rows: usize, precision: Precision) -> Reading;
+    fn reading(cpu: Cpu, rows: usize, blocks: BlockKind) -> Reading;
 
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.
     fn enter(self, body: impl FnOnce());

@@ -9,6 +9,8 @@ pub(crate) enum Reading {
     /// All of the kernel's streams, prefetched into L2.
     AllFar,
     FourFar,
+    /// Four streams, left to the hardware's prefetcher.
+    FourUnaided,
     /// Four streams, prefetched into L1.
     FourNear,
     /// The same, but only one trip to memory ahead. Further costs Zen 2 a tenth.
@@ -27,8 +29,8 @@ impl Reading {
     pub(super) fn streams(self, all: usize) -> usize {
         match self {
             Self::AllFar => all,
-            Self::FourFar | Self::FourNear | Self::FourClose | Self::FourEager => 4,
             Self::TwoNear => 2,
+            _ => 4,
         }
     }
 
@@ -49,22 +51,29 @@ impl Reading {
                 if self == Self::FourClose { Lookahead::ONE_TRIP } else { Lookahead::near(48) };
             return Lookahead { is_eager: self == Self::FourEager, ..lookahead };
         }
-        Lookahead {
-            is_near: self == Self::FourNear,
+        let cache = match self {
+            Self::FourNear => Cache::Near,
+            Self::FourUnaided => Cache::Neither,
             // Later tiles find the panels in L2. One row has no time for the test.
-            asks_far: is_first || rows == 1,
-            far: 16 + 2 * rows,
-            ..Lookahead::near(32 + 2 * rows)
-        }
+            _ if is_first || rows == 1 => Cache::Far,
+            _ => Cache::Neither,
+        };
+        Lookahead { cache, far: 16 + 2 * rows, ..Lookahead::near(32 + 2 * rows) }
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cache {
+    Near,
+    Far,
+    Neither,
 }
 
 /// How many lines ahead to prefetch into L1, or else into L2. Both are kept, so that both are
 /// constants in the loop.
 #[derive(Clone, Copy)]
 pub(crate) struct Lookahead {
-    is_near: bool,
-    asks_far: bool,
+    cache: Cache,
     /// See [`Reading::FourEager`].
     pub(super) is_eager: bool,
     near: usize,
@@ -77,7 +86,13 @@ impl Lookahead {
     pub(super) const TWO_TRIPS: Self = Self::near(24);
 
     const fn near(lines: usize) -> Self {
-        Self { is_near: true, asks_far: false, is_eager: false, near: lines, far: 0 }
+        Self { cache: Cache::Near, is_eager: false, near: lines, far: 0 }
+    }
+
+    /// So many lines further into L2.
+    #[inline(always)]
+    pub(super) fn further(self, lines: usize) -> Self {
+        Self { far: self.far + lines, ..self }
     }
 
     /// Asks for what lies ahead of `count` lines, from `first` on, of each stream.
@@ -88,11 +103,11 @@ impl Lookahead {
         first: [*const Line; PANELS],
         count: usize,
     ) {
-        if const { !L::LOOKS_AHEAD } || self.is_near {
+        if const { !L::LOOKS_AHEAD } || self.cache == Cache::Near {
             for line in 0..count {
                 unroll!(panel < PANELS => { lanes.prefetch_near(first[panel].wrapping_add(self.near + line)); });
             }
-        } else if self.asks_far {
+        } else if self.cache == Cache::Far {
             for line in 0..count {
                 unroll!(panel < PANELS => { lanes.prefetch(first[panel].wrapping_add(self.far + line)); });
             }

@@ -72,8 +72,10 @@ impl<D: Dot, C: Coded, const PANELS: usize> Unit<D> for PackedUnit<'_, C, PANELS
             let per_run = C::BITS + packed.header_share;
             let (mut first, odd) = ([std::ptr::null(); PANELS], per_run % 2);
             let line = index * (per_run / 2) + index / 2 * odd;
+            // A long header comes before the codes. Starting further back would ask for them too late.
+            let back = if packed.header_share > 0 { RUNS } else { 0 };
             unroll!(panel < PANELS => {
-                let start = packed.blocks[panel].codes.as_ptr().wrapping_sub(RUNS * packed.header_share);
+                let start = packed.blocks[panel].codes.as_ptr().wrapping_sub(back);
                 first[panel] = start.wrapping_add(line);
             });
             lookahead.ask(lanes, first, per_run / 2 + index % 2 * odd);

@@ -134,6 +134,10 @@ impl<D: Dot, S: SubBlocks, C: Coded> Decode for Int8Of<D, S, C> {
         x: &[u32],
         sums: &mut Sums<ROWS, PANELS>,
     ) {
+        // Where arithmetic sets the pace, the hardware's prefetcher does not run ahead. Asking a
+        // block earlier then gains up to a half on Zen 4. Where memory does, it costs a sixth.
+        let is_bound_by_arithmetic = C::BITS <= 2 * ROWS + 1;
+        let lookahead = lookahead.further(if is_bound_by_arithmetic { layout.lines(1) } else { 0 });
         let mut weights = Packed::<C, PANELS>::new(weights, layout.levels, Some(lookahead));
         weights.header_share = layout.header_lines().div_ceil(RUNS);
         add_block::<D, S, ROWS, PANELS>(lanes, layout, &weights, x, sums);
