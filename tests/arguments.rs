@@ -2,10 +2,10 @@
 
 mod common;
 
-use qgemm::woq::Scheme;
+use qgemm::woq::{Dtype, Quantizer, Scheme, Tensor};
 use qgemm::{
     Activations, Error, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Precision,
-    Result, bf16,
+    Result, Target, bf16,
 };
 
 use common::{Case, GroupKind, INT4, Kind, assert_same_bits, is_dense, serial};
@@ -252,4 +252,24 @@ fn packed_weights_know_their_source() {
     let groups = Case::random(INT4, [0, 17, 64], 0).weights;
     assert_eq!(groups.format(), None);
     assert_eq!(groups.scheme(), Scheme::INT4.with_group_size(32).ok());
+}
+
+#[test]
+fn debug_output_gives_shapes_and_leaves_out_values() {
+    let (values, mut y) = ([1234.0_f32; 3 * 64], [1234.0_f32; 3 * 17]);
+    let (x, weights) =
+        (MatRef::new(&values, 3, 64).unwrap(), Case::random(INT4, [0, 17, 64], 0).weights);
+    let quantized = Quantizer::new(Scheme::INT8).quantize(x).unwrap();
+    let y = MatMut::new(&mut y, 3, 17).unwrap();
+    for (text, expected) in [
+        (format!("{x:?}"), "rows: 3, cols: 64"),
+        (format!("{y:?}"), "rows: 3, cols: 17"),
+        (format!("{:?}", Activations::from(x)), "rows: 3, cols: 64"),
+        (format!("{weights:?}"), "n: 17, k: 64"),
+        (format!("{:?}", Target::new(&weights, y)), "n: 17, k: 64"),
+        (format!("{:?}", quantized.layer()), "scheme: int8, n: 3, k: 64"),
+        (format!("{:?}", Tensor::new(Dtype::U8, &[2, 500], &[0; 1000])), "U8, [2, 500]"),
+    ] {
+        assert!(text.contains(expected) && !text.contains("1234") && text.len() < 200, "{text}");
+    }
 }

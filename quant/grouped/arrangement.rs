@@ -73,7 +73,7 @@ mod tests {
     fn usual_groups_need_no_padding() {
         let cases = [(4096, 16), (4096, 32), (4096, 64), (4096, 128), (4096, 256), (4096, 4096)];
         assert_eq!(cases.map(|(k, group)| block_len(k, group)), [16, 32, 64, 128, 128, 128]);
-        let cases = [(576, 128), (576, 576), (4080, 48), (4800, 160), (224, 128)];
-        assert_eq!(cases.map(|(k, group)| block_len(k, group)), [64, 96, 48, 80, 128]);
+        let cases = [(576, 128), (576, 576), (4080, 48), (4800, 160), (224, 128), (320, 256)];
+        assert_eq!(cases.map(|(k, group)| block_len(k, group)), [64, 96, 48, 80, 128, 64]);
     }
 }

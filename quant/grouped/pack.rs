@@ -187,3 +187,46 @@ fn write_header(
         Shift::None | Shift::Offset => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::woq::{Dtype, Layer, Scheme, Tensor};
+
+    /// Of one row of 16 weights, with this scale and zero point.
+    fn with_source<T>(
+        scheme: Scheme,
+        scale: f32,
+        zero: Option<f32>,
+        ask: impl Fn(&Grouped<'_>) -> T,
+    ) -> T {
+        let (scale, zero) = (scale.to_le_bytes(), zero.map(f32::to_le_bytes));
+        let float = |bytes| Tensor::new(Dtype::F32, &[1], bytes);
+        let codes = Tensor::new(Dtype::U8, &[8], &[0; 8]);
+        let zeros = zero.as_ref().map(|zero| float(&zero[..]));
+        ask(&Layer::new(scheme, 1, 16, codes, float(&scale[..]), zeros).unwrap().parts)
+    }
+
+    #[test]
+    fn a_zero_point_is_folded_only_where_its_product_with_the_scale_is_exact() {
+        for (scale, zero, folds) in [
+            (0.5, None, true),
+            (0.1, None, true),
+            (0.5, Some(3.0), true),
+            (0.1, Some(3.0), false),
+            (0.5, Some(3.1), false),
+        ] {
+            let layout =
+                with_source(Scheme::INT4, scale, zero, |source| narrowest_layout(source, 16));
+            assert_eq!(layout.folds_zero, folds, "scale {scale}, zero {zero:?}");
+        }
+    }
+
+    #[test]
+    fn padding_is_the_code_whose_weight_is_nearest_zero() {
+        let code =
+            |scheme, zero| with_source(scheme, 1.0, None, |source| padding(source, &[zero; _])[0]);
+        assert_eq!([-4.0, 2.4, 2.6, 99.0].map(|zero| code(Scheme::INT4, zero)), [0, 2, 3, 15]);
+        assert_eq!(code(Scheme::NF4, 8.0), 7);
+    }
+}

@@ -193,6 +193,13 @@ fn unsupported_schemes_are_named() {
 }
 
 #[test]
+fn dimensions_of_one_are_ignored_up_to_four_in_all() {
+    let layer = |shape| Layer::new(int4(), 16, 96, zeros(U8, shape), zeros(F16, &[16, 3]), None);
+    layer(&[1, 16, 48, 1]).unwrap();
+    assert!(message(layer(&[1, 1, 16, 48, 1])).starts_with("`codes` has 5 dimensions"));
+}
+
+#[test]
 fn absurd_shapes_are_errors() {
     let sizes = [0, 1, 1 << 31, usize::MAX / 8 + 1, usize::MAX];
     for (a, b) in sizes.into_iter().flat_map(|a| sizes.map(|b| (a, b))) {

@@ -11,7 +11,7 @@ case ${1:-} in
     tests=(arguments woq fused reference) ;;
   packing)
     files=(quant/{codec,codes,header,layout}.rs quant/grouped/{arrangement,lines,pack}.rs)
-    tests=(reference woq arguments) ;;
+    tests=(reference woq arguments fused) ;;
   selection)
     files=(dispatch/select.rs)
     tests=(selection amx) ;;
@@ -35,5 +35,5 @@ slow=(slab equals_its any_mixture)
 export CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_OPT_LEVEL=1 RUST_BACKTRACE=0
 # Some mutants of constants make the compiler loop.
 cargo mutants --build-timeout=300 --in-place --cap-lints=true --output "$work" --package qgemm "${patterns[@]}" \
-  --exclude-re=tests:: \
+  --exclude-re=tests:: --cargo-arg=--lib \
   "${tests[@]/#/--cargo-arg=--test=}" "${@:2}" -- -- "${slow[@]/#/--skip=}"
