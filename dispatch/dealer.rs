@@ -30,8 +30,17 @@ pub struct Dealer {
 #[derive(Debug, Default)]
 pub struct Hand {
     tasks: usize,
+    /// Whether it takes reserved tasks even if it has not kept up.
+    sweeps_up: bool,
     /// Whether it has gone on to the reserved tasks.
     pub is_at_reserve: bool,
+}
+
+impl Hand {
+    /// One that `sweeps_up` is done only when no task is left.
+    pub(super) fn new(sweeps_up: bool) -> Self {
+        Self { sweeps_up, ..Self::default() }
+    }
 }
 
 /// What comes of one try.
@@ -56,7 +65,7 @@ impl Dealer {
         Self { numbers: [0..open, open..tasks], tries: Default::default(), enough }
     }
 
-    /// Goes to one counter. A new hand, dealt to when all others are done, gets all that is left.
+    /// Goes to one counter.
     pub fn deal(&self, hand: &mut Hand) -> Deal {
         let kind = usize::from(hand.is_at_reserve);
         // Among dozens of workers, most tries to compare and exchange would fail.
@@ -65,8 +74,7 @@ impl Dealer {
             hand.tasks += 1;
             return Deal::Task(number);
         }
-        // One that has had no task came late, which says nothing of its speed.
-        let is_slow = (1..self.enough).contains(&hand.tasks);
+        let is_slow = hand.tasks < self.enough && !hand.sweeps_up;
         if hand.is_at_reserve || is_slow || self.numbers[1].is_empty() {
             return Deal::Done;
         }
@@ -85,8 +93,8 @@ mod tests {
         for _ in 0..500 {
             let (tasks, workers) = (rng.usize(..200), rng.usize(1..40));
             let (dealer, mut dealt) = (Dealer::new(tasks, workers), Vec::new());
-            for hands in [rng.usize(..3 * workers), 1] {
-                let mut hands: Vec<_> = (0..hands).map(|_| Hand::default()).collect();
+            for (hands, sweeps_up) in [(rng.usize(..3 * workers), false), (1, true)] {
+                let mut hands: Vec<_> = (0..hands).map(|_| Hand::new(sweeps_up)).collect();
                 while let Some(next) = rng.choice(0..hands.len()) {
                     match dealer.deal(&mut hands[next]) {
                         Deal::Task(number) => dealt.push(number),
@@ -108,6 +116,7 @@ mod tests {
             assert_eq!(dealer.deal(hand), Deal::Task(number));
         }
         assert_eq!(dealer.deal(&mut slow), Deal::Done);
+        assert_eq!(dealer.deal(&mut Hand::default()), Deal::Done);
         assert_eq!([(); 2].map(|()| dealer.deal(&mut fast)), [Deal::Again, Deal::Task(32)]);
     }
 }

@@ -41,22 +41,23 @@ impl<P: Probe> Driver<'_, P> {
         let workers = &memory.workers[..schedule.team.workers];
         let even_share = schedule.grids.parts().div_ceil(workers.len());
         let parts = &PartQueue::new(targets, &schedule.grids, workers.len());
-        self.share(workers.len(), move |worker| {
+        self.share(workers.len(), move |worker, sweeps_up| {
             let mut scratch = lock(&workers[worker % workers.len()]);
             let compute = |part| {
                 self.compute(schedule, parts.targets, part, activations, scratch.lines_mut())
             };
-            probe.compute(even_share, parts.taker(), compute);
+            probe.compute(even_share, parts.taker(sweeps_up), compute);
         });
     }
 
-    /// Runs `job`, which empties a queue, on so many workers.
-    pub fn share(&self, workers: usize, job: impl Fn(usize) + Copy + Sync) {
+    /// Runs `job` on so many workers, and then once more on the caller. Its second argument is true
+    /// that last time, when it must empty its queue.
+    pub fn share(&self, workers: usize, job: impl Fn(usize, bool) + Copy + Sync) {
         if workers > 1 {
-            self.probe.run(self.executor, workers, job);
+            self.probe.run(self.executor, workers, move |worker| job(worker, false));
         }
         // The caller does whatever is left: all of it, some that the executor skipped, or nothing.
-        job(0);
+        job(0, true);
     }
 
     fn prepare(&self, schedule: &Schedule, targets: &[Target<'_>], mut activations: &mut [u32]) {
@@ -86,7 +87,7 @@ impl<P: Probe> Driver<'_, P> {
             return self.probe.prepare(|| pieces.next(), prepare);
         }
         let pieces = Mutex::new(&mut pieces);
-        self.share(schedule.team.preparers, |_| {
+        self.share(schedule.team.preparers, |_, _| {
             self.probe.prepare(|| lock(&pieces).next(), prepare)
         });
     }

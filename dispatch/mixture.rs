@@ -169,7 +169,8 @@ impl Mixture<'_, '_> {
         let even_share = schedule.grids.parts().div_ceil(workers);
         let parts = PartQueue::new(std::slice::from_mut(self.target), &schedule.grids, workers);
         let mix = |Part { rows, y, .. }| finisher.mix(|row| terms(rows.start + row), y);
-        call.driver(None, probe).share(workers, |_| probe.compute(even_share, parts.taker(), mix));
+        call.driver(None, probe)
+            .share(workers, |_, sweeps_up| probe.compute(even_share, parts.taker(sweeps_up), mix));
         Ok(())
     }
 }

@@ -131,9 +131,9 @@ impl<'a> PartQueue<'a> {
         Self { targets, grids: &grids.0, dealer: Dealer::new(grids.parts(), workers) }
     }
 
-    /// What one worker calls for its next part.
-    pub fn taker<'q>(&'q self) -> impl FnMut() -> Option<Part<'q>> {
-        let mut hand = Hand::default();
+    /// What one worker calls for its next part. One that `sweeps_up` leaves none.
+    pub fn taker<'q>(&'q self, sweeps_up: bool) -> impl FnMut() -> Option<Part<'q>> {
+        let mut hand = Hand::new(sweeps_up);
         move || self.take(&mut hand)
     }
 
@@ -180,7 +180,7 @@ mod tests {
             let (mut y, mut visits) = (vec![0.0_f32; m * n], vec![0; m * n]);
             let mut targets = [Target::new(&weights, MatMut::new(&mut y, m, n).unwrap())];
             let queue = PartQueue::new(&mut targets, &grids, rng.usize(1..20));
-            for Part { rows, columns, .. } in std::iter::from_fn(queue.taker()) {
+            for Part { rows, columns, .. } in std::iter::from_fn(queue.taker(true)) {
                 for row in rows {
                     visits[row * n..][columns.clone()].iter_mut().for_each(|count| *count += 1);
                 }
