@@ -59,6 +59,7 @@ impl Selector {
                 && m <= (kernel.max_rows)(self.features)
                 && can_run(kernel)
                 && m >= (kernel.min_rows)(self.features, layout)
+                && !kernel.skipped_rows.contains(&m)
         };
         let forced = self.forced.filter(|kernel| can_run(kernel));
         forced

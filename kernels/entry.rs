@@ -18,6 +18,8 @@ pub struct Kernel {
     /// The range of M that it is chosen for on a CPU. It is correct at any M.
     pub(crate) min_rows: fn(Features, Layout) -> usize,
     pub(crate) max_rows: fn(Features) -> usize,
+    /// Heights in that range which a later kernel's tiles fit better.
+    pub(crate) skipped_rows: &'static [usize],
     pub(crate) tile: Tile,
     /// The fewest panels that waste none of its work on so many rows. It divides the tile's.
     pub(crate) narrowest: fn(rows: usize) -> usize,

@@ -71,6 +71,7 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
         precision: M::PRECISION,
         min_rows: |_, layout| min_rows(M::PRECISION, layout),
         max_rows: |_| usize::MAX,
+        skipped_rows: &[],
         tile: Tile { rows: ROWS, panels: PANELS },
         narrowest: |_| PANELS,
         task: TASK,

@@ -10,7 +10,7 @@ use crate::Backend;
 use crate::kernels::entry_points;
 use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
-use crate::quant::{Levels, Line, Table};
+use crate::quant::{Codes, Levels, Line, Table};
 
 /// Proof that the CPU has AVX2, FMA and F16C, and with `VNNI` AVX-VNNI too.
 #[derive(Clone, Copy)]
@@ -71,13 +71,12 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
         Self(())
     }
 
-    fn reading(cpu: Cpu, _: usize, _: BlockKind) -> Reading {
-        if cpu.features().contains(Features::EARLY_ZEN) {
-            Reading::FourClose
-        } else if cpu.features().contains(Features::AMD) {
-            Reading::FourNear
-        } else {
-            Reading::FourEager
+    fn reading(cpu: Cpu, _: usize, blocks: BlockKind) -> Reading {
+        match (cpu.features(), blocks) {
+            (cpu, BlockKind::Dense(Codes::F32)) if reads_f32_unaided(cpu) => Reading::FourUnaided,
+            (cpu, _) if cpu.contains(Features::EARLY_ZEN) => Reading::FourClose,
+            (cpu, _) if cpu.contains(Features::AMD) => Reading::FourNear,
+            _ => Reading::FourEager,
         }
     }
 
@@ -341,6 +340,11 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
             _mm_shuffle_epi32::<0b11_01_10_00>(_mm_packs_epi16(a, b))
         }))
     }
+}
+
+/// Lines of f32 go by so fast that asking for each costs Zen 3 a tenth or more.
+pub(super) fn reads_f32_unaided(cpu: Features) -> bool {
+    cpu.contains(Features::AMD) && !cpu.contains(Features::EARLY_ZEN)
 }
 
 /// Hides a running sum from LLVM, which otherwise regroups the additions and spills their terms.

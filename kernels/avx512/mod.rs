@@ -44,10 +44,10 @@ const STREAMS: usize = 8;
 fn reading(cpu: Features, rows: usize, blocks: BlockKind) -> Reading {
     let (is_amd, is_zen5) = (cpu.contains(Features::AMD), cpu.contains(Features::ZEN5));
     match blocks {
-        BlockKind::Floats | BlockKind::Dense if is_zen5 => Reading::FourNear,
+        BlockKind::Floats | BlockKind::Dense(_) if is_zen5 => Reading::FourNear,
         _ if is_zen5 && rows <= Reading::TWO_STREAM_ROWS => Reading::TwoNear,
         _ if is_zen5 || cpu.contains(Features::AMX_TILE) => Reading::FourNear,
-        BlockKind::Dense if is_amd => Reading::FourUnaided,
+        BlockKind::Dense(_) if is_amd => Reading::FourUnaided,
         BlockKind::Super if is_amd => Reading::FourFar,
         _ if is_amd && rows <= 2 => Reading::FourFar,
         _ => Reading::AllFar,
@@ -113,7 +113,7 @@ fn intel_decode_max_rows(blocks: BlockKind, unpacks_cheaply: bool) -> usize {
         BlockKind::Short | BlockKind::Long => DECODE_MAX_ROWS,
         BlockKind::Super => 4 * ROWS,
         BlockKind::Floats => ROWS,
-        BlockKind::Dense => 3 * FLOAT_ROWS,
+        BlockKind::Dense(_) => 3 * FLOAT_ROWS,
     }
 }
 
@@ -125,7 +125,7 @@ fn amd_decode_max_rows(blocks: BlockKind, unpacks_cheaply: bool, is_zen5: bool) 
         BlockKind::Long => GROUP_DECODE_MAX_ROWS,
         BlockKind::Super => SUPER_DECODE_MAX_ROWS,
         BlockKind::Floats => FLOAT_DECODE_MAX_ROWS,
-        BlockKind::Dense => DENSE_DECODE_MAX_ROWS,
+        BlockKind::Dense(_) => DENSE_DECODE_MAX_ROWS,
     }
 }
 
@@ -137,7 +137,7 @@ const fn decode<F: Decode>(name: &'static str) -> Kernel {
             intel_decode_max_rows(F::BLOCKS, F::UNPACKS_CHEAPLY)
         }
     };
-    if const { matches!(F::BLOCKS, BlockKind::Dense) } {
+    if const { matches!(F::BLOCKS, BlockKind::Dense(_)) } {
         decode_kernel::<F, FLOAT_ROWS, STREAMS>(name, max_rows)
     } else {
         decode_kernel::<F, ROWS, STREAMS>(name, max_rows)

@@ -47,6 +47,7 @@ const INT8: Kernel = Kernel {
     precision: Precision::Int8,
     min_rows: |_, _| 0,
     max_rows: |_| usize::MAX,
+    skipped_rows: &[],
     tile: Tile { rows: 1, panels: 1 },
     narrowest: |_| 1,
     task: Tile { rows: 128, panels: 16 },

@@ -157,7 +157,7 @@ impl<L: Bf16Lanes> Family for PackedPairs<L> {
     type Lanes = L;
     type Method = Pairs<L>;
 
-    const BLOCKS: BlockKind = BlockKind::Dense;
+    const BLOCKS: BlockKind = BlockKind::Dense(Codes::Bf16);
 
     #[inline(always)]
     fn known(_: Layout) -> Layout {

@@ -109,7 +109,7 @@ fn cut<const STREAMS: usize>(mut panels: [&[Line]; STREAMS], length: usize) -> [
 /// Many prefetches with little arithmetic between them only hold up the loads behind them.
 #[inline(always)]
 fn prefetch_pays(layout: Layout, panels: usize) -> bool {
-    (panels == 1 && layout.codes.bits() < 16) || (panels == 2 && layout.code_lines() <= 4)
+    panels == 1 || (panels == 2 && layout.code_lines() <= 4)
 }
 
 /// In lines: about one trip to memory, and past the end of the block.

@@ -25,8 +25,8 @@ pub(crate) trait Lanes: Copy {
     /// The size of the prefill kernels' unpacked weights, which must stay in L1.
     const INT8_STRETCH_LINES: usize;
     const FLOAT_STRETCH_LINES: usize;
-    /// Whether decoding asks for every line, as [`reading`](Self::reading) says. Otherwise it mostly
-    /// relies on the hardware's prefetcher.
+    /// Whether [`reading`](Self::reading) alone says what decoding prefetches. Otherwise each method
+    /// asks only where that pays, and leaves the rest to the hardware's prefetcher.
     const LOOKS_AHEAD: bool;
 
     /// Panics if `cpu` lacks [`Self::NEEDS`], which selection rules out.

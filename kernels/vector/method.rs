@@ -10,7 +10,7 @@
 use super::int8::Rounding;
 use super::{LANES, Lanes, Lookahead};
 use crate::Precision;
-use crate::quant::{Layout, Line, PanelBlock, Table};
+use crate::quant::{Codes, Layout, Line, PanelBlock, Table};
 
 /// A tile's f32 sums.
 pub(super) type Sums<const ROWS: usize, const PANELS: usize> = [[Line; ROWS]; PANELS];
@@ -76,7 +76,7 @@ pub(crate) enum BlockKind {
     Super,
     /// Any, dequantized to floats.
     Floats,
-    Dense,
+    Dense(Codes),
 }
 
 /// A family that can be multiplied as it is packed.
@@ -84,7 +84,7 @@ pub(crate) trait Decode: Family {
     /// Vectors of sums that fit in registers beside its other needs.
     const TILE_VECTORS: usize = Self::Lanes::TILE_VECTORS;
 
-    /// Whether one instruction unpacks, as with [`Coded::IS_CHEAP`](super::codes::Coded::IS_CHEAP).
+    /// Whether unpacking integer codes takes little time beside multiplying them.
     const UNPACKS_CHEAPLY: bool = false;
 
     /// Whether [`add_packed`](Self::add_packed) prefetches the weights itself.

@@ -80,6 +80,7 @@ const fn kernel<F: Family, const ROWS: usize, const PANELS: usize>(
         precision: F::Method::PRECISION,
         min_rows: any_rows,
         max_rows: no_limit,
+        skipped_rows: &[],
         tile: Tile { rows: ROWS, panels: PANELS },
         narrowest: whole_tile::<PANELS>,
         task: if matches!(F::Method::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },

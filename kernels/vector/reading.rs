@@ -49,7 +49,8 @@ impl Reading {
         if !L::LOOKS_AHEAD {
             let lookahead =
                 if self == Self::FourClose { Lookahead::ONE_TRIP } else { Lookahead::near(48) };
-            return Lookahead { is_eager: self == Self::FourEager, ..lookahead };
+            let cache = if self == Self::FourUnaided { Cache::Neither } else { Cache::Near };
+            return Lookahead { cache, is_eager: self == Self::FourEager, ..lookahead };
         }
         let cache = match self {
             Self::FourNear => Cache::Near,
@@ -87,6 +88,12 @@ impl Lookahead {
 
     const fn near(lines: usize) -> Self {
         Self { cache: Cache::Near, is_eager: false, near: lines, far: 0 }
+    }
+
+    /// Lanes that do not always look ahead test this themselves, where it can be false.
+    #[inline(always)]
+    pub(super) fn is_on(self) -> bool {
+        self.cache != Cache::Neither
     }
 
     /// So many lines further into L2.

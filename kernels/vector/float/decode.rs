@@ -19,7 +19,7 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
         _ => L::TILE_VECTORS * 3 / 2,
     };
 
-    const UNPACKS_CHEAPLY: bool = S::CODES.bits() == 16;
+    const PREFETCHES: bool = true;
 
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
@@ -47,8 +47,9 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
                 first[panel] = lines[panel].as_ptr();
             });
-            // With one dense panel at a time, the hardware's prefetcher falls behind.
-            if const { L::LOOKS_AHEAD || PANELS == 1 && S::CODES.bits() >= 16 } {
+            // The hardware's prefetcher keeps up only with dense panels that are read in step.
+            if const { L::LOOKS_AHEAD || S::CODES.bits() < 16 } || PANELS == 1 && lookahead.is_on()
+            {
                 lookahead.ask(lanes, first, S::LINES);
             }
             if const { ROWS > 1 && PANELS > 1 && S::CODES.bits() >= 16 } {

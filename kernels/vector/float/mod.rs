@@ -64,7 +64,7 @@ impl<L: Lanes, S: Source> Family for FloatOf<L, S> {
     type Method = Float<L>;
 
     const BLOCKS: BlockKind =
-        if S::CODES.bits() < 16 { BlockKind::Floats } else { BlockKind::Dense };
+        if S::CODES.bits() < 16 { BlockKind::Floats } else { BlockKind::Dense(S::CODES) };
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {

@@ -28,6 +28,8 @@ pub(crate) trait Dot {
     const NEGATES: bool = false;
     /// Whether it is `open` that takes `start` into account. Otherwise `close` does.
     const OPENS_CENTRED: bool = true;
+    /// Whether it is so slow that any unpacking is cheap beside it.
+    const HIDES_UNPACKING: bool = false;
 
     /// The table that indices are looked up in.
     #[inline(always)]
@@ -211,6 +213,8 @@ pub(crate) struct Signs<L>(PhantomData<L>);
 
 impl<L: Products> Dot for Signs<L> {
     type Lanes = L;
+
+    const HIDES_UNPACKING: bool = true;
 
     #[inline(always)]
     fn levels(levels: Levels) -> Levels {

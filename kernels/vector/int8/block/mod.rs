@@ -115,7 +115,7 @@ const fn own_lookahead<B: Blocks, C: Coded>(panels: usize) -> Option<Lookahead> 
 }
 
 impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
-    const UNPACKS_CHEAPLY: bool = C::IS_CHEAP;
+    const UNPACKS_CHEAPLY: bool = C::IS_CHEAP || D::HIDES_UNPACKING;
     const PREFETCHES: bool = !B::ARE_SHORT;
     const LOOKAHEAD_IN_FOURS: Option<Lookahead> = own_lookahead::<B, C>(4);
 

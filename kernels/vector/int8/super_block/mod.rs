@@ -121,7 +121,7 @@ impl<D: Dot, S: SubBlocks, C: Coded> Family for Int8Of<D, S, C> {
 impl<D: Dot, S: SubBlocks, C: Coded> Decode for Int8Of<D, S, C> {
     /// Each needs a second register, for its total.
     const TILE_VECTORS: usize = D::Lanes::TILE_VECTORS / 2;
-    const UNPACKS_CHEAPLY: bool = C::IS_CHEAP;
+    const UNPACKS_CHEAPLY: bool = C::IS_CHEAP || D::HIDES_UNPACKING;
     const PREFETCHES: bool = true;
 
     #[inline(always)]
