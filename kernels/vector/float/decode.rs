@@ -52,7 +52,7 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
             {
                 lookahead.ask(lanes, first, S::LINES);
             }
-            if const { ROWS > 1 && PANELS > 1 && S::CODES.bits() >= 16 } {
+            if const { ROWS > 1 && S::CODES.bits() >= 16 } {
                 unroll!(k < PIECE_LEN => {
                     add_place::<L, S, ROWS, PANELS>(lanes, table, &factors, lines, k, x, &mut totals);
                 });
