@@ -14,7 +14,7 @@ use super::turn::Turn;
 use super::{BlockKind, Decode, Lanes, Method, Reading};
 use crate::Precision;
 use crate::kernels::{Cpu, Ending, Task};
-use crate::quant::{Layout, Line, Panels, ScaleType};
+use crate::quant::{Line, Panels, ScaleType};
 
 pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
     cpu: Cpu,
@@ -106,18 +106,6 @@ fn cut<const STREAMS: usize>(mut panels: [&[Line]; STREAMS], length: usize) -> [
     panels
 }
 
-/// Many prefetches with little arithmetic between them only hold up the loads behind them.
-#[inline(always)]
-fn prefetch_pays(layout: Layout, panels: usize) -> bool {
-    panels == 1 || (panels == 2 && layout.code_lines() <= 4)
-}
-
-/// In lines: about one trip to memory, and past the end of the block.
-#[inline(always)]
-fn prefetch_distance(layout: Layout) -> usize {
-    4 + layout.block_len / 8
-}
-
 /// The panel that each stream has reached.
 struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
@@ -201,20 +189,8 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                                 headers,
                                 usize::from(layout.scale != ScaleType::None),
                             );
-                        } else if let Some(own) = F::LOOKAHEAD_IN_FOURS
-                            && PANELS >= 4
-                        {
+                        } else if let Some(own) = F::own_lookahead(PANELS) {
                             own.ask(lanes, headers, 1);
-                        } else if const { !F::PREFETCHES && PANELS <= 2 }
-                            && turn.is_first
-                            && prefetch_pays(layout, PANELS)
-                        {
-                            for line in 0..layout.code_lines() + 1 {
-                                let ahead = prefetch_distance(layout) + line;
-                                for block in &blocks {
-                                    lanes.prefetch(block.codes.as_ptr().wrapping_add(ahead));
-                                }
-                            }
                         }
                         F::add_packed::<ROWS, PANELS>(
                             lanes, layout, lookahead, &table, &blocks, x, sums,

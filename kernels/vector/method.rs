@@ -87,13 +87,15 @@ pub(crate) trait Decode: Family {
     /// Whether unpacking integer codes takes little time beside multiplying them.
     const UNPACKS_CHEAPLY: bool = false;
 
-    /// Whether [`add_packed`](Self::add_packed) prefetches the weights itself.
-    const PREFETCHES: bool = false;
-    /// How far ahead it asks for the codes of four panels, on lanes that do not always look ahead.
-    /// The headers are then asked for with them.
-    const LOOKAHEAD_IN_FOURS: Option<Lookahead> = None;
+    /// How far ahead it asks for the codes of so many panels, on lanes that do not always look
+    /// ahead. The headers are then asked for with them.
+    #[inline(always)]
+    fn own_lookahead(_panels: usize) -> Option<Lookahead> {
+        None
+    }
 
-    /// Adds the products of one block. `x` is that block of a tile of `ROWS` rows.
+    /// Adds the products of one block, and prefetches the codes that follow. `x` is that block of a
+    /// tile of `ROWS` rows.
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: Self::Lanes,
         layout: Layout,

@@ -19,8 +19,6 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
         _ => L::TILE_VECTORS * 3 / 2,
     };
 
-    const PREFETCHES: bool = true;
-
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
         lanes: L,

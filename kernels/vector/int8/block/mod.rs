@@ -104,20 +104,19 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
     }
 }
 
-/// For lanes that do not always look ahead. A long block's prefetches, all at once, would hold up its
-/// loads. Four panels of narrow codes in step need none on Zen 3, but gain a quarter on Zen 2.
-const fn own_lookahead<B: Blocks, C: Coded>(panels: usize) -> Option<Lookahead> {
-    match B::ARE_SHORT {
-        false => Some(Lookahead::ONE_TRIP),
-        true if panels >= 4 && C::BITS < 8 => Some(Lookahead::TWO_TRIPS),
-        true => None,
-    }
-}
-
 impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
     const UNPACKS_CHEAPLY: bool = C::IS_CHEAP || D::HIDES_UNPACKING;
-    const PREFETCHES: bool = !B::ARE_SHORT;
-    const LOOKAHEAD_IN_FOURS: Option<Lookahead> = own_lookahead::<B, C>(4);
+
+    /// Four panels of short blocks in step need none on Zen 3, but those of narrow codes gain a
+    /// quarter on Zen 2.
+    #[inline(always)]
+    fn own_lookahead(panels: usize) -> Option<Lookahead> {
+        if B::ARE_SHORT && panels >= 4 {
+            (C::BITS < 8).then_some(Lookahead::TWO_TRIPS)
+        } else {
+            Some(Lookahead::ONE_TRIP)
+        }
+    }
 
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
@@ -132,7 +131,7 @@ impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
         let is_eager = C::BITS == 8 && lookahead.is_eager;
         let lookahead = D::Lanes::LOOKS_AHEAD
             .then_some(lookahead)
-            .or(const { own_lookahead::<B, C>(PANELS) })
+            .or(Self::own_lookahead(PANELS))
             .or(is_eager.then_some(Lookahead::ONE_TRIP));
         let weights = Packed::<C, PANELS>::new(weights, layout.levels, lookahead);
         add_block::<D, B, ROWS, PANELS>(lanes, layout, &weights, &Records::new(layout, x), sums);

@@ -122,7 +122,6 @@ impl<D: Dot, S: SubBlocks, C: Coded> Decode for Int8Of<D, S, C> {
     /// Each needs a second register, for its total.
     const TILE_VECTORS: usize = D::Lanes::TILE_VECTORS / 2;
     const UNPACKS_CHEAPLY: bool = C::IS_CHEAP || D::HIDES_UNPACKING;
-    const PREFETCHES: bool = true;
 
     #[inline(always)]
     fn add_packed<const ROWS: usize, const PANELS: usize>(
