@@ -180,6 +180,14 @@ mod tests {
     }
 
     #[test]
+    fn a_skipped_height_stays_on_its_back_end() {
+        let selector = Selector::new(Features::AVX2_BACKEND, None, Precision::Int8);
+        let layout = crate::Format::Q6K.codec().layout;
+        let names = [8, 10, 12].map(|m| selector.select(layout, m).name);
+        assert_eq!(names, ["avx2-q6k-decode", "avx2-q6k-prefill", "avx2-q6k-decode"]);
+    }
+
+    #[test]
     fn each_obstacle_is_named() {
         let amx = |precision| reasons(Features::AMX_BACKEND, None, precision);
         assert!(amx(Precision::Int8)[0].starts_with("amx: it pays only from "));

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use qgemm::{Backend, Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
 use rayon::prelude::*;
 
-use common::{Case, assert_same_bits, custom, serial};
+use common::{Case, assert_same_bits, custom, custom_team, serial};
 
 /// Large enough for X to be prepared in parallel too.
 fn large() -> Case {
@@ -95,16 +95,20 @@ fn others_take_a_late_workers_share() {
 fn an_executor_that_breaks_its_contract_does_no_harm() {
     let case = large();
     let expected = case.run(&serial());
-    let idle = custom(|_, _| ());
-    let muddled = custom(|_, job| {
-        std::thread::scope(|scope| {
-            for worker in [0, 0, 1, 99, usize::MAX] {
-                scope.spawn(move || job(worker));
-            }
+    // The larger team holds its last tasks back.
+    for workers in [4, 12] {
+        let idle = custom_team(workers, |_, _| ());
+        let muddled = custom_team(workers, |_, job| {
+            std::thread::scope(|scope| {
+                for worker in [0, 0, 1, 99, usize::MAX] {
+                    scope.spawn(move || job(worker));
+                }
+            });
         });
-    });
-    assert_same_bits(&case.run(&idle), &expected, "idle");
-    assert_same_bits(&case.run(&muddled), &expected, "muddled");
+        assert!(idle.plan(case.m, &case.weights).unwrap().threads() >= workers.min(8));
+        assert_same_bits(&case.run(&idle), &expected, "idle");
+        assert_same_bits(&case.run(&muddled), &expected, "muddled");
+    }
 }
 
 #[test]
