@@ -93,9 +93,7 @@ pub(super) fn fewest_streams<M: Method>(rows: usize) -> usize {
 }
 
 const fn may_read_two<M: Method>(rows: usize) -> bool {
-    M::Lanes::LOOKS_AHEAD
-        && rows <= Reading::TWO_STREAM_ROWS
-        && matches!(M::PRECISION, Precision::Int8)
+    rows <= Reading::TWO_STREAM_ROWS && matches!(M::PRECISION, Precision::Int8)
 }
 
 #[inline(always)]
