@@ -95,6 +95,11 @@ impl Kernel {
         Some((self.max_rows)(features())).filter(|&rows| rows < usize::MAX)
     }
 
+    /// The heights below that which go to another kernel.
+    pub fn skipped_rows(&self) -> &'static [usize] {
+        self.skipped_rows
+    }
+
     /// Whether selection can choose it. The others are for tests.
     pub fn is_selectable(&self) -> bool {
         table::selectable().any(|kernel| std::ptr::eq(kernel, self))

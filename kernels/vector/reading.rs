@@ -15,7 +15,8 @@ pub(crate) enum Reading {
     FourNear,
     /// The same, but only one trip to memory ahead. Further costs Zen 2 a tenth.
     FourClose,
-    /// As `FourNear`, and short blocks of bytes too. Skylake gains a fifth from that, and Zen nothing.
+    /// As `FourNear`, even for four panels of short blocks of bytes. Skylake gains a fifth from
+    /// that, and Zen nothing.
     FourEager,
     /// Only for integer products of up to [`Reading::TWO_STREAM_ROWS`].
     TwoNear,

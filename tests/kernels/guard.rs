@@ -98,7 +98,8 @@ fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subjec
             }
             Source::Groups(_) => case.weights,
         };
-        for m in 1..=33 {
+        // The emulator is slow. A third of the shapes still pairs each M with each last panel's width.
+        for m in (1..=33).filter(|m| !subject.is_emulated || (m + n) % 3 == 0) {
             // A new `Gemm` has scratch of exactly this product's size.
             let gemm = subject.gemm();
             let run = |x: &mut [f32], bias: &[f32], y: &mut [f32]| {

@@ -22,6 +22,7 @@ use common::{Case, Kind, assert_same_bits, reference};
 struct Subject {
     kernel: &'static Kernel,
     kind: Kind,
+    is_emulated: bool,
 }
 
 impl Subject {
@@ -131,7 +132,7 @@ fn main() {
             {
                 let trial = |host: &str| {
                     Trial::test(format!("{}{host}::{kind}::{name}", kernel.name()), move || {
-                        check(Subject { kernel, kind });
+                        check(Subject { kernel, kind, is_emulated });
                         Ok(())
                     })
                 };

@@ -45,7 +45,8 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
                 lines[panel] = &weights[panel].codes[index * S::LINES..(index + 1) * S::LINES];
                 first[panel] = lines[panel].as_ptr();
             });
-            // The hardware's prefetcher keeps up only with dense panels that are read in step.
+            // The hardware's prefetcher keeps up with dense panels that are read in step, and on
+            // some CPUs with one of f32.
             if const { L::LOOKS_AHEAD || S::CODES.bits() < 16 } || PANELS == 1 && lookahead.is_on()
             {
                 lookahead.ask(lanes, first, S::LINES);

@@ -32,14 +32,16 @@ pub fn info(settings: &Settings) -> Result<()> {
         chosen.push(&[&kind, &decode.kernel(), &prefill.kernel(), &prefill.precision()]);
     }
 
-    let mut all = Table::new(&["kernel", "precision", ">tile", ">up to M", "runs here"]);
+    let mut all = Table::new(&["kernel", "precision", ">tile", ">up to M", "but not", "runs here"]);
     for kernel in unstable::kernels().filter(|kernel| kernel.is_selectable()) {
         let (rows, columns) = kernel.tile();
+        let skipped: Vec<_> = kernel.skipped_rows().iter().map(usize::to_string).collect();
         all.push(&[
             &kernel.name(),
             &kernel.precision(),
             &format_args!("{rows} × {columns}"),
             &kernel.max_rows().map_or("any".into(), |most| most.to_string()),
+            &skipped.join(" "),
             &if kernel.runs_here() { "yes" } else { "no" },
         ]);
     }
