@@ -89,7 +89,11 @@ macro_rules! checks {
 use checks;
 
 fn main() {
-    let (native, emulates) = (common::native_backends(), emulate_missing_tiles());
+    let arguments = Arguments::from_args();
+    // Once it has started, any product that a forced kernel declines may run on the emulator, which
+    // a sanitizer does not survive.
+    let wants_emulator = !arguments.skip.iter().any(|skipped| skipped == "-emulated");
+    let (native, emulates) = (common::native_backends(), wants_emulator && emulate_missing_tiles());
     unstable::start_amx();
     let slow = [
         equivalence::SLOW_CHECKS,
@@ -147,7 +151,7 @@ fn main() {
             }
         }
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+    libtest_mimic::run(&arguments, trials).exit();
 }
 
 /// Where there are no tiles, has the library find the emulator's. Returns whether it did.
