@@ -98,7 +98,8 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn driver<P>(&self, picks: Option<&'a [usize]>, probe: P) -> Driver<'a, P> {
-        Driver { x: self.x, picks, corrects: self.corrects, executor: self.executor, probe }
+        let Self { x, corrects, executor, .. } = *self;
+        Driver { x, picks, corrects, cpu: self.selector.cpu(), executor, probe }
     }
 }
 

@@ -1,12 +1,18 @@
 //! Measures the most that this machine can do, on so many threads.
 
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Instant;
 
+use super::pool::Pool;
+use super::rayon::available_cpus;
+use super::scratch::lock;
 use super::{Buffer, cpu};
 use crate::kernels::ceiling::{Peak, WALKS, Walk};
 use crate::quant::LINE_BYTES;
-use crate::{Error, Report, Result};
+use crate::{Report, Result};
 
 /// Far more than any cache.
 pub const COLD_BYTES: usize = 512 << 20;
@@ -21,12 +27,11 @@ impl ArithmeticCeiling {
     }
 
     /// Takes one sample, of a few milliseconds.
-    pub fn seconds_per_operation(&self, threads: usize) -> Result<f64> {
+    pub fn seconds_per_operation(&self, threads: &CeilingThreads) -> f64 {
         let peak = self.0;
         // A turn of tile products takes ten times as long as any other.
         let turns = if peak.operations_per_turn > 10_000 { 100_000 } else { 1_000_000 };
-        let seconds = on_threads(threads, |_| peak.spin(turns))?;
-        Ok(seconds / (turns as f64 * peak.operations_per_turn as f64))
+        threads.time(|_| peak.spin(turns)) / (turns as f64 * peak.operations_per_turn as f64)
     }
 }
 
@@ -37,8 +42,8 @@ pub struct ReadCeiling {
 }
 
 impl ReadCeiling {
-    /// Fills the memory, and finds the fastest way for so many threads to read it.
-    pub fn new(threads: usize) -> Result<Self> {
+    /// Fills the memory, and finds the fastest way for these threads to read it.
+    pub fn new(threads: &CeilingThreads) -> Result<Self> {
         let mut memory = Buffer::default();
         memory.grow_to(COLD_BYTES / LINE_BYTES)?;
         // Distinct words, so that no hypervisor can merge the pages.
@@ -46,7 +51,7 @@ impl ReadCeiling {
         words.iter_mut().zip(0..).for_each(|(word, index)| *word = index);
         let (mut ceiling, mut best) = (Self { memory, walk: WALKS[0] }, f64::INFINITY);
         for walk in WALKS.into_iter().cycle().take(3 * WALKS.len()) {
-            let seconds = ceiling.read(walk, threads)?;
+            let seconds = ceiling.read(walk, threads);
             if seconds < best {
                 (best, ceiling.walk) = (seconds, walk);
             }
@@ -55,31 +60,42 @@ impl ReadCeiling {
     }
 
     /// Takes one sample, which reads all the memory.
-    pub fn seconds_per_byte(&self, threads: usize) -> Result<f64> {
+    pub fn seconds_per_byte(&self, threads: &CeilingThreads) -> f64 {
         self.read(self.walk, threads)
     }
 
-    fn read(&self, walk: Walk, threads: usize) -> Result<f64> {
+    fn read(&self, walk: Walk, threads: &CeilingThreads) -> f64 {
         let lines = self.memory.lines();
-        let share = lines.len() / threads;
-        let seconds = on_threads(threads, |index| walk(cpu(), &lines[index * share..][..share]))?;
-        Ok(seconds / (share * LINE_BYTES) as f64)
+        let share = lines.len() / threads.0.workers();
+        threads.time(|index| walk(cpu(), &lines[index * share..][..share]))
+            / (share * LINE_BYTES) as f64
     }
 }
 
-/// Runs `work(thread)` on so many threads at once. Returns the seconds that one such call would
-/// take if they all split it, as their speeds allow.
-fn on_threads(threads: usize, work: impl Fn(usize) + Sync) -> Result<f64> {
-    let speed = &|index| {
-        let start = Instant::now();
-        work(index);
-        start.elapsed().as_secs_f64().recip()
-    };
-    thread::scope(|scope| {
-        let spawn = |index| thread::Builder::new().spawn_scoped(scope, move || speed(index));
-        let others: Vec<_> = ((1..threads).map(spawn).collect::<Result<_, _>>())
-            .map_err(|error| Error::Threads { threads, reason: error.to_string() })?;
-        let own = speed(0);
-        Ok((own + others.into_iter().flat_map(|other| other.join()).sum::<f64>()).recip())
-    })
+/// The threads that a ceiling is measured on. They start once, so that no sample can fail.
+pub struct CeilingThreads(Pool);
+
+impl CeilingThreads {
+    /// No more than there are CPUs, since more could do no more.
+    pub fn new(threads: usize) -> Result<Self> {
+        Pool::start(threads.min(available_cpus())).map(Self)
+    }
+
+    /// Runs `work(thread)` on all at once. Returns the seconds that one such call would take if
+    /// they all split it, as their speeds allow.
+    fn time(&self, work: impl Fn(usize) + Sync) -> f64 {
+        let (threads, arrived, speeds) = (self.0.workers(), AtomicUsize::new(0), Mutex::new(0.0));
+        self.0.run(threads, &|index| {
+            // Otherwise the first to finish would take the job of one that has yet to wake.
+            arrived.fetch_add(1, Relaxed);
+            while arrived.load(Relaxed) < threads {
+                thread::yield_now();
+            }
+            let start = Instant::now();
+            work(index);
+            let speed = start.elapsed().as_secs_f64().recip();
+            *lock(&speeds) += speed;
+        });
+        lock(&speeds).recip()
+    }
 }

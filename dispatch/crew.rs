@@ -1,6 +1,6 @@
 //! Helpers that stay awake between back-to-back products.
 //!
-//! Handing a job to a rayon pool from outside puts the caller to sleep, and costs as much as a
+//! Handing a job to an ordinary thread pool puts the caller to sleep, and costs as much as a
 //! small model's whole layer. Here the caller starts at once and never waits for a thread to wake:
 //! it posts one ticket for each other worker, and takes back those that nobody has come for.
 
@@ -8,10 +8,8 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-
-use rayon::ThreadPool;
 
 use super::apart::Apart;
 use super::scratch::lock;
@@ -21,6 +19,9 @@ const LINGER: Duration = Duration::from_micros(200);
 
 /// The most that it waits while a caller is still at work. A slow worker must not keep it awake.
 const LONGEST_LINGER: Duration = Duration::from_millis(2);
+
+/// Far longer than a thread takes to start, unless something holds it up.
+const LONGEST_START: Duration = Duration::from_millis(200);
 
 /// Spins, about a microsecond's worth, after which a waiting thread offers its CPU to others.
 const SPINS_PER_YIELD: usize = 32;
@@ -35,8 +36,20 @@ pub(super) struct Crew {
     /// Whether a caller has each slot. Helpers keep reading the slots, but seldom these.
     busy: Apart<[AtomicBool; SLOTS]>,
     slots: [Apart<Slot>; SLOTS],
-    /// Helpers that are working, waiting or about to start.
-    helpers: AtomicUsize,
+    /// Helpers that are working, spinning or about to wake.
+    awake: AtomicUsize,
+    sleepers: Mutex<Sleepers>,
+    wake_up: Condvar,
+    arrival: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct Sleepers {
+    /// Threads that have ever come to serve.
+    arrived: usize,
+    /// So many are to wake.
+    wanted: usize,
+    are_dismissed: bool,
 }
 
 /// Room for one caller's job.
@@ -53,17 +66,10 @@ struct Slot {
 }
 
 impl Crew {
-    /// Runs `job` for each worker. Nothing else may use `pool`: a thread that waited there for
-    /// other work could pick up a helper's loop, and not return while products keep coming.
+    /// Runs `job` for each worker, with so many `helpers` in [`serve`](Self::serve).
     ///
-    /// `is_alive` says whether the pool's threads exist. It is asked only before waking one.
-    pub fn run(
-        self: &Arc<Self>,
-        pool: &ThreadPool,
-        is_alive: impl Fn() -> bool,
-        workers: usize,
-        job: Job<'_>,
-    ) {
+    /// `is_alive` says whether their threads exist. It is asked only before waking one.
+    pub fn run(&self, helpers: usize, is_alive: impl Fn() -> bool, workers: usize, job: Job<'_>) {
         let mut slots = self.slots.iter().zip(&*self.busy);
         let tickets = isize::try_from(workers).map_or(0, |workers| workers - 1);
         let free = slots.find(|(_, busy)| tickets > 0 && !busy.swap(true, SeqCst));
@@ -74,7 +80,7 @@ impl Crew {
         slot.tickets.store(tickets, SeqCst);
         // Nothing may unwind from here until every ticket is finished, or `job` would dangle.
         slot.catching(|| {
-            self.wake_helpers(pool, is_alive);
+            self.wake_helpers(helpers, is_alive);
             job(0);
         });
         while slot.serve_ticket() {}
@@ -87,17 +93,50 @@ impl Crew {
         }
     }
 
-    /// Sees that there is a helper for each unfinished ticket, as far as the pool has threads.
-    fn wake_helpers(self: &Arc<Self>, pool: &ThreadPool, is_alive: impl Fn() -> bool) {
+    /// Sees that a helper is awake for each unfinished ticket, as far as there are `helpers`.
+    fn wake_helpers(&self, helpers: usize, is_alive: impl Fn() -> bool) {
         let tickets = self.slots.iter().map(|slot| slot.unfinished.load(SeqCst));
-        let wanted = tickets.fold(0, usize::saturating_add).min(pool.current_num_threads());
-        if self.helpers.load(SeqCst) >= wanted || !is_alive() {
+        let wanted = tickets.fold(0, usize::saturating_add).min(helpers);
+        if self.awake.load(SeqCst) >= wanted || !is_alive() {
             return;
         }
-        for _ in self.helpers.fetch_max(wanted, SeqCst)..wanted {
-            let crew = Arc::clone(self);
-            pool.spawn(move || crew.help());
+        let missing = wanted.saturating_sub(self.awake.fetch_max(wanted, SeqCst));
+        lock(&self.sleepers).wanted += missing;
+        if missing == helpers {
+            self.wake_up.notify_all();
+        } else {
+            (0..missing).for_each(|_| self.wake_up.notify_one());
         }
+    }
+
+    /// The life of a helper's thread, until [`dismiss`](Self::dismiss). It allocates nothing.
+    pub fn serve(&self) {
+        lock(&self.sleepers).arrived += 1;
+        self.arrival.notify_one();
+        while self.sleep() {
+            self.help();
+        }
+    }
+
+    /// Returns whether there is work.
+    fn sleep(&self) -> bool {
+        let is_idle = |sleepers: &mut Sleepers| sleepers.wanted == 0 && !sleepers.are_dismissed;
+        let woken = self.wake_up.wait_while(lock(&self.sleepers), is_idle);
+        let mut sleepers = woken.unwrap_or_else(PoisonError::into_inner);
+        sleepers.wanted = sleepers.wanted.saturating_sub(1);
+        !sleepers.are_dismissed
+    }
+
+    /// Waits a while for so many helpers to have come, and returns whether they have.
+    pub fn wait_for_arrivals(&self, helpers: usize) -> bool {
+        let is_short = |sleepers: &mut Sleepers| sleepers.arrived < helpers;
+        let waited = self.arrival.wait_timeout_while(lock(&self.sleepers), LONGEST_START, is_short);
+        waited.is_ok_and(|(_, wait)| !wait.timed_out())
+    }
+
+    pub fn dismiss(&self) {
+        lock(&self.sleepers).are_dismissed = true;
+        self.wake_up.notify_all();
     }
 
     fn help(&self) {
@@ -115,7 +154,7 @@ impl Crew {
                 patience += LINGER;
             }
         }
-        self.helpers.fetch_sub(1, SeqCst);
+        self.awake.fetch_sub(1, SeqCst);
         // A caller that still counted this helper has posted its tickets by now.
         serve_any();
     }

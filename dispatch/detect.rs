@@ -19,7 +19,26 @@ fn detect() -> Features {
 #[cfg(target_arch = "x86_64")]
 fn detect() -> Features {
     // SAFETY: `read` calls this only if OSXSAVE is set, which means that `xgetbv` is enabled.
-    x86::read(raw_cpuid::CpuIdReaderNative, || unsafe { std::arch::x86_64::_xgetbv(0) })
+    let xcr0 = || unsafe { std::arch::x86_64::_xgetbv(0) };
+    x86::read(raw_cpuid::CpuIdReaderNative, xcr0, enables_avx512_on_demand())
+}
+
+#[cfg(all(target_arch = "x86_64", not(target_os = "macos")))]
+fn enables_avx512_on_demand() -> bool {
+    false
+}
+
+/// macOS shows AVX-512 in a thread's XCR0 only once the thread has used it.
+#[cfg(all(target_arch = "x86_64", target_os = "macos"))]
+fn enables_avx512_on_demand() -> bool {
+    fn setting(name: &std::ffi::CStr) -> [u8; 32] {
+        let (mut value, mut size) = ([0_u8; 32], 32);
+        let (out, no_new_value) = (value.as_mut_ptr().cast(), std::ptr::null_mut());
+        // SAFETY: the name is a C string, and `size` is that of `value`. A failure leaves zeros.
+        unsafe { libc::sysctlbyname(name.as_ptr(), out, &mut size, no_new_value, 0) };
+        value
+    }
+    setting(c"hw.optional.avx512f")[0] != 0 && x86::darwin_keeps_masks(&setting(c"kern.osrelease"))
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -35,12 +54,17 @@ mod x86 {
     /// The tile configuration and the tile data.
     const XCR0_TILES: u64 = 0b11 << 17;
 
-    pub(super) fn read(reader: impl CpuIdReader, xcr0: impl FnOnce() -> u64) -> Features {
+    pub(super) fn read(
+        reader: impl CpuIdReader,
+        xcr0: impl FnOnce() -> u64,
+        enables_avx512_on_demand: bool,
+    ) -> Features {
         let cpuid = CpuId::with_cpuid_reader(reader.clone());
         let Some(leaf1) = cpuid.get_feature_info() else { return Features::NONE };
         let leaf7 = cpuid.get_extended_feature_info();
         let extended = |has: fn(&Leaf7) -> bool| leaf7.as_ref().is_some_and(has);
         let xcr0 = if leaf1.has_oxsave() { xcr0() } else { 0 };
+        let zmm = if enables_avx512_on_demand { XCR0_YMM } else { XCR0_ZMM };
         let is_amd = cpuid.get_vendor_info().is_some_and(|id| id.as_str() == "AuthenticAMD");
         [
             (Features::AVX2, leaf1.has_avx() && extended(Leaf7::has_avx2)),
@@ -57,7 +81,7 @@ mod x86 {
             (Features::AMX_BF16, extended(Leaf7::has_amx_bf16)),
             (Features::PALETTE, has_palette(&reader)),
             (Features::OS_YMM, xcr0 & XCR0_YMM == XCR0_YMM),
-            (Features::OS_ZMM, xcr0 & XCR0_ZMM == XCR0_ZMM),
+            (Features::OS_ZMM, xcr0 & zmm == zmm),
             (Features::OS_TILES, xcr0 & XCR0_TILES == XCR0_TILES),
             (Features::AMD, is_amd),
             (Features::EARLY_ZEN, is_amd && leaf1.family_id() < 25),
@@ -66,6 +90,14 @@ mod x86 {
         .into_iter()
         .filter(|(_, present)| *present)
         .fold(Features::NONE, |all, (feature, _)| all.with(feature))
+    }
+
+    /// Before Darwin 21.3, which is macOS 12.2, a signal could spoil the mask registers.
+    #[cfg(any(test, target_os = "macos"))]
+    pub(super) fn darwin_keeps_masks(release: &[u8]) -> bool {
+        let number = |digits| str::from_utf8(digits).ok()?.parse::<u32>().ok();
+        let mut numbers = release.split(|&byte| byte == b'.').map(number);
+        [numbers.next().flatten(), numbers.next().flatten()] >= [Some(21), Some(3)]
     }
 
     /// Some virtual machines name AMX and then describe no tiles.
@@ -104,11 +136,12 @@ mod tests {
     /// In EAX of leaf 7, subleaf 1.
     const AVX_VNNI: u32 = 1 << 4;
 
-    fn selector(
+    fn features(
         leaf1_ecx: u32,
         [leaf7_ebx, leaf7_ecx, leaf7_1_eax]: [u32; 3],
         xcr0: u64,
-    ) -> Selector {
+        on_demand: bool,
+    ) -> Features {
         let cpuid = move |leaf, subleaf| {
             let (eax, ebx, ecx) = match (leaf, subleaf) {
                 (0, _) => (7, 0, 0),
@@ -119,11 +152,15 @@ mod tests {
             };
             CpuIdResult { eax, ebx, ecx, edx: 0 }
         };
-        let features = x86::read(cpuid, || {
+        let xgetbv = || {
             assert!(leaf1_ecx & OSXSAVE != 0, "xgetbv faults without OSXSAVE");
             xcr0
-        });
-        Selector::new(features, None, Precision::Int8)
+        };
+        x86::read(cpuid, xgetbv, on_demand)
+    }
+
+    fn selector(leaf1_ecx: u32, leaf7: [u32; 3], xcr0: u64) -> Selector {
+        Selector::new(features(leaf1_ecx, leaf7, xcr0, false), None, Precision::Int8)
     }
 
     fn chosen(leaf1_ecx: u32, leaf7_ebx: u32, leaf7_ecx: u32, xcr0: u64) -> Backend {
@@ -161,6 +198,17 @@ mod tests {
         for xcr0 in [0x07, 0x67, 0xa7, 0xc7] {
             assert_eq!(chosen(LEAF1, LEAF7, VNNI, xcr0), Backend::Avx2);
         }
+    }
+
+    #[test]
+    fn avx512_that_is_enabled_on_demand_need_not_show_in_xcr0() {
+        let has_avx512 = |leaf7, xcr0| {
+            features(LEAF1, [leaf7, VNNI, 0], xcr0, true).contains(Features::AVX512_BACKEND)
+        };
+        assert!(has_avx512(LEAF7, 0x07) && !has_avx512(AVX2, 0x07) && !has_avx512(LEAF7, 0x03));
+        let releases = ["20.6.0", "21.2.0", "21.3.0", "21.10.0", "24.0.0", ""];
+        let are_safe = releases.map(|release| x86::darwin_keeps_masks(release.as_bytes()));
+        assert_eq!(are_safe, [false, false, true, true, true, false]);
     }
 
     #[test]

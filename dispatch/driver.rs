@@ -10,9 +10,9 @@ use super::parts::{Part, PartQueue};
 use super::profile::Probe;
 use super::schedule::{Form, Operand, Schedule};
 use super::scratch::{Memory, lock};
-use super::{Executor, cpu};
+use super::{Executor, host};
 use crate::kernels::finish::Finisher;
-use crate::kernels::{Correction, Destination, Ending, Rows, Task};
+use crate::kernels::{Correction, Cpu, Destination, Ending, Rows, Task};
 use crate::quant::Line;
 use crate::{Activations, Precision, Target};
 
@@ -27,6 +27,7 @@ pub(super) struct Driver<'a, P> {
     pub picks: Option<&'a [usize]>,
     /// Whether sums are corrected for the calibration of X, or left as those of bare codes.
     pub corrects: bool,
+    pub cpu: Cpu,
     pub executor: &'a dyn Executor,
     pub probe: P,
 }
@@ -54,7 +55,8 @@ impl<P: Probe> Driver<'_, P> {
     /// that last time, when it must empty its queue.
     pub fn share(&self, workers: usize, job: impl Fn(usize, bool) + Copy + Sync) {
         if workers > 1 {
-            self.probe.run(self.executor, workers, move |worker| job(worker, false));
+            let job = move |worker| host::in_default_float_mode(|| job(worker, false));
+            host::in_host_float_mode(|| self.probe.run(self.executor, workers, job));
         }
         // The caller does whatever is left: all of it, some that the executor skipped, or nothing.
         job(0, true);
@@ -78,7 +80,7 @@ impl<P: Probe> Driver<'_, P> {
         let prepare = |(form, first, words): (&Form, _, _)| {
             let weights = form.reader.of(targets).panels();
             (form.kernel.prepare)(
-                cpu(),
+                self.cpu,
                 Rows { x: self.x, picks: self.picks, first, weights },
                 words,
             );
@@ -122,7 +124,7 @@ impl<P: Probe> Driver<'_, P> {
                 // Other kernels of the same call may have asked for more.
                 scratch: &mut scratch[..(form.kernel.scratch_lines)(rows.len(), weights.count())],
             };
-            (form.kernel.multiply)(cpu(), task);
+            (form.kernel.multiply)(self.cpu, task);
         };
         if !options.needs_finishing() {
             return multiply(term.weights, term.form, y);
@@ -137,7 +139,7 @@ impl<P: Probe> Driver<'_, P> {
         let values = stage(term.weights, term.form, values);
         let gate = term.gate_form.map(|form| stage(term.weights.gate(), form, gate));
         let backend = schedule.forms[term.form].kernel.backend;
-        Finisher { cpu: cpu(), backend, adds: options.adds }.finish(
+        Finisher { cpu: self.cpu, backend, adds: options.adds }.finish(
             values,
             gate,
             options.nonlinearity,

@@ -12,7 +12,7 @@ use super::parts::{Part, PartQueue};
 use super::profile::Probe;
 use super::schedule::Operand;
 use super::scratch::Scratch;
-use super::{Buffer, cpu, plan};
+use super::{Buffer, plan};
 use crate::error::clear_for;
 use crate::kernels::Destination;
 use crate::kernels::finish::Finisher;
@@ -159,7 +159,8 @@ impl Mixture<'_, '_> {
                 .map(move |(&weight, place)| (weight, &results[place * n..][..n]))
         };
         let backend = call.selector.select(self.target.weights[0].panels().layout, 1).backend;
-        let finisher = Finisher { cpu: cpu(), backend, adds: self.target.options.adds };
+        let finisher =
+            Finisher { cpu: call.selector.cpu(), backend, adds: self.target.options.adds };
 
         // It has room for a grid for each expert, so this cannot fail.
         schedule.grids.clear_for(1)?;

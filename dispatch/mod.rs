@@ -9,14 +9,20 @@ pub(crate) mod dealer;
 mod detect;
 mod driver;
 mod executor;
+pub(crate) mod host;
 mod mixture;
+#[cfg(target_os = "linux")]
+mod pages;
 mod parts;
 mod plan;
+mod pool;
 pub(crate) mod profile;
 mod rayon;
 mod schedule;
 mod scratch;
 mod select;
+#[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
+pub(crate) mod simulated;
 mod start_amx;
 pub(crate) mod stopwatch;
 pub(crate) mod table;

@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use super::{cpu, start_amx, table};
-use crate::kernels::{Features, Kernel};
+use crate::kernels::{Cpu, Features, Kernel};
 use crate::quant::Layout;
 use crate::{Activations, Backend, Error, Precision, Result};
 
@@ -15,6 +15,8 @@ pub(crate) struct Selector {
     precision: Precision,
     /// A kernel that tests or tools want for every product that it can do.
     forced: Option<&'static Kernel>,
+    /// If `features` are those of a CPU that tests simulate: what really runs here.
+    host: Option<Cpu>,
 }
 
 /// Why a back end is not used.
@@ -29,11 +31,22 @@ pub(crate) enum Obstacle {
 
 impl Selector {
     pub fn new(features: Features, cap: Option<Backend>, precision: Precision) -> Self {
-        Self { features, cap, precision, forced: None }
+        Self { features, cap, precision, forced: None, host: None }
     }
 
     pub fn forcing(features: Features, kernel: &'static Kernel) -> Self {
         Self { forced: Some(kernel), ..Self::new(features, None, kernel.precision) }
+    }
+
+    /// Chooses as a CPU with `features` would. Kernels that `host` lacks run on the lane model.
+    #[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
+    pub fn simulating(self, features: Features, host: Cpu) -> Self {
+        Self { features, host: Some(host), ..self }
+    }
+
+    /// The proof that its kernels can run.
+    pub fn cpu(&self) -> Cpu {
+        self.host.unwrap_or_else(cpu)
     }
 
     pub fn without(self, features: Features) -> Self {
@@ -62,9 +75,13 @@ impl Selector {
                 && !kernel.skipped_rows.contains(&m)
         };
         let forced = self.forced.filter(|kernel| can_run(kernel));
-        forced
+        let kernel = forced
             .or_else(|| table::selectable().find(|kernel| pays(kernel)))
-            .expect("the scalar back end takes every layout in every precision")
+            .expect("the scalar back end takes every layout in every precision");
+        match self.host {
+            Some(host) if !host.features().contains(kernel.needs) => table::model_of(kernel),
+            _ => kernel,
+        }
     }
 
     fn suits(&self, kernel: &Kernel, layout: Layout) -> bool {

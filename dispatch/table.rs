@@ -37,6 +37,13 @@ pub(crate) fn modelled() -> impl Iterator<Item = &'static Kernel> {
     MODELS.iter().copied().flatten().copied().flatten()
 }
 
+/// The same kernel on the lane model. Only AVX-512 and AMX have such twins.
+#[cold]
+pub(crate) fn model_of(kernel: &Kernel) -> &'static Kernel {
+    let twin = modelled().find(|model| model.name.strip_suffix("-model") == Some(kernel.name));
+    twin.expect("a simulated CPU has only kernels that run here or on the lane model")
+}
+
 /// The scalar kernels that only say what faster ones must give.
 pub(crate) fn specifications() -> impl Iterator<Item = &'static Kernel> {
     std::iter::once(&kernels::scalar::INT8_FAST)

@@ -111,7 +111,7 @@ impl fmt::Debug for Features {
 }
 
 /// Proof that this machine can execute certain [`Features`]. Every kernel call takes one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Cpu(Features);
 
 impl Cpu {

@@ -5,6 +5,7 @@
 use super::nonlinear::{gelu, gelu_tanh, silu};
 use super::{Cpu, Destination};
 use crate::element::FloatsMut;
+use crate::quant::halves::widen_f16;
 use crate::{Backend, Nonlinearity};
 
 /// Values that are summed at a time, on the stack.
@@ -72,14 +73,14 @@ impl Finisher {
     #[inline(always)]
     fn store(self, values: &mut [f32], mut y: FloatsMut<'_>, start: usize) {
         #[inline(always)]
-        fn add<T: Copy + Into<f32>>(values: &mut [f32], y: &[T]) {
-            values.iter_mut().zip(y).for_each(|(value, &y)| *value += y.into());
+        fn add<T: Copy>(values: &mut [f32], y: &[T], widen: impl Fn(T) -> f32) {
+            values.iter_mut().zip(y).for_each(|(value, &y)| *value += widen(y));
         }
         match &y {
             _ if !self.adds => {}
-            FloatsMut::F32(y) => add(values, &y[start..]),
-            FloatsMut::F16(y) => add(values, &y[start..]),
-            FloatsMut::Bf16(y) => add(values, &y[start..]),
+            FloatsMut::F32(y) => add(values, &y[start..], f32::from),
+            FloatsMut::F16(y) => add(values, &y[start..], widen_f16),
+            FloatsMut::Bf16(y) => add(values, &y[start..], f32::from),
         }
         y.narrow(start, values);
     }

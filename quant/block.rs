@@ -5,6 +5,7 @@ use std::array::from_fn;
 use half::{bf16, f16};
 
 use super::{Layout, MAX_SUB_BLOCKS, ScaleType, Shift};
+use crate::quant::halves::widen_f16;
 
 /// One block of one output column, free of any byte order.
 ///
@@ -31,7 +32,7 @@ impl<const LEN: usize> Block<LEN> {
 
     pub fn scale(&self, layout: Layout) -> f32 {
         match layout.scale {
-            ScaleType::F16 => f16::from_bits(self.scale).into(),
+            ScaleType::F16 => widen_f16(f16::from_bits(self.scale)),
             _ => bf16::from_bits(self.scale).into(),
         }
     }
@@ -39,7 +40,7 @@ impl<const LEN: usize> Block<LEN> {
     /// The weights that the block stands for.
     #[inline(never)]
     pub fn values(&self, layout: Layout) -> [f32; LEN] {
-        let (scale, offset) = (self.scale(layout), self.offset.to_f32());
+        let (scale, offset) = (self.scale(layout), widen_f16(self.offset));
         from_fn(|place| {
             let sub = layout.sub_block_of(place);
             let integer = i32::from(layout.integer(self.codes[place])) - layout.centre();

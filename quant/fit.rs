@@ -7,6 +7,7 @@ use half::f16;
 use super::block::Block;
 use super::round::{extreme, range, reciprocal};
 use super::{Layout, MAX_SUB_BLOCKS, Shift};
+use crate::quant::halves::{narrow_f16, widen_f16};
 
 /// How far past the end of the codes the extreme is tried, in steps between the first two codes.
 const OVERSHOOTS: [f32; 9] = [0.0, -0.2, 0.2, -0.4, 0.4, -0.6, 0.6, -0.9, 0.9];
@@ -41,8 +42,8 @@ pub(super) fn quantize<const LEN: usize>(
     let (offset, sub_offsets) = factor(fits.map(|fit| fit.offset), &multipliers);
     let codes = std::array::from_fn(|place| {
         let sub = place / sub_len;
-        let rest = values[place] - offset.to_f32() * f32::from(sub_offsets[sub]);
-        grid.nearest(rest * reciprocal(scale.to_f32() * f32::from(sub_scales[sub])))
+        let rest = values[place] - widen_f16(offset) * f32::from(sub_offsets[sub]);
+        grid.nearest(rest * reciprocal(widen_f16(scale) * f32::from(sub_scales[sub])))
     });
     let sub_offsets = sub_offsets.map(i8::cast_unsigned);
     Block { codes, scale: scale.to_bits(), offset, sub_scales, sub_offsets }
@@ -54,8 +55,8 @@ fn factor(
     multipliers: &RangeInclusive<i8>,
 ) -> (f16, [i8; MAX_SUB_BLOCKS]) {
     let ends = [*multipliers.start(), *multipliers.end()];
-    let common = f16::from_f32(extreme(&numbers) / extreme(&ends.map(f32::from)));
-    let inverse = reciprocal(common.into());
+    let common = narrow_f16(extreme(&numbers) / extreme(&ends.map(f32::from)));
+    let inverse = reciprocal(widen_f16(common));
     (common, numbers.map(|number| ((number * inverse).round() as i8).clamp(ends[0], ends[1])))
 }
 

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable, must_cast_mut, must_cast_ref, must_cast_slice, mus
 use half::{bf16, f16};
 
 use super::{LINE_BYTES, Layout, PANEL_COLUMNS};
+use crate::quant::halves::widen_f16;
 
 /// One byte for each column. Headers are measured in these.
 pub(crate) type Quarter = [u32; PANEL_COLUMNS / 4];
@@ -73,7 +74,7 @@ impl Field<'_> {
         match self {
             Self::Absent => None,
             Self::U8(values) => Some(values[lane].into()),
-            Self::F16(values) => Some(values[lane].into()),
+            Self::F16(values) => Some(widen_f16(values[lane])),
             Self::Bf16(values) => Some(values[lane].into()),
             Self::F32(values) => Some(values[lane]),
         }

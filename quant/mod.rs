@@ -8,6 +8,7 @@ mod codes;
 mod fit;
 mod formats;
 pub(crate) mod grouped;
+pub(crate) mod halves;
 mod header;
 mod layout;
 mod panels;

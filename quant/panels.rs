@@ -5,6 +5,7 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use super::{Codes, Layout, Line, MAX_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_QUADS, Shift};
+use crate::quant::halves::widen_f16;
 
 /// The values that [`Codes::Indices`] stand for.
 pub(crate) type Table = [f32; 16];
@@ -122,7 +123,7 @@ impl<'a> Panels<'a> {
             let scale = block.scale * f32::from(block.sub_scales[sub]);
             *value = match (layout.codes, layout.shift) {
                 (Codes::Bf16, _) => bf16::from_bits(code).into(),
-                (Codes::F16, _) => f16::from_bits(code).into(),
+                (Codes::F16, _) => widen_f16(f16::from_bits(code)),
                 (Codes::F32, _) => bytemuck::must_cast(codes.as_chunks::<2>().0[place]),
                 (Codes::Indices, _) => self.table[usize::from(code)] * scale,
                 (_, Shift::Offset) => {

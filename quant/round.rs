@@ -1,9 +1,8 @@
 //! Rounding to a block whose scale comes from its extremes, as ggml's reference quantizers do.
 
-use half::f16;
-
 use super::block::Block;
 use super::{Codes, RUN_LEN};
+use crate::quant::halves::narrow_f16;
 
 /// `1 / scale`, or zero for the scale of an all-zero block.
 pub(super) fn reciprocal(scale: f32) -> f32 {
@@ -28,7 +27,7 @@ pub(super) fn centred(values: &[f32; RUN_LEN], codes: Codes) -> Block<RUN_LEN> {
     let scale = extreme(values) / -f32::from(centre);
     let (inverse, start) = (reciprocal(scale), f32::from(centre) + 0.5);
     let codes = values.map(|value| ((value * inverse + start) as u8).min(2 * centre - 1));
-    Block::new(codes, f16::from_f32(scale).to_bits())
+    Block::new(codes, narrow_f16(scale).to_bits())
 }
 
 pub(super) fn with_offset(values: &[f32; RUN_LEN], codes: Codes) -> Block<RUN_LEN> {
@@ -36,5 +35,5 @@ pub(super) fn with_offset(values: &[f32; RUN_LEN], codes: Codes) -> Block<RUN_LE
     let scale = (highest - lowest) / f32::from(top);
     let inverse = reciprocal(scale);
     let codes = values.map(|value| (((value - lowest) * inverse + 0.5) as u8).min(top));
-    Block { offset: f16::from_f32(lowest), ..Block::new(codes, f16::from_f32(scale).to_bits()) }
+    Block { offset: narrow_f16(lowest), ..Block::new(codes, narrow_f16(scale).to_bits()) }
 }

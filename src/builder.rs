@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::dispatch::{self, Selector};
+use crate::dispatch::{self, Selector, host};
 use crate::{Backend, Error, Executor, Gemm, Precision, RayonExecutor, Result, names};
 
 /// The environment variable that caps the back end of a deployed program.
@@ -57,8 +57,10 @@ impl GemmBuilder {
     ///
     /// # Errors
     ///
-    /// If the back end named here or in `QGEMM_BACKEND` is unknown or cannot run on this machine.
+    /// If the back end named here or in `QGEMM_BACKEND` is unknown or cannot run on this machine,
+    /// or memory runs out.
     pub fn build(self) -> Result<Gemm> {
+        host::check_room(host::SMALL_ALLOCATIONS)?;
         let selector = self.selector()?;
         Ok(self.assemble(Ok(selector)))
     }

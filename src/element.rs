@@ -1,6 +1,10 @@
 //! The float types of activations and outputs.
 
+use std::array::from_fn;
+
 use half::{bf16, f16};
+
+use crate::quant::halves::{narrow_f16, widen_f16};
 
 /// A float type that X and Y may have: `f32`, [`f16`](struct@f16) or [`bf16`].
 ///
@@ -63,20 +67,17 @@ impl Floats<'_> {
     pub(crate) fn get(self, index: usize) -> f32 {
         match self {
             Self::F32(values) => values[index],
-            Self::F16(values) => values[index].into(),
+            Self::F16(values) => widen_f16(values[index]),
             Self::Bf16(values) => values[index].into(),
         }
     }
 
     /// The `LEN` values from `start` on, as f32.
     pub(crate) fn widen<const LEN: usize>(self, start: usize) -> [f32; LEN] {
-        fn widen<T: num_traits::AsPrimitive<f32>, const LEN: usize>(values: &[T]) -> [f32; LEN] {
-            std::array::from_fn(|i| values[i].as_())
-        }
         match self.slice(start, LEN) {
-            Self::F32(values) => widen(values),
-            Self::F16(values) => widen(values),
-            Self::Bf16(values) => widen(values),
+            Self::F32(values) => from_fn(|i| values[i]),
+            Self::F16(values) => from_fn(|i| widen_f16(values[i])),
+            Self::Bf16(values) => from_fn(|i| values[i].into()),
         }
     }
 }
@@ -84,18 +85,15 @@ impl Floats<'_> {
 impl FloatsMut<'_> {
     /// Rounds `values` into the elements from `start` on.
     pub(crate) fn narrow(&mut self, start: usize, values: &[f32]) {
-        fn narrow<T: Copy + 'static>(out: &mut [T], values: &[f32])
-        where
-            f32: num_traits::AsPrimitive<T>,
-        {
+        fn narrow<T>(out: &mut [T], values: &[f32], round: impl Fn(f32) -> T) {
             for (out, &value) in out[..values.len()].iter_mut().zip(values) {
-                *out = num_traits::AsPrimitive::as_(value);
+                *out = round(value);
             }
         }
         match self {
-            Self::F32(out) => narrow(&mut out[start..], values),
-            Self::F16(out) => narrow(&mut out[start..], values),
-            Self::Bf16(out) => narrow(&mut out[start..], values),
+            Self::F32(out) => narrow(&mut out[start..], values, |value| value),
+            Self::F16(out) => narrow(&mut out[start..], values, narrow_f16),
+            Self::Bf16(out) => narrow(&mut out[start..], values, bf16::from_f32),
         }
     }
 }

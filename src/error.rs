@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::dispatch::host::{SMALL_ALLOCATIONS, check_room};
 use crate::{Backend, Format};
 
 /// The result of a call to this crate.
@@ -68,6 +69,16 @@ pub enum Error {
         /// The name of the setting or the tensor.
         argument: &'static str,
         /// What it is and what it should be, for people to read.
+        reason: String,
+    },
+
+    /// A tensor can be read in two ways that give different weights, and the caller must choose.
+    #[error("`{argument}` {reason}")]
+    #[non_exhaustive]
+    Ambiguous {
+        /// The tensor's name.
+        argument: &'static str,
+        /// What the readings are, for people to read.
         reason: String,
     },
 
@@ -153,7 +164,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// A string names no format, back end or precision.
+    /// A string names no format, back end, precision or other setting.
     #[error("unknown {kind} {name:?}; expected one of {expected}")]
     #[non_exhaustive]
     UnknownName {
@@ -176,6 +187,17 @@ pub enum Error {
     },
 }
 
+impl Error {
+    pub(crate) fn threads(threads: usize, reason: fmt::Arguments<'_>) -> Self {
+        Self::Threads { threads, reason: text(reason) }
+    }
+}
+
+/// `to_string`, but empty if memory has run out.
+fn text(words: fmt::Arguments<'_>) -> String {
+    check_room(SMALL_ALLOCATIONS).map_or(String::new(), |()| words.to_string())
+}
+
 /// Checks that the slice called `argument` has exactly the length `expected`.
 pub(crate) fn check_length(argument: &'static str, expected: usize, actual: usize) -> Result<()> {
     if actual == expected { Ok(()) } else { Err(Error::Length { argument, expected, actual }) }
@@ -195,11 +217,15 @@ pub(crate) fn check_dimension(
 }
 
 pub(crate) fn invalid(argument: &'static str, reason: fmt::Arguments<'_>) -> Error {
-    Error::Invalid { argument, reason: reason.to_string() }
+    Error::Invalid { argument, reason: text(reason) }
 }
 
 pub(crate) fn unsupported(argument: &'static str, reason: fmt::Arguments<'_>) -> Error {
-    Error::Unsupported { argument, reason: reason.to_string() }
+    Error::Unsupported { argument, reason: text(reason) }
+}
+
+pub(crate) fn ambiguous(argument: &'static str, reason: fmt::Arguments<'_>) -> Error {
+    Error::Ambiguous { argument, reason: text(reason) }
 }
 
 /// `vec![value; len]`, with an error if memory runs out.

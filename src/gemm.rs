@@ -9,13 +9,14 @@ use crate::kernels::Destination;
 use crate::{
     Activations, Element, Error, Executor, GemmBuilder, MatMut, MatRef, MatmulOptions,
     PackedWeights, PassedOver, Precision, Report, Result, Routing, SerialExecutor, Target,
+    in_default_float_mode,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
 ///
 /// It holds the choice of kernels, the executor and scratch memory. Make one and keep it: once
-/// its scratch has grown to fit, products allocate nothing (but see
-/// [`RayonExecutor`](crate::RayonExecutor)). Any number of threads may use it at the same time.
+/// its scratch has grown to fit, products allocate nothing. Any number of threads may use it at
+/// the same time.
 pub struct Gemm {
     /// An error is a bad `QGEMM_BACKEND`, which [`Gemm::new`] has no way to return.
     selector: Result<Selector>,
@@ -227,7 +228,7 @@ impl Gemm {
             return Err(invalid("targets", format_args!("is empty")));
         }
         targets.iter().try_for_each(|target| target.check(x.shape.rows, x.shape.cols))?;
-        self.call(x, targets, observable)?.multiply(targets)
+        in_default_float_mode(|| self.call(x, targets, observable)?.multiply(targets))
     }
 
     fn mix(
@@ -238,7 +239,9 @@ impl Gemm {
     ) -> Result<Report> {
         let rows = routing.check(target.weights.len(), x.shape.rows)?;
         target.check(rows, x.shape.cols)?;
-        self.call(x, std::slice::from_ref(&target), true)?.mix(&mut target, routing)
+        in_default_float_mode(|| {
+            self.call(x, std::slice::from_ref(&target), true)?.mix(&mut target, routing)
+        })
     }
 
     pub(crate) fn call<'a>(

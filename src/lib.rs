@@ -71,6 +71,7 @@ pub mod woq;
 pub use activations::{ActivationCode, Activations};
 pub use backend::Backend;
 pub use builder::GemmBuilder;
+pub use dispatch::host::in_default_float_mode;
 pub use dispatch::{Executor, RayonExecutor, SerialExecutor};
 pub use element::Element;
 pub use error::{Error, Result};

@@ -1,4 +1,4 @@
-//! The names that formats, back ends and precisions print and parse as.
+//! The names that formats and settings print and parse as.
 
 use std::fmt;
 use std::io::Write;
@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::woq::GptqZeros;
 use crate::{Backend, Error, Format, Precision, Result};
 
 /// The name of a format or a scheme, in a value that needs no allocation. Zeros follow the text.
@@ -64,6 +65,24 @@ impl fmt::Display for Precision {
             Self::Int8 => "int8",
             Self::Int8Fast => "int8-fast",
         })
+    }
+}
+
+impl fmt::Display for GptqZeros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Plain => "plain",
+            Self::Borrow => "borrow",
+            Self::Wrap => "wrap",
+        })
+    }
+}
+
+impl FromStr for GptqZeros {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse("reading of zero points", name, Self::ALL)
     }
 }
 

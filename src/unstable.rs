@@ -4,8 +4,10 @@
 
 use std::sync::Arc;
 
-pub use crate::dispatch::ceiling::{ArithmeticCeiling, COLD_BYTES, ReadCeiling};
+pub use crate::dispatch::ceiling::{ArithmeticCeiling, COLD_BYTES, CeilingThreads, ReadCeiling};
 pub use crate::dispatch::dealer::{Deal, Dealer, Hand};
+#[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
+pub use crate::dispatch::simulated::SimulatedCpu;
 pub use crate::dispatch::stopwatch::Region;
 use crate::dispatch::{self, Selector, table};
 pub use crate::kernels::{Features, Kernel};

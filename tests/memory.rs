@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use qgemm::profile::{self, Recorder};
 use qgemm::{
-    Error, Executor, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Routing, Target,
+    Error, Executor, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, RayonExecutor,
+    Routing, Target,
 };
 
-use common::{Case, Kind, Source, assert_same_bits, in_own_process, serial};
+use common::{Case, Cpu, Kind, Source, assert_same_bits, in_own_process, on_every_cpu, serial};
 
 thread_local! {
     /// Bytes that this thread has asked for.
@@ -47,6 +48,11 @@ fn requested_by(work: impl FnOnce()) -> usize {
     REQUESTED.get() - before
 }
 
+/// A process's first range does that, which allocates.
+fn look_for_observers() {
+    profile::mark("");
+}
+
 /// Takes the threaded path on one thread, where the allocator can watch it.
 struct InTurn;
 
@@ -60,25 +66,24 @@ impl Executor for InTurn {
     }
 }
 
-fn in_turn() -> Gemm {
-    Gemm::builder().executor(InTurn).build().unwrap()
-}
-
 #[test]
 fn warm_products_allocate_nothing() {
-    let heights = [1, 70, 5].into_iter().cycle();
-    let kinds = Kind::all().into_iter().zip(heights);
-    let cases: Vec<Case> = kinds.map(|(kind, m)| Case::random(kind, [m, 300, 512], 0)).collect();
-    let mut y = vec![0.0; 70 * 300];
-    for gemm in [serial(), in_turn()] {
-        let mut run_all = || {
-            for case in &cases {
-                case.run_into(&gemm, &mut y[..case.m * 300]).unwrap();
-            }
-        };
-        assert!(requested_by(&mut run_all) > 0);
-        assert_eq!(requested_by(&mut run_all), 0);
-    }
+    on_every_cpu(|cpu| {
+        let heights = [1, 70, 5].into_iter().cycle();
+        let kinds = Kind::all().into_iter().zip(heights);
+        let cases: Vec<Case> =
+            kinds.map(|(kind, m)| Case::random(kind, [m, 300, 512], 0)).collect();
+        let mut y = vec![0.0; 70 * 300];
+        for gemm in [serial(), cpu.on(InTurn)] {
+            let mut run_all = || {
+                for case in &cases {
+                    case.run_into(&gemm, &mut y[..case.m * 300]).unwrap();
+                }
+            };
+            assert!(requested_by(&mut run_all) > 0);
+            assert_eq!(requested_by(&mut run_all), 0);
+        }
+    });
 }
 
 /// A gated mixture of four experts, for 40 tokens of two slots.
@@ -95,32 +100,77 @@ fn four_experts() -> [PackedWeights; 4] {
 
 #[test]
 fn warm_fused_calls_allocate_nothing() {
-    let (gemm, experts, mut y) = (in_turn(), four_experts(), vec![0.0; 4000]);
-    let mut run = || {
-        mix(&gemm, &experts, &mut y).unwrap();
-        let mut ys = y.chunks_mut(1000).map(|y| MatMut::new(y, 10, 100).unwrap());
-        let mut targets =
-            experts.each_ref().map(|weights| Target::new(weights, ys.next().unwrap()));
-        gemm.matmul_many(MatRef::new(&[1.0_f32; 2560], 10, 256).unwrap(), &mut targets).unwrap();
-    };
-    assert!(requested_by(&mut run) > 0);
-    assert_eq!(requested_by(&mut run), 0);
+    on_every_cpu(|cpu| {
+        let (gemm, experts, mut y) = (cpu.on(InTurn), four_experts(), vec![0.0; 4000]);
+        let mut run = || {
+            mix(&gemm, &experts, &mut y).unwrap();
+            let mut ys = y.chunks_mut(1000).map(|y| MatMut::new(y, 10, 100).unwrap());
+            let mut targets =
+                experts.each_ref().map(|weights| Target::new(weights, ys.next().unwrap()));
+            gemm.matmul_many(MatRef::new(&[1.0_f32; 2560], 10, 256).unwrap(), &mut targets)
+                .unwrap();
+        };
+        assert!(requested_by(&mut run) > 0);
+        assert_eq!(requested_by(&mut run), 0);
+    });
 }
 
 #[test]
 fn a_mixture_survives_each_refused_allocation() {
-    let (experts, mut expected) = (four_experts(), vec![7.0; 4000]);
-    mix(&serial(), &experts, &mut expected).unwrap();
-    for granted in 0.. {
-        let (gemm, mut y) = (in_turn(), vec![7.0; 4000]);
-        REFUSE_AFTER.set(Some(granted));
-        let result = mix(&gemm, &experts, &mut y);
-        if REFUSE_AFTER.take().is_some() {
-            return assert!(result.is_ok() && granted >= 8);
+    on_every_cpu(|cpu| {
+        let (experts, mut expected) = (four_experts(), vec![7.0; 4000]);
+        mix(&serial(), &experts, &mut expected).unwrap();
+        for granted in 0.. {
+            let (gemm, mut y) = (cpu.on(InTurn), vec![7.0; 4000]);
+            REFUSE_AFTER.set(Some(granted));
+            let result = mix(&gemm, &experts, &mut y);
+            if REFUSE_AFTER.take().is_some() {
+                return assert!(result.is_ok() && granted >= 8);
+            }
+            assert!(matches!(result, Err(Error::OutOfMemory { .. })) && y == [7.0; 4000]);
+            mix(&gemm, &experts, &mut y).unwrap();
+            assert_same_bits(&y, &expected, granted);
         }
-        assert!(matches!(result, Err(Error::OutOfMemory { .. })) && y == [7.0; 4000]);
-        mix(&gemm, &experts, &mut y).unwrap();
-        assert_same_bits(&y, &expected, granted);
+    });
+}
+
+#[test]
+fn waking_the_default_executors_threads_allocates_nothing() {
+    let executor = RayonExecutor::with_threads(3).unwrap();
+    for _ in 0..3 {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        assert_eq!(requested_by(|| executor.run(3, &|_| ())), 0);
+    }
+}
+
+#[test]
+fn a_recording_survives_each_refused_allocation() {
+    if !in_own_process("a_recording_survives_each_refused_allocation", &[]) {
+        return;
+    }
+    let (case, gemm) = (Case::random(Format::Q4_0, [2, 16, 64], 0), serial());
+    let recorder = Arc::new(Recorder::with_capacity(1, 1 << 16).unwrap());
+    let _attachment = profile::attach(recorder.clone());
+    for granted in 0.. {
+        for _ in 0..10 {
+            let _range = profile::range("layer");
+            profile::mark("mark");
+            case.run(&gemm);
+        }
+        REFUSE_AFTER.set(Some(granted));
+        let recording = recorder.take();
+        let was_refused = REFUSE_AFTER.take().is_none();
+        let mut trace = Vec::new();
+        recording.write_chrome_trace(&mut trace).unwrap();
+        let trace = String::from_utf8(trace).unwrap();
+        let count = |phase: &str| trace.matches(&format!(r#""ph":"{phase}""#)).count();
+        assert_eq!(count("B"), count("E"));
+        assert_eq!(count("B") + count("i") + recording.dropped() as usize, 50, "{granted}");
+        if !was_refused {
+            REFUSE_AFTER.set(Some(0));
+            assert_eq!((recording.dropped(), recording.summary().dropped()), (0, 50));
+            return assert!(granted > 30);
+        }
     }
 }
 
@@ -129,7 +179,8 @@ fn warm_recording_allocates_nothing() {
     if !in_own_process("warm_recording_allocates_nothing", &[]) {
         return;
     }
-    let (case, gemm) = (Case::random(Format::Q4_0, [70, 300, 512], 0), in_turn());
+    let cpu = Cpu::fixed();
+    let (case, gemm) = (Case::random(Format::Q4_0, [70, 300, 512], 0), cpu.on(InTurn));
     let recorder = Arc::new(Recorder::with_capacity(1, 4096).unwrap());
     let (_attachment, mut y) = (profile::attach(recorder.clone()), vec![0.0; 70 * 300]);
     let mut run = || {
@@ -141,15 +192,44 @@ fn warm_recording_allocates_nothing() {
     assert!(recorder.take().dropped() > 0);
 }
 
+/// The addresses that `work` leaves the process with, beyond those that it had.
+#[cfg(target_os = "linux")]
+fn addresses_kept_by(work: impl FnOnce()) -> usize {
+    let addresses = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmSize:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    };
+    let before = addresses();
+    work();
+    addresses().saturating_sub(before)
+}
+
+#[cfg(target_os = "linux")]
 #[test]
 fn scratch_does_not_grow_with_m() {
-    let case = Case::random(Format::Q8_0, [4000, 2, 4096], 0);
-    let (gemm, mut y) = (serial(), vec![0.0; 8000]);
-    assert!(requested_by(|| _ = case.run_into(&gemm, &mut y).unwrap()) < 9 << 20);
+    if in_own_process("scratch_does_not_grow_with_m", &[]) {
+        let (case, mut y) = (Case::random(Format::Q8_0, [4000, 2, 4096], 0), vec![0.0; 8000]);
+        let gemm = serial();
+        let bytes = addresses_kept_by(|| _ = case.run_into(&gemm, &mut y).unwrap());
+        assert!((2 << 20..9 << 20).contains(&bytes), "{bytes}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn weights_on_huge_pages_take_no_more_addresses_than_their_size() {
+    if in_own_process("weights_on_huge_pages_take_no_more_addresses_than_their_size", &[]) {
+        let (blocks, mut all) = (vec![0; 1024 * 2304], Vec::new());
+        let pack = || PackedWeights::from_blocks(Format::Q4_0, &blocks, 1024, 4096).unwrap();
+        let bytes = addresses_kept_by(|| all.extend((0..40).map(|_| pack())));
+        assert!((100..=101).contains(&(100 * bytes / (40 * blocks.len()))), "{bytes}");
+    }
 }
 
 #[test]
 fn packing_allocates_one_copy_and_nothing_else() {
+    look_for_observers();
     for &format in Format::ALL {
         for (n, k) in [(192, 576), (576, 1536), (4096, 96), (1000, 4096)] {
             let k = Kind::from(format).k(k);
@@ -158,7 +238,9 @@ fn packing_allocates_one_copy_and_nothing_else() {
             let requested = requested_by(|| {
                 packed = PackedWeights::from_blocks(format, &blocks, n, k).unwrap().packed_bytes();
             });
-            assert_eq!(requested, packed);
+            // On Linux, one that fills a huge page is mapped.
+            let is_mapped = cfg!(target_os = "linux") && packed >= 2 << 20;
+            assert_eq!(requested, if is_mapped { 0 } else { packed });
             let percent = match format {
                 Format::Q2K => 120,
                 Format::Q3K | Format::Mxfp4 => 110,
@@ -171,25 +253,28 @@ fn packing_allocates_one_copy_and_nothing_else() {
 
 #[test]
 fn a_refused_allocation_is_an_error_that_leaves_y_untouched() {
-    let case = Case::random(Format::Q4_0, [70, 300, 512], 1);
-    let expected = case.run(&serial());
-    for granted in 0.. {
-        let (gemm, mut y) = (in_turn(), vec![7.0; expected.len()]);
-        REFUSE_AFTER.set(Some(granted));
-        let result = case.run_into(&gemm, &mut y);
-        REFUSE_AFTER.set(None);
-        if result.is_ok() {
-            assert!(granted >= 2);
-            return assert_same_bits(&y, &expected, granted);
+    on_every_cpu(|cpu| {
+        let case = Case::random(Format::Q4_0, [70, 300, 512], 1);
+        let expected = case.run(&serial());
+        for granted in 0.. {
+            let (gemm, mut y) = (cpu.on(InTurn), vec![7.0; expected.len()]);
+            REFUSE_AFTER.set(Some(granted));
+            let result = case.run_into(&gemm, &mut y);
+            REFUSE_AFTER.set(None);
+            if result.is_ok() {
+                assert!(granted >= 2);
+                return assert_same_bits(&y, &expected, granted);
+            }
+            assert!(matches!(result, Err(Error::OutOfMemory { .. })));
+            assert!(y.iter().all(|&value| value == 7.0));
+            assert_same_bits(&case.run(&gemm), &expected, "afterwards");
         }
-        assert!(matches!(result, Err(Error::OutOfMemory { .. })));
-        assert!(y.iter().all(|&value| value == 7.0));
-        assert_same_bits(&case.run(&gemm), &expected, "afterwards");
-    }
+    });
 }
 
 #[test]
 fn packing_and_quantizing_survive_a_refused_allocation() {
+    look_for_observers();
     REFUSE_AFTER.set(Some(0));
     let packed = PackedWeights::from_blocks(Format::Q4_0, &[0; 18], 1, 32);
     assert!(matches!(packed, Err(Error::OutOfMemory { .. })));

@@ -8,13 +8,19 @@ use std::time::{Duration, Instant};
 
 use qgemm::{Executor, Format, Gemm, RayonExecutor};
 
-use common::{Case, assert_same_bits, in_own_process, serial};
+use common::{Case, assert_same_bits, in_own_process, on_every_cpu, serial};
 
 fn threaded_case() -> (Case, Gemm) {
     let gemm = Gemm::builder().executor(RayonExecutor::with_threads(4).unwrap()).build().unwrap();
-    let case = Case::random(Format::Q4_0, [32, 512, 1024], 0);
-    assert!(gemm.plan(case.m, &case.weights).unwrap().threads() > 1);
-    (case, gemm)
+    (Case::random(Format::Q4_0, [32, 512, 1024], 0), gemm)
+}
+
+#[test]
+fn the_case_of_these_tests_is_worth_several_threads() {
+    let (case, _) = threaded_case();
+    on_every_cpu(|cpu| {
+        assert!(cpu.on_threads(4).plan(case.m, &case.weights).unwrap().threads() > 1)
+    });
 }
 
 #[test]
@@ -47,6 +53,22 @@ fn an_idle_pool_sleeps() {
     while sleepers() < 3 {
         assert!(start.elapsed() < Duration::from_secs(30), "the workers never went to sleep");
         std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn a_pools_threads_end_with_it() {
+    if in_own_process("a_pools_threads_end_with_it", &[]) {
+        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+        let (before, (case, gemm)) = (threads(), threaded_case());
+        case.run(&gemm);
+        assert_eq!(threads(), before + 3);
+        drop(gemm);
+        let start = Instant::now();
+        while threads() > before {
+            assert!(start.elapsed() < Duration::from_secs(30), "the workers never ended");
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 }
 

@@ -5,7 +5,7 @@ mod common;
 
 use qgemm::{Backend, Error, Format, Gemm, Precision};
 
-use common::{Case, Kind, in_own_process, native_backends};
+use common::{Case, Kind, in_own_process, native_backends, on_every_cpu};
 
 fn best_backend() -> Backend {
     native_backends().pop().unwrap_or(Backend::Scalar)
@@ -17,19 +17,22 @@ fn small() -> Case {
 
 #[test]
 fn odd_shapes_get_the_fastest_back_end() {
-    let gemm = Gemm::new();
     for kind in Kind::all() {
+        // Tiles have no `F32`.
+        let limit = if kind.is_integer() { Backend::Amx } else { Backend::Avx512 };
         for (n, k) in [(896, 1024), (1024, 2880), (2880, 896), (1, 32)] {
             let case = Case::random(kind, [64, n, k], 0);
-            let report = case.run_into(&gemm, &mut vec![0.0; 64 * n]).unwrap();
-            // Tiles have no `F32`.
-            let limit = if kind.is_integer() { Backend::Amx } else { Backend::Avx512 };
+            let report = case.run_into(&Gemm::new(), &mut vec![0.0; 64 * n]).unwrap();
             assert_eq!(report.backend(), best_backend().min(limit), "{case}");
-            assert_eq!(report.kernel(), gemm.plan(64, &case.weights).unwrap().kernel());
-            if best_backend() > Backend::Scalar {
-                assert!(report.kernel().ends_with("prefill") || report.backend() == Backend::Amx);
-                assert!(gemm.plan(1, &case.weights).unwrap().kernel().ends_with("decode"));
-            }
+            assert_eq!(report.kernel(), Gemm::new().plan(64, &case.weights).unwrap().kernel());
+            on_every_cpu(|cpu| {
+                let [one, many] = [1, 64].map(|m| cpu.serial().plan(m, &case.weights).unwrap());
+                assert_eq!(many.backend(), cpu.best_backend().min(limit), "{case}");
+                if cpu.best_backend() > Backend::Scalar {
+                    assert!(many.kernel().contains("prefill") || many.backend() == Backend::Amx);
+                    assert!(one.kernel().contains("decode"), "{case}: {}", one.kernel());
+                }
+            });
         }
     }
 }
@@ -57,27 +60,28 @@ fn naming_a_back_end_caps_selection_or_is_an_error() {
 #[test]
 fn the_report_names_the_precision_that_ran() {
     use Precision::*;
-    for (asked, ran) in [(F32, F32), (Bf16, F32), (Int8, Int8), (Int8Fast, Int8)] {
-        let gemm = Gemm::builder().precision(asked).build().unwrap();
-        assert_eq!(small().run_into(&gemm, &mut [0.0; 2]).unwrap().precision(), ran);
-    }
-    assert_eq!(Gemm::new().plan(1, &small().weights).unwrap().precision(), Int8);
-    for kind in Kind::all() {
-        let report = Gemm::new().plan(1, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();
-        assert_eq!(report.precision(), if kind.is_integer() { Int8 } else { F32 }, "{kind}");
-    }
+    on_every_cpu(|cpu| {
+        for (asked, ran) in [(F32, F32), (Bf16, F32), (Int8, Int8), (Int8Fast, Int8)] {
+            let gemm = cpu.build(Gemm::builder().precision(asked));
+            assert_eq!(small().run_into(&gemm, &mut [0.0; 2]).unwrap().precision(), ran);
+        }
+        for kind in Kind::all() {
+            let report = cpu.serial().plan(1, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();
+            assert_eq!(report.precision(), if kind.is_integer() { Int8 } else { F32 }, "{kind}");
+        }
+    });
 }
 
 #[test]
 fn bf16_runs_on_many_rows_where_it_pays() {
-    let is_amd = qgemm::unstable::features().names().contains(&"amd");
-    let has_vectors = best_backend() == Backend::Avx512 && common::has_bf16() && is_amd;
-    let has_bf16 = has_vectors || best_backend() == Backend::Amx;
-    let gemm = Gemm::builder().precision(Precision::Bf16).build().unwrap();
-    for kind in Kind::all() {
-        let report = gemm.plan(64, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();
-        assert_eq!(report.precision() == Precision::Bf16, has_bf16, "{kind}");
-    }
+    on_every_cpu(|cpu| {
+        let has_bf16 = cpu.has("amx_bf16") || (cpu.has("avx512_bf16") && cpu.has("amd"));
+        let gemm = cpu.build(Gemm::builder().precision(Precision::Bf16));
+        for kind in Kind::all() {
+            let report = gemm.plan(64, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();
+            assert_eq!(report.precision() == Precision::Bf16, has_bf16, "{kind}");
+        }
+    });
 }
 
 #[test]

@@ -10,24 +10,25 @@ use std::time::{Duration, Instant};
 use qgemm::{Backend, Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
 use rayon::prelude::*;
 
-use common::{Case, assert_same_bits, custom, custom_team, serial};
+use common::{Case, assert_same_bits, on_every_cpu, serial};
 
-/// Large enough for X to be prepared in parallel too.
+/// Large enough for X to be prepared in parallel too, and wide enough for a large team on any kernel.
 fn large() -> Case {
-    Case::random(Format::Q4_0, [150, 100, 4096], 0)
+    Case::random(Format::Q4_0, [70, 520, 1024], 0)
 }
 
 #[test]
 fn any_number_of_threads_gives_the_same_bits() {
-    let case = large();
-    let expected = case.run(&serial());
-    for threads in [1, 2, 3, 8] {
-        let executor = RayonExecutor::with_threads(threads).unwrap();
-        let gemm = Gemm::builder().executor(executor).build().unwrap();
-        assert_eq!(gemm.plan(case.m, &case.weights).unwrap().threads() > 1, threads > 1);
-        assert_same_bits(&case.run(&gemm), &expected, threads);
-    }
-    assert!(matches!(RayonExecutor::with_threads(0), Err(Error::Threads { threads: 0, .. })));
+    on_every_cpu(|cpu| {
+        let case = large();
+        let expected = case.run(&serial());
+        for threads in [1, 2, 3, 8] {
+            let gemm = cpu.on_threads(threads);
+            assert_eq!(gemm.plan(case.m, &case.weights).unwrap().threads() > 1, threads > 1);
+            assert_same_bits(&case.run(&gemm), &expected, threads);
+        }
+        assert!(matches!(RayonExecutor::with_threads(0), Err(Error::Threads { threads: 0, .. })));
+    });
 }
 
 #[test]
@@ -37,12 +38,11 @@ fn a_large_team_gives_the_same_bits_on_every_back_end() {
         for shape in [[1, 1500, 2048], [5, 777, 2048], [70, 700, 1024], [270, 500, 512]] {
             let case = Case::random(format, shape, 0);
             let expected = case.run(&serial());
-            for backend in common::native_backends() {
-                let gemm =
-                    Gemm::builder().backend(backend).executor(executor.clone()).build().unwrap();
+            on_every_cpu(|cpu| {
+                let gemm = cpu.on(executor.clone());
                 assert!(gemm.plan(case.m, &case.weights).unwrap().threads() >= 8, "{case}");
                 assert_same_bits(&case.run(&gemm), &expected, &case);
-            }
+            });
         }
     }
 }
@@ -62,53 +62,59 @@ fn rows_in_later_slabs_equal_the_same_rows_alone() {
 
 #[test]
 fn small_products_stay_on_the_caller() {
-    let calls = Arc::new(AtomicUsize::new(0));
-    let counter = calls.clone();
-    let gemm = custom(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed));
-    Case::random(Format::Q4_0, [1, 192, 576], 0).run(&gemm);
-    assert_eq!(calls.load(Ordering::Relaxed), 0);
-    large().run(&gemm);
-    assert!(calls.load(Ordering::Relaxed) > 0);
+    on_every_cpu(|cpu| {
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counter = calls.clone();
+        let gemm = cpu.custom(move |_, _| _ = counter.fetch_add(1, Ordering::Relaxed));
+        Case::random(Format::Q4_0, [1, 192, 576], 0).run(&gemm);
+        assert_eq!(calls.load(Ordering::Relaxed), 0);
+        large().run(&gemm);
+        assert!(calls.load(Ordering::Relaxed) > 0);
+    });
 }
 
 #[test]
 fn others_take_a_late_workers_share() {
-    let case = large();
-    let expected = case.run(&serial());
-    let mut y = vec![f32::NAN; expected.len()];
-    // This executor leaves by panicking, so that the caller cannot finish the work itself. What Y
-    // then holds was done by worker 1 alone, before any other had started.
-    let regions = AtomicUsize::new(0);
-    let gemm = custom(move |_, job| {
-        job(1);
-        if regions.fetch_add(1, Ordering::Relaxed) == 1 {
-            resume_unwind(Box::new(()));
-        }
+    on_every_cpu(|cpu| {
+        let case = large();
+        let expected = case.run(&serial());
+        let mut y = vec![f32::NAN; expected.len()];
+        // This executor leaves by panicking, so that the caller cannot finish the work itself. What Y
+        // then holds was done by worker 1 alone, before any other had started.
+        let regions = AtomicUsize::new(0);
+        let gemm = cpu.custom(move |_, job| {
+            job(1);
+            if regions.fetch_add(1, Ordering::Relaxed) == 1 {
+                resume_unwind(Box::new(()));
+            }
+        });
+        let attempt = AssertUnwindSafe(|| case.run_into(&gemm, &mut y));
+        assert!(catch_unwind(attempt).is_err());
+        assert_same_bits(&y, &expected, "one worker");
+        assert_same_bits(&case.run(&gemm), &expected, "after the panic");
     });
-    let attempt = AssertUnwindSafe(|| case.run_into(&gemm, &mut y));
-    assert!(catch_unwind(attempt).is_err());
-    assert_same_bits(&y, &expected, "one worker");
-    assert_same_bits(&case.run(&gemm), &expected, "after the panic");
 }
 
 #[test]
 fn an_executor_that_breaks_its_contract_does_no_harm() {
-    let case = large();
-    let expected = case.run(&serial());
-    // The larger team holds its last tasks back.
-    for workers in [4, 12] {
-        let idle = custom_team(workers, |_, _| ());
-        let muddled = custom_team(workers, |_, job| {
-            std::thread::scope(|scope| {
-                for worker in [0, 0, 1, 99, usize::MAX] {
-                    scope.spawn(move || job(worker));
-                }
+    on_every_cpu(|cpu| {
+        let case = large();
+        let expected = case.run(&serial());
+        // The larger team holds its last tasks back.
+        for workers in [4, 12] {
+            let idle = cpu.custom_team(workers, |_, _| ());
+            let muddled = cpu.custom_team(workers, |_, job| {
+                std::thread::scope(|scope| {
+                    for worker in [0, 0, 1, 99, usize::MAX] {
+                        scope.spawn(move || job(worker));
+                    }
+                });
             });
-        });
-        assert!(idle.plan(case.m, &case.weights).unwrap().threads() >= workers.min(8));
-        assert_same_bits(&case.run(&idle), &expected, "idle");
-        assert_same_bits(&case.run(&muddled), &expected, "muddled");
-    }
+            assert!(idle.plan(case.m, &case.weights).unwrap().threads() >= workers.min(8));
+            assert_same_bits(&case.run(&idle), &expected, "idle");
+            assert_same_bits(&case.run(&muddled), &expected, "muddled");
+        }
+    });
 }
 
 #[test]

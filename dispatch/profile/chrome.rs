@@ -11,10 +11,9 @@ use super::{ProductInfo, RangeInfo, Recording};
 pub(super) fn write(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     let (pid, dropped) = (std::process::id(), recording.dropped());
-    let events = recording.tracks.iter().flat_map(|track| &track.events);
-    let products: Products<'_> = events
-        .filter_map(|(_, event)| match event {
-            Event::Begin(Opening::Product(product)) => Some((product.id(), &**product)),
+    let products: Products<'_> = (recording.events())
+        .filter_map(|event| match event {
+            Event::Begin(Opening::Product(product)) => Some((product[0].id(), &product[0])),
             _ => None,
         })
         .collect();
@@ -65,6 +64,7 @@ fn write_opening(
     write!(out, r#""B","cat":"{phase}","name":"#)?;
     match opening {
         Opening::Product(product) => {
+            let [product] = &**product;
             let (report, label) = (product.report(), Json(&product.label));
             let (id, m, n, k) = (product.id(), product.m(), product.n(), product.k());
             write!(out, r#"{},"args":{{"id":{id},"label":{label},"#, Json(product))?;
@@ -79,7 +79,7 @@ fn write_opening(
             }
             write!(out, "}}")
         }
-        Opening::Pack(weights) => write!(out, "{}", Json(RangeInfo(Subject::Pack(weights)))),
+        Opening::Pack(weights) => write!(out, "{}", Json(RangeInfo(Subject::Pack(&weights[0])))),
         Opening::User(name) => write!(out, "{}", Json(name)),
     }
 }

@@ -68,6 +68,10 @@ pub(super) enum Entry<'a> {
 pub(super) enum Item {
     Thread(String),
     Event(Event),
+    /// The beginning of a range, or a mark, for which there is no memory.
+    Lost {
+        is_range: bool,
+    },
 }
 
 /// One thread at a time may write, and one may read. The default has room for nothing.
@@ -178,20 +182,26 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn item(&mut self, tag: u8) -> Item {
         let opening = match tag {
-            THREAD => return Item::Thread(self.text()),
+            THREAD => return Item::Thread(self.text().unwrap_or_default()),
             END => return Item::Event(Event::End(RangeEnd::PLAIN)),
             END_OF_TASKS => {
                 let [tasks, tasks_taken_over] = bytemuck::must_cast(self.word());
                 let end = RangeEnd { tasks, tasks_taken_over, scheduling_ticks: self.word() };
                 return Item::Event(Event::End(end));
             }
-            MARK => return Item::Event(Event::Mark(self.text().into())),
-            USER => Opening::User(self.text().into()),
-            PACK => Opening::Pack(Box::new(self.value())),
-            PRODUCT => Opening::Product(Box::new(self.value::<ProductWords>().with(self.text()))),
-            step => Opening::Step(self.word(), STEPS[usize::from(step - FIRST_STEP)]),
+            MARK => {
+                let mark = self.text().map(|name| Item::Event(Event::Mark(name.into())));
+                return mark.unwrap_or(Item::Lost { is_range: false });
+            }
+            USER => self.text().map(|name| Opening::User(name.into())),
+            PACK => try_box(self.value()).map(Opening::Pack),
+            PRODUCT => {
+                let words = self.value::<ProductWords>();
+                self.text().and_then(|label| try_box(words.with(label))).map(Opening::Product)
+            }
+            step => Some(Opening::Step(self.word(), STEPS[usize::from(step - FIRST_STEP)])),
         };
-        Item::Event(Event::Begin(opening))
+        opening.map_or(Item::Lost { is_range: true }, |opening| Item::Event(Event::Begin(opening)))
     }
 
     fn word(&mut self) -> u64 {
@@ -206,11 +216,24 @@ impl Reader<'_> {
         value[0]
     }
 
-    fn text(&mut self) -> String {
-        let length = self.word() as usize;
-        let bytes = std::iter::repeat_with(|| self.word().to_le_bytes()).flatten().take(length);
-        String::from_utf8(bytes.collect()).expect("it was a string")
+    /// `None` if there is no memory for it.
+    fn text(&mut self) -> Option<String> {
+        let (length, mut bytes) = (self.word() as usize, Vec::new());
+        if bytes.try_reserve_exact(length).is_err() {
+            self.at = self.at.wrapping_add(length.div_ceil(WORD));
+            return None;
+        }
+        bytes.extend(std::iter::repeat_with(|| self.word().to_le_bytes()).flatten().take(length));
+        Some(String::from_utf8(bytes).expect("it was a string"))
     }
+}
+
+/// `Box::new`, but `None` if memory runs out. Stable Rust has that only for a box of an array.
+fn try_box<T>(value: T) -> Option<Box<[T; 1]>> {
+    let mut one = Vec::new();
+    one.try_reserve_exact(1).ok()?;
+    one.push(value);
+    one.try_into().ok()
 }
 
 impl From<&ProductInfo<'_>> for ProductWords {

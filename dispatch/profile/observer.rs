@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, Once, Weak};
 
-use super::{RangeEnd, RangeInfo, clock, itt};
+use super::{RangeEnd, RangeInfo, clock, itt, ranges};
 use crate::dispatch::apart::Apart;
+use crate::dispatch::host;
 use crate::dispatch::scratch::lock;
 
 /// Is told of every range and mark, on the thread where it happens, once [`attach`]ed.
@@ -64,7 +65,8 @@ pub struct Attachment(Arc<Apart<Seat>>);
 struct Seat {
     /// `None` only while it is dropped.
     observer: Option<Arc<dyn Observer>>,
-    has_panicked: AtomicBool,
+    /// Whether it has panicked, or could not be taken off the list.
+    is_deaf: AtomicBool,
 }
 
 /// The last reference may go in any product, or as a thread exits.
@@ -107,25 +109,35 @@ pub fn attach(observer: Arc<dyn Observer>) -> Attachment {
 }
 
 fn seat(observer: Arc<dyn Observer>) -> Attachment {
+    // Threads will drop what they keep for it as they exit, and a collector points into our data.
+    host::stay_loaded();
     // Starts the clock, so that no range has to.
     clock::ticks();
-    let seat =
-        Arc::new(Apart(Seat { observer: Some(observer), has_panicked: AtomicBool::new(false) }));
-    change_seats(|seats| seats.push(Apart(Arc::clone(&seat))));
+    let seat = Arc::new(Apart(Seat { observer: Some(observer), is_deaf: AtomicBool::new(false) }));
+    let mut attached = lock(&ATTACHED);
+    let all = seats(&attached).cloned().chain([Apart(Arc::clone(&seat))]).collect();
+    publish(&mut attached, all);
     Attachment(seat)
 }
 
 impl Attachment {
     /// Whether the observer has panicked, and so is no longer called.
     pub fn has_panicked(&self) -> bool {
-        self.0.has_panicked.load(Relaxed)
+        self.0.is_deaf.load(Relaxed)
     }
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        // This value outlives the lock, so no observer is dropped under it.
-        change_seats(|seats| seats.retain(|seat| !Arc::ptr_eq(seat, &self.0)));
+        // This value outlives the lock, so its observer is not dropped under it.
+        let mut attached = lock(&ATTACHED);
+        let others = seats(&attached).filter(|seat| !Arc::ptr_eq(seat, &self.0));
+        if others.clone().next().is_some() && host::check_room(host::SMALL_ALLOCATIONS).is_err() {
+            // There is no memory for a new list, so it stays in this one, and hears no more.
+            return self.0.is_deaf.store(true, Relaxed);
+        }
+        let others = others.cloned().collect();
+        publish(&mut attached, others);
     }
 }
 
@@ -135,11 +147,13 @@ impl fmt::Debug for Attachment {
     }
 }
 
-fn change_seats(change: impl FnOnce(&mut Seats)) {
+fn seats(attached: &Option<Audience>) -> impl Iterator<Item = &SeatRef> + Clone {
+    attached.iter().flat_map(|audience| audience.0.iter())
+}
+
+/// `attached` is what [`ATTACHED`] holds. With no seats it allocates nothing.
+fn publish(attached: &mut Option<Audience>, seats: Seats) {
     static CHANGES: AtomicU64 = AtomicU64::new(1);
-    let mut attached = lock(&ATTACHED);
-    let mut seats = attached.as_ref().map_or_else(Vec::new, |audience| audience.0.to_vec());
-    change(&mut seats);
     *attached = (!seats.is_empty()).then(|| Audience(Arc::new(seats)));
     VERSION.store(attached.as_ref().map_or(0, |_| CHANGES.fetch_add(1, Relaxed)), Relaxed);
 }
@@ -149,12 +163,21 @@ pub(crate) fn is_in_observer() -> bool {
     IS_IN_OBSERVER.get()
 }
 
+/// A thread that has no memory for its thread-locals goes unobserved until it has.
+#[inline]
+pub(super) fn can_profile() -> bool {
+    host::thread_has_room(|| {
+        _ = LAST_SEEN.try_with(|_| ());
+        ranges::start_stack();
+    })
+}
+
 impl Audience {
     /// Those who would hear of a range that began here and now.
     #[inline]
     pub fn current() -> Option<Self> {
         let version = VERSION.load(Relaxed);
-        if version == 0 || is_in_observer() {
+        if version == 0 || is_in_observer() || !can_profile() {
             return None;
         }
         let again = |seen: &RefCell<(u64, Weak<Seats>)>| match &*seen.borrow() {
@@ -198,9 +221,9 @@ impl Listeners<'_> {
 #[inline]
 fn tell<'a>(seats: impl Iterator<Item = &'a SeatRef>, news: impl Fn(&dyn Observer)) {
     IS_IN_OBSERVER.set(true);
-    for seat in seats.filter(|seat| !seat.has_panicked.load(Relaxed)) {
+    for seat in seats.filter(|seat| !seat.is_deaf.load(Relaxed)) {
         if !survives(|| seat.observer.as_deref().into_iter().for_each(&news)) {
-            seat.has_panicked.store(true, Relaxed);
+            seat.is_deaf.store(true, Relaxed);
         }
     }
     IS_IN_OBSERVER.set(false);
@@ -217,6 +240,6 @@ fn attach_collector() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| match itt::observer() {
         Some(observer) => std::mem::forget(seat(observer)),
-        None => change_seats(|_| {}),
+        None => publish(&mut lock(&ATTACHED), Vec::new()),
     });
 }

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 
 use super::info::Subject;
-use super::observer::Listeners;
+use super::observer::{Listeners, can_profile};
 use super::{Audience, RangeEnd, RangeInfo, is_in_observer};
 
 struct UserRange {
@@ -80,9 +80,15 @@ pub fn mark(name: &str) {
     }
 }
 
-/// Gives the default on a thread that is exiting, and has dropped its stack.
+/// The first use of a thread's stack allocates, to have it dropped with the thread.
+pub(super) fn start_stack() {
+    _ = USER_RANGES.try_with(|_| ());
+}
+
+/// Gives the default on a thread that has no stack: it is exiting, or has never had the memory.
 fn with_ranges<T: Default>(change: impl FnOnce(&mut Vec<UserRange>) -> T) -> T {
-    USER_RANGES.try_with(|ranges| change(&mut ranges.borrow_mut())).unwrap_or_default()
+    let change = || USER_RANGES.try_with(|ranges| change(&mut ranges.borrow_mut())).ok();
+    can_profile().then(change).flatten().unwrap_or_default()
 }
 
 fn open(name: &str, audience: Option<Audience>, guard: Option<u64>) {

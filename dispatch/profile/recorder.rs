@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use thread_local::ThreadLocal;
 
 use super::log::{Entry, Item, Log};
-use super::recording::Track;
+use super::recording::{Event, Track};
 use super::{Observer, RangeEnd, RangeInfo, Recording, clock};
 use crate::dispatch::apart::Apart;
+use crate::dispatch::host::{SMALL_ALLOCATIONS, check_room};
 use crate::dispatch::rayon::available_cpus;
 use crate::dispatch::scratch::lock;
 use crate::{Error, Result};
@@ -23,6 +24,11 @@ const USUAL_BYTES_PER_THREAD: usize = 16 << 20;
 const UNNUMBERED: u64 = u64::MAX;
 /// `ThreadLocal` would panic on a thread that has begun to drop its locals.
 const EXITING: u64 = u64::MAX - 1;
+
+/// The next thread's number.
+static THREADS: AtomicU64 = AtomicU64::new(1);
+
+const LANE_BYTES: usize = 2 * size_of::<Apart<Lane>>();
 
 thread_local! {
     /// `thread::current().id()` would cost two atomic operations.
@@ -39,7 +45,8 @@ pub struct Recorder {
     lanes: Apart<ThreadLocal<Apart<Lane>>>,
     /// Logs that no thread has taken yet.
     spare: Mutex<Vec<Log>>,
-    dropped_at_exit: AtomicU64,
+    /// Ranges and marks of threads that have no lane.
+    dropped_elsewhere: AtomicU64,
 }
 
 #[derive(Default)]
@@ -83,61 +90,52 @@ impl Recorder {
         for _ in 0..threads {
             spare.push(Log::new(bytes_per_thread)?);
         }
+        // For the caller to share it and attach it.
+        check_room(SMALL_ALLOCATIONS)?;
         Ok(Self {
             bytes_per_thread,
             lanes: Apart::default(),
             spare: Mutex::new(spare),
-            dropped_at_exit: AtomicU64::new(0),
+            dropped_elsewhere: AtomicU64::new(0),
         })
     }
 
     /// Removes what has been recorded, which makes room for more. Products may be running: a range
     /// that is still open ends now, and does not go on in the next recording. The result
-    /// takes about four times the memory that it did in the buffers.
+    /// takes about four times the memory that it did in the buffers. What finds no memory is dropped,
+    /// and counted.
     pub fn take(&self) -> Recording {
-        let tracks = self.lanes.iter().flat_map(|lane| self.drain(lane)).collect();
-        let counts = self.lanes.iter().map(|lane| &lane.dropped).chain([&self.dropped_at_exit]);
+        let mut tracks = Vec::new();
+        self.lanes.iter().for_each(|lane| lane.drain(&mut tracks));
+        let counts = self.lanes.iter().map(|lane| &lane.dropped).chain([&self.dropped_elsewhere]);
         Recording::new(tracks, counts.map(|count| count.swap(0, Relaxed)).sum())
     }
 
-    /// Threads of one name that used the lane in turn share a track.
-    fn drain(&self, lane: &Lane) -> Vec<Track> {
-        let nanoseconds = |ticks| clock::duration(ticks).as_nanos() as u64;
-        let mut name = lock(&lane.name);
-        let (mut track, mut others) = (Track::new(name.clone()), Vec::<Track>::new());
-        lane.log.drain(|ticks, item| match item {
-            Item::Event(event) => track.push(nanoseconds(ticks), event),
-            Item::Thread(new_name) => {
-                track.cut(0);
-                if new_name != track.name {
-                    let known = others.iter().position(|other| other.name == new_name);
-                    let next = known.map_or_else(|| Track::new(new_name), |at| others.remove(at));
-                    others.push(std::mem::replace(&mut track, next));
-                }
-            }
-        });
-        track.cut(nanoseconds(clock::ticks()));
-        name.clone_from(&track.name);
-        others.push(track);
-        others
-    }
-
+    /// The lane of a thread that has not used it yet, unless it is exiting or memory is short.
     #[cold]
-    fn new_lane(&self) -> Lane {
-        let spare = lock(&self.spare).pop();
-        let log = spare.or_else(|| Log::new(self.bytes_per_thread).ok()).unwrap_or_default();
-        Lane { log, ..Lane::default() }
+    fn first_lane(&self, thread: u64) -> Option<&Lane> {
+        // `ThreadLocal` doubles its room for lanes as threads come.
+        let bytes = SMALL_ALLOCATIONS + THREADS.load(Relaxed).min(1 << 16) as usize * LANE_BYTES;
+        let new_lane = || {
+            let made = lock(&self.spare).pop().or_else(|| Log::new(self.bytes_per_thread).ok());
+            check_room(bytes)
+                .map(|()| Apart(Lane { log: made.unwrap_or_default(), ..Lane::default() }))
+        };
+        if thread == EXITING || check_room(SMALL_ALLOCATIONS).is_err() {
+            return None;
+        }
+        self.lanes.get_or_try(new_lane).ok().map(|lane| &lane.0)
     }
 
     /// Logs `entry` with room for so many more ends, or counts it as dropped.
     #[inline(always)]
     fn write(&self, entry: Entry<'_>, more_ends: usize) -> Option<(&Lane, bool)> {
         let thread = THREAD_NUMBER.get();
-        if thread == EXITING {
-            self.dropped_at_exit.fetch_add(1, Relaxed);
+        let known = (thread < EXITING).then(|| self.lanes.get()).flatten();
+        let Some(lane) = known.map(|lane| &lane.0).or_else(|| self.first_lane(thread)) else {
+            self.dropped_elsewhere.fetch_add(1, Relaxed);
             return None;
-        }
-        let lane = self.lanes.get_or(|| Apart(self.new_lane()));
+        };
         let is_kept = (lane.owner.load(Relaxed) == thread || lane.change_hands())
             && lane.skipped.load(Relaxed) == 0
             && lane.log.write(entry, clock::ticks(), lane.open.load(Relaxed) + more_ends);
@@ -157,7 +155,7 @@ impl Observer for Recorder {
     }
 
     fn end(&self, range: &RangeEnd) {
-        if THREAD_NUMBER.get() == EXITING {
+        if THREAD_NUMBER.get() >= EXITING {
             return;
         }
         let Some(lane) = self.lanes.get() else { return };
@@ -175,6 +173,35 @@ impl Observer for Recorder {
 }
 
 impl Lane {
+    /// Moves its events to `tracks`. Threads of one name that used the lane in turn share a track.
+    fn drain(&self, tracks: &mut Vec<Track>) {
+        let nanoseconds = |ticks| clock::duration(ticks).as_nanos() as u64;
+        let (mut name, first) = (lock(&self.name), tracks.len());
+        let mut current = find_track(tracks, first, &name);
+        let mut dropped = 0;
+        self.log.drain(|ticks, item| {
+            let track = current.map(|at| &mut tracks[at]);
+            match item {
+                Item::Thread(new_name) => {
+                    track.into_iter().for_each(|track| track.cut(0));
+                    *name = new_name;
+                    current = find_track(tracks, first, &name);
+                }
+                Item::Event(event) => {
+                    let is_counted = !matches!(event, Event::End(_));
+                    let is_kept = track.is_some_and(|track| track.push(nanoseconds(ticks), event));
+                    dropped += u64::from(is_counted && !is_kept);
+                }
+                Item::Lost { is_range } => {
+                    track.filter(|_| is_range).into_iter().for_each(Track::skip_range);
+                    dropped += 1;
+                }
+            }
+        });
+        current.into_iter().for_each(|at| tracks[at].cut(nanoseconds(clock::ticks())));
+        self.dropped.fetch_add(dropped, Relaxed);
+    }
+
     /// Starts the lane afresh for this thread, and says whether there was room for its name.
     #[cold]
     fn change_hands(&self) -> bool {
@@ -189,6 +216,16 @@ impl Lane {
     }
 }
 
+/// The place of the track called `name`, from `first` on. It is added if there is memory for it.
+fn find_track(tracks: &mut Vec<Track>, first: usize, name: &str) -> Option<usize> {
+    (first..tracks.len()).find(|&at| tracks[at].name == name).or_else(|| {
+        let mut own = String::new();
+        own.try_reserve_exact(name.len()).and(tracks.try_reserve(1)).ok()?;
+        tracks.push(Track::new(own + name, tracks.len()));
+        Some(tracks.len() - 1)
+    })
+}
+
 /// This thread's number, which no other will have. It must already have a lane.
 fn number_this_thread() -> u64 {
     struct Sentinel;
@@ -197,7 +234,6 @@ fn number_this_thread() -> u64 {
             THREAD_NUMBER.set(EXITING);
         }
     }
-    static THREADS: AtomicU64 = AtomicU64::new(1);
     // Made after the thread's place in `ThreadLocal`, and so dropped before it.
     thread_local!(static SENTINEL: Sentinel = const { Sentinel });
     if THREAD_NUMBER.get() == UNNUMBERED {

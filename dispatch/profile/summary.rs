@@ -5,9 +5,9 @@ use std::collections::hash_map::Entry;
 use std::time::Duration;
 
 use super::{Phase, ProductInfo};
-use crate::Result;
-use crate::dispatch::ceiling::{ArithmeticCeiling, ReadCeiling};
+use crate::dispatch::ceiling::{ArithmeticCeiling, CeilingThreads, ReadCeiling};
 use crate::dispatch::rayon::available_cpus;
+use crate::{Error, Result};
 
 /// Each round takes one sample of every ceiling, so that a busy moment spoils no median.
 const ROUNDS: usize = 13;
@@ -114,23 +114,25 @@ impl Summary {
     /// If the memory or the threads cannot be had.
     pub fn measure_ceilings(&mut self) -> Result<()> {
         let cores = |kind: &ProductSummary| kind.first.report().threads().min(available_cpus());
-        let workers = self.products.iter().map(cores);
-        let Some(memory) = workers.max().map(ReadCeiling::new).transpose()? else { return Ok(()) };
+        let Some(most) = self.products.iter().map(cores).max() else { return Ok(()) };
+        let memory = ReadCeiling::new(&CeilingThreads::new(most)?)?;
         let mut all = vec![[Vec::new(), Vec::new()]; self.products.len()];
         for _ in 0..ROUNDS {
             // By the number of threads, and by the instructions unless it is the ceiling of memory.
             let mut samples = HashMap::new();
-            let mut once = |key, sample: &dyn Fn() -> Result<f64>| match samples.entry(key) {
-                Entry::Occupied(entry) => Ok(*entry.get()),
-                Entry::Vacant(entry) => sample().map(|seconds| *entry.insert(seconds)),
+            let mut once = |key: (usize, _), sample: &dyn Fn(&CeilingThreads) -> f64| {
+                Ok::<_, Error>(match samples.entry(key) {
+                    Entry::Occupied(entry) => *entry.get(),
+                    Entry::Vacant(entry) => *entry.insert(sample(&CeilingThreads::new(key.0)?)),
+                })
             };
             for (kind, [per_operation, per_byte]) in self.products.iter().zip(&mut all) {
-                let (report, threads) = (kind.first.report(), cores(kind));
+                let (report, cores) = (kind.first.report(), cores(kind));
                 if let Some(peak) = ArithmeticCeiling::new(report) {
-                    let key = (threads, Some((report.kernel.needs, report.precision())));
-                    per_operation.push(once(key, &|| peak.seconds_per_operation(threads))?);
+                    let key = (cores, Some((report.kernel.needs, report.precision())));
+                    per_operation.push(once(key, &|threads| peak.seconds_per_operation(threads))?);
                 }
-                per_byte.push(once((threads, None), &|| memory.seconds_per_byte(threads))?);
+                per_byte.push(once((cores, None), &|threads| memory.seconds_per_byte(threads))?);
             }
         }
         for (ProductSummary { speed, .. }, samples) in self.products.iter_mut().zip(all) {

@@ -47,7 +47,7 @@ impl<'a> Tally<'a> {
                 Event::Begin(opening) => open.push((time, opening)),
                 Event::End(end) => match open.pop() {
                     Some((start, Opening::Product(info))) => {
-                        self.products.push((info, since(start)))
+                        self.products.push((&info[0], since(start)))
                     }
                     Some((start, Opening::Step(id, Step::Compute))) => {
                         *computing.entry(*id).or_default() += since(start);

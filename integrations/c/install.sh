@@ -31,9 +31,8 @@ mapfile -t wanted < <(sed 's/^/--require-defined=/' "$work/symbols")
 ld -r --gc-sections --force-group-allocation "${wanted[@]}" "$archive" -o "$work/qgemm.o"
 objcopy --keep-global-symbols="$work/symbols" --strip-debug -R .llvmbc -R .llvmcmd "$work/qgemm.o"
 ar rcs "$work/libqgemm.a" "$work/qgemm.o"
-# Its threads and their destructors outlive any dlclose.
 # shellcheck disable=SC2086
-"${CC:-cc}" -shared -Wl,-soname,"$soname",-z,nodelete,-z,defs,--gc-sections "$work/qgemm.o" \
+"${CC:-cc}" -shared -Wl,-soname,"$soname",-z,defs,--gc-sections "$work/qgemm.o" \
   $system_libraries -o "$work/libqgemm.so.$version"
 
 install -m 644 "$here/include/qgemm.h" "$root/include"

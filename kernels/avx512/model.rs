@@ -10,6 +10,7 @@ use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::kernels::vector::int8::{Products, Vnni};
 use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
 use crate::kernels::{Cpu, Features};
+use crate::quant::halves::{narrow_f16, widen_f16};
 use crate::quant::{Levels, Line, Table};
 
 #[derive(Clone, Copy)]
@@ -256,7 +257,7 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn load_f16(self, values: &[f16; LANES]) -> Floats {
-        each(*values, f16::to_f32)
+        each(*values, widen_f16)
     }
 
     #[inline(never)]
@@ -270,7 +271,7 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn store_f16(self, floats: Floats, out: &mut [f16; LANES]) {
-        *out = each(floats, f16::from_f32);
+        *out = each(floats, narrow_f16);
     }
 
     #[inline(never)]

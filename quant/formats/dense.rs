@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, bytes_of, must_cast_mut, must_cast_ref, pod_read_unaligned};
 use half::{bf16, f16};
-use num_traits::{AsPrimitive, Float};
 
+use crate::Element;
 use crate::element::{Floats, FloatsMut};
 use crate::quant::codec::Codec;
 use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS};
@@ -25,14 +25,7 @@ pub(super) const F16: Codec = Codec {
     ..codec::<f16>("f16", 1, Codes::F16)
 };
 
-const fn codec<T: Pod + Float + Into<f32>>(
-    name: &'static str,
-    ggml_type: u32,
-    codes: Codes,
-) -> Codec
-where
-    f32: AsPrimitive<T>,
-{
+const fn codec<T: Pod + Element>(name: &'static str, ggml_type: u32, codes: Codes) -> Codec {
     Codec {
         name,
         ggml_type,
@@ -54,13 +47,11 @@ where
     }
 }
 
-fn quantize<T: Pod + Float>(row: Floats<'_>, out: &mut [u8]) -> Result<(), usize>
-where
-    f32: AsPrimitive<T>,
-{
+fn quantize<T: Pod + Element>(row: Floats<'_>, out: &mut [u8]) -> Result<(), usize> {
     for (index, stored) in out.chunks_exact_mut(size_of::<T>()).enumerate() {
-        let value: T = row.get(index).as_();
-        if !value.is_finite() {
+        let mut value = [T::zeroed()];
+        T::erase_mut(&mut value).narrow(0, &[row.get(index)]);
+        if !T::erase(&value).get(0).is_finite() {
             return Err(index);
         }
         stored.copy_from_slice(bytes_of(&value));
@@ -68,9 +59,9 @@ where
     Ok(())
 }
 
-fn dequantize<T: Pod + Into<f32>>(row: &[u8], out: &mut FloatsMut<'_>, start: usize) {
+fn dequantize<T: Pod + Element>(row: &[u8], out: &mut FloatsMut<'_>, start: usize) {
     for (index, stored) in row.chunks_exact(size_of::<T>()).enumerate() {
-        out.narrow(start + index, &[pod_read_unaligned::<T>(stored).into()]);
+        out.narrow(start + index, &[T::erase(&[pod_read_unaligned(stored)]).get(0)]);
     }
 }
 

@@ -1,8 +1,7 @@
 //! Q8_0: an f16 scale, then 32 signed bytes. A weight is `byte · scale`.
 
-use half::f16;
-
 use crate::quant::block::{Block, BlockFormat, read_u16, write_u16};
+use crate::quant::halves::narrow_f16;
 use crate::quant::{Codes, Layout, Shift, round};
 
 pub(super) struct Q8_0;
@@ -35,6 +34,6 @@ impl BlockFormat<32> for Q8_0 {
         let scale = round::extreme(values).abs() / 127.0;
         let inverse = round::reciprocal(scale);
         let codes = values.map(|value| (value * inverse).round() as i8 as u8 ^ SIGN);
-        Block::new(codes, f16::from_f32(scale).to_bits())
+        Block::new(codes, narrow_f16(scale).to_bits())
     }
 }

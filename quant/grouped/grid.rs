@@ -38,7 +38,7 @@ impl<'a> Grid<'a> {
         Self { bytes, bits, packing, is_signed: false }
     }
 
-    fn mask(&self) -> u8 {
+    pub(super) fn mask(&self) -> u8 {
         u8::MAX >> (8 - self.bits)
     }
 

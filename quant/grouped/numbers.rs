@@ -1,9 +1,9 @@
 //! Scales and zero points, read in place at any alignment.
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::Grid;
+use crate::quant::halves::{narrow_f16, widen_f16};
 use crate::quant::{PANEL_COLUMNS, ScaleType};
 
 /// Scales or zero points, by row and group.
@@ -11,7 +11,9 @@ use crate::quant::{PANEL_COLUMNS, ScaleType};
 pub(crate) enum Numbers<'a> {
     Integers(Grid<'a>),
     /// Each word of the grid has had one taken from every field, with borrows.
-    LessOne(Grid<'a>),
+    LessOneBorrowing(Grid<'a>),
+    /// Each field has had one taken from it, and 0 has become all ones.
+    LessOneWrapping(Grid<'a>),
     /// Little-endian floats, so many apart for the next row and the next group.
     Floats {
         bytes: &'a [u8],
@@ -48,12 +50,12 @@ impl Numbers<'_> {
     ) -> [f32; PANEL_COLUMNS] {
         let mut values = [rest; PANEL_COLUMNS];
         if let Self::Floats { bytes, kind: ScaleType::F16, down, across } = *self {
-            // Widening sixteen at once takes two instructions where the CPU has F16C.
-            let mut halves = [f16::from_f32_const(rest); PANEL_COLUMNS];
+            // Apart from the gathering, the widening is vectorized.
+            let mut halves = [narrow_f16(rest); PANEL_COLUMNS];
             for (half, row) in halves.iter_mut().zip(first..n) {
                 *half = f16::from_le_bytes(bytes.as_chunks().0[row * down + group * across]);
             }
-            halves.convert_to_f32_slice(&mut values);
+            values.iter_mut().zip(halves).for_each(|(value, half)| *value = widen_f16(half));
             return values;
         }
         let places = values.iter_mut().zip(first..n);
@@ -76,7 +78,10 @@ impl Numbers<'_> {
     pub fn get(&self, row: usize, group: usize) -> f32 {
         match *self {
             Self::Integers(grid) => grid.get(row, group).into(),
-            Self::LessOne(grid) => grid.get_plus_one(row, group).into(),
+            Self::LessOneBorrowing(grid) => grid.get_plus_one(row, group).into(),
+            Self::LessOneWrapping(grid) => {
+                (grid.get(row, group).wrapping_add(1) & grid.mask()).into()
+            }
             Self::Floats { bytes, kind, down, across } => {
                 float(bytes, kind, row * down + group * across)
             }
@@ -95,7 +100,7 @@ impl Numbers<'_> {
 #[inline(always)]
 fn float(bytes: &[u8], kind: ScaleType, index: usize) -> f32 {
     match kind {
-        ScaleType::F16 => f16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        ScaleType::F16 => widen_f16(f16::from_le_bytes(bytes.as_chunks().0[index])),
         ScaleType::Bf16 | ScaleType::Power => {
             bf16::from_le_bytes(bytes.as_chunks().0[index]).into()
         }

@@ -1,13 +1,13 @@
 //! Repacks group-wise weights, a panel at a time.
 
 use bytemuck::{Pod, must_cast};
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
+use half::bf16;
 
 use super::lines::{self, Words, bit_of};
 use super::{Arrangement, Grouped, Numbers};
 use crate::Result;
 use crate::error::try_filled;
+use crate::quant::halves::{narrow_f16, widen_f16};
 use crate::quant::header::Header;
 use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS, ScaleType, Shift};
 
@@ -155,15 +155,7 @@ fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
 }
 
 fn fit_f16(values: [f32; PANEL_COLUMNS]) -> bool {
-    let mut narrowed = [0.0; PANEL_COLUMNS];
-    to_f16(values).convert_to_f32_slice(&mut narrowed);
-    narrowed == values
-}
-
-fn to_f16(values: [f32; PANEL_COLUMNS]) -> [f16; PANEL_COLUMNS] {
-    let mut halves = [f16::ZERO; PANEL_COLUMNS];
-    halves.convert_from_f32_slice(&values);
-    halves
+    values.iter().fold(true, |all, &value| all & (widen_f16(narrow_f16(value)) == value))
 }
 
 fn write_header(
@@ -176,7 +168,7 @@ fn write_header(
         *header.field_mut::<T, SIZE>(at) = values;
     }
     match layout.scale {
-        ScaleType::F16 => put::<_, 2>(header, 0, to_f16(scales)),
+        ScaleType::F16 => put::<_, 2>(header, 0, scales.map(narrow_f16)),
         ScaleType::Bf16 | ScaleType::Power => put::<_, 2>(header, 0, scales.map(bf16::from_f32)),
         ScaleType::F32 => put::<_, 4>(header, 0, scales),
         ScaleType::None => {}

@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use crate::quant::halves::widen_f16;
 use crate::quant::{Codes, ScaleType, Table};
 
 /// NormalFloat4, from Dettmers et al., "QLoRA" (2023), with the bits that bitsandbytes uses.
@@ -82,9 +83,8 @@ impl GroupQuantizer {
     fn round_outward(&self, scale: f64) -> f32 {
         let magnitude = scale.abs();
         let [nearest, next]: [f32; 2] = match self.scale_type {
-            ScaleType::F16 => {
-                [0, 1].map(|up| f16::from_bits(f16::from_f64(magnitude).to_bits() + up).into())
-            }
+            ScaleType::F16 => [0, 1]
+                .map(|up| widen_f16(f16::from_bits(f16::from_f64_const(magnitude).to_bits() + up))),
             ScaleType::Bf16 | ScaleType::Power => {
                 [0, 1].map(|up| bf16::from_bits(bf16::from_f64(magnitude).to_bits() + up).into())
             }

@@ -1,4 +1,4 @@
-//! Where each tool puts integer codes, scales and zero points.
+//! Where AWQ, compressed-tensors and ONNX put integer codes, scales and zero points.
 
 use super::layer::{INTEGERS, floats_by_group, floats_by_row, rows};
 use super::{Dtype, Layer, Scheme, Tensor};
@@ -7,61 +7,6 @@ use crate::quant::grouped::{Grid, Numbers, Packing, Words};
 use crate::{Error, Result};
 
 impl<'a> Layer<'a> {
-    /// GPTQ whose `checkpoint_format` is `gptq` or absent. The tensors cannot show the version.
-    ///
-    /// They are those of [`gptq_v2`](Self::gptq_v2), except that `qzeros` holds each zero point
-    /// less one. Tools disagree on a stored field of all ones. This reads it as GPTQModel writes
-    /// it: as a zero point of 0, which has borrowed one from the next field of its i32.
-    pub fn gptq_v1(
-        scheme: Scheme,
-        qweight: Tensor<'a>,
-        scales: Tensor<'a>,
-        qzeros: Tensor<'a>,
-        g_idx: Option<Tensor<'a>>,
-    ) -> Result<Self> {
-        Self::gptq(scheme, [qweight, scales, qzeros], g_idx, Numbers::LessOne)
-    }
-
-    /// GPTQ whose `checkpoint_format` is `gptq_v2`, in 4 or 8 bits.
-    ///
-    /// | Tensor | Type | Shape | Content |
-    /// |---|---|---|---|
-    /// | `qweight` | i32 | K/W × N | Lowest bits first |
-    /// | `scales` | float | G × N | |
-    /// | `qzeros` | i32 | G × ⌈N/W⌉ | Lowest bits first |
-    /// | `g_idx` | i32 | K | Pass it whenever the checkpoint has it |
-    pub fn gptq_v2(
-        scheme: Scheme,
-        qweight: Tensor<'a>,
-        scales: Tensor<'a>,
-        qzeros: Tensor<'a>,
-        g_idx: Option<Tensor<'a>>,
-    ) -> Result<Self> {
-        Self::gptq(scheme, [qweight, scales, qzeros], g_idx, Numbers::Integers)
-    }
-
-    fn gptq(
-        scheme: Scheme,
-        [qweight, scales, qzeros]: [Tensor<'a>; 3],
-        g_idx: Option<Tensor<'a>>,
-        read_zeros: fn(Grid<'a>) -> Numbers<'a>,
-    ) -> Result<Self> {
-        scheme.require(INTEGERS, "GPTQ")?;
-        let [words, n] = qweight.matrix_shape("qweight")?;
-        let k = words.checked_mul(scheme.per_word());
-        let k = k.ok_or(Error::TooLarge { rows: words, cols: n })?;
-        let (groups, across) = (scheme.groups(k), n.div_ceil(scheme.per_word()));
-
-        let codes = qweight.check("qweight", &[Dtype::I32], &[words, n])?;
-        let codes = Grid::new(codes, scheme.bits(), Packing::ColumnWords { stride: n });
-        let scales = floats_by_group("scales", scales, n, groups)?;
-        let zeros = qzeros.check("qzeros", &[Dtype::I32], &[groups, across])?;
-        let zeros = Grid::new(zeros, scheme.bits(), Packing::RowWords(Words { down: 1, across }));
-        let zeros = Some(("qzeros", read_zeros(zeros)));
-        let layer = Self::assemble(scheme, [n, k], codes, scales, zeros)?;
-        g_idx.map_or(Ok(layer), |g_idx| layer.with_g_idx(g_idx))
-    }
-
     /// AWQ whose `version` is `gemm`, in 4 bits.
     ///
     /// | Tensor | Type | Shape | Content |
@@ -84,6 +29,33 @@ impl<'a> Layer<'a> {
         let scales = floats_by_group("scales", scales, n, scheme.groups(k))?;
         let zeros = grid(qzeros.check("qzeros", &[Dtype::I32], &[scheme.groups(k), across])?);
         Self::assemble(scheme, [n, k], codes, scales, Some(("qzeros", Numbers::Integers(zeros))))
+    }
+
+    /// AWQ whose `version` is `gemv`, in 4 bits. Each row's groups are padded to fill Z words.
+    ///
+    /// | Tensor | Type | Shape | Content |
+    /// |---|---|---|---|
+    /// | `qweight` | i32 | N × K/8 | Lowest bits first |
+    /// | `scales` | float | N × 8·Z | |
+    /// | `qzeros` | i32 | N × Z | Lowest bits first |
+    pub fn awq_gemv(
+        scheme: Scheme,
+        qweight: Tensor<'a>,
+        scales: Tensor<'a>,
+        qzeros: Tensor<'a>,
+    ) -> Result<Self> {
+        scheme.require(&[Codes::Nibbles], "AWQ")?;
+        let [n, words] = qweight.matrix_shape("qweight")?;
+        let k = words.checked_mul(8).ok_or(Error::TooLarge { rows: n, cols: words })?;
+        // AutoAWQ pads the words of smaller groups to a multiple of so many.
+        let unit = scheme.group_size().map_or(1, |size| 128_usize.div_ceil(size));
+        let zero_words = scheme.groups(k).div_ceil(8).next_multiple_of(unit);
+
+        let codes = rows(qweight.check("qweight", &[Dtype::I32], &[n, words])?, 4, k / 2);
+        let scales = floats_by_row("scales", scales, n, 8 * zero_words)?;
+        let zeros = qzeros.check("qzeros", &[Dtype::I32], &[n, zero_words])?;
+        let zeros = Numbers::Integers(rows(zeros, 4, 4 * zero_words));
+        Self::assemble(scheme, [n, k], codes, scales, Some(("qzeros", zeros)))
     }
 
     /// compressed-tensors' `pack-quantized`, in 4 or 8 bits. `weight_shape` holds N and K.

@@ -133,6 +133,20 @@ impl<'a> Layer<'a> {
         self.scheme
     }
 
+    /// Whether every zero point is the middle code, or there are none.
+    pub fn is_symmetric(&self) -> bool {
+        let (parts, rows) = (&self.parts, if self.k() == 0 { 0 } else { self.n() });
+        parts.zeros.is_none_or(|zeros| {
+            (0..rows).all(|row| (0..parts.groups()).all(|at| zeros.get(row, at) == parts.centre()))
+        })
+    }
+
+    /// Whether its `g_idx` takes the columns out of order.
+    pub fn has_act_order(&self) -> bool {
+        self.parts.group_index.is_some()
+            && !(0..self.k()).map(|column| self.parts.group_of(column)).is_sorted()
+    }
+
     /// The rows of W, which are the columns of Y.
     pub fn n(&self) -> usize {
         self.parts.n

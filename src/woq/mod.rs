@@ -26,12 +26,14 @@
 
 mod bitsandbytes;
 mod checkpoints;
+mod gptq;
 mod layer;
 mod quantizer;
 mod scheme;
 mod tensor;
 
 pub use bitsandbytes::NestedAbsmax;
+pub use gptq::GptqZeros;
 pub use layer::Layer;
 pub use quantizer::{Quantized, Quantizer};
 pub use scheme::Scheme;

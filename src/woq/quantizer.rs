@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use half::{bf16, f16};
+use half::bf16;
 
 use super::layer::{INTEGERS, LARGEST_SCALE, check_k};
 use super::{Dtype, Layer, Scheme, Tensor};
 use crate::error::{invalid, try_filled};
 use crate::matrix::{Input, Shape};
 use crate::quant::grouped::GroupQuantizer;
+use crate::quant::halves::narrow_f16;
 use crate::{Element, Error, MatRef, Result};
 
 /// Rounds each weight to its nearest code, with a scale that reaches its group's largest magnitude.
@@ -95,7 +96,7 @@ impl Quantizer {
                     quantizer.code(values.get(column), scale, zero) << (bit % 8);
             }
             match self.scale_type {
-                Dtype::F16 => stored.copy_from_slice(&f16::from_f32(scale).to_le_bytes()),
+                Dtype::F16 => stored.copy_from_slice(&narrow_f16(scale).to_le_bytes()),
                 Dtype::Bf16 => stored.copy_from_slice(&bf16::from_f32(scale).to_le_bytes()),
                 _ => stored.copy_from_slice(&scale.to_le_bytes()),
             }

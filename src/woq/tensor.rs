@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::dispatch::host::{SMALL_ALLOCATIONS, check_room};
 use crate::error::{check_length, invalid};
 use crate::quant::ScaleType;
 use crate::{Error, Result};
@@ -95,6 +96,7 @@ impl<'a> Tensor<'a> {
         let count = |shape: &[usize]| shape.iter().fold(1, |a: usize, &b| a.saturating_mul(b));
         let is_flat = significant(self.shape()).count() <= 1 && count(self.shape()) == count(shape);
         if !is_flat && !significant(self.shape()).eq(significant(shape)) {
+            check_room(SMALL_ALLOCATIONS)?;
             let (expected, actual) = (shape.to_vec(), self.shape().to_vec());
             return Err(Error::TensorShape { argument: name, expected, actual });
         }

@@ -5,7 +5,7 @@
 mod blocks;
 mod bounds;
 mod case;
-mod executors;
+mod cpus;
 mod kind;
 
 use qgemm::{Backend, Gemm, Precision, SerialExecutor};
@@ -13,7 +13,7 @@ use qgemm::{Backend, Gemm, Precision, SerialExecutor};
 pub use blocks::*;
 pub use bounds::*;
 pub use case::*;
-pub use executors::*;
+pub use cpus::*;
 pub use kind::*;
 
 pub fn reference(precision: Precision) -> Gemm {
@@ -94,11 +94,6 @@ pub fn native_backends() -> Vec<Backend> {
     Vec::new()
 }
 
-/// Whether the real CPU has AVX512-BF16.
-pub fn has_bf16() -> bool {
-    !lacks("avx512_bf16")
-}
-
 /// Whether this is an optional extension of a back end, and the real CPU lacks it.
 pub fn lacks(feature: &str) -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -114,9 +109,13 @@ pub fn lacks(feature: &str) -> bool {
 /// Whether this process can have real tiles. Asking grants them.
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 pub fn has_tiles() -> bool {
+    amx_emu::host_has_amx() && ask_for_tiles()
+}
+
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn ask_for_tiles() -> bool {
     // SAFETY: `ARCH_REQ_XCOMP_PERM` for the tile data touches no memory.
-    amx_emu::host_has_amx()
-        && unsafe { libc::syscall(libc::SYS_arch_prctl, 0x1023_i64, 18_i64) } == 0
+    unsafe { libc::syscall(libc::SYS_arch_prctl, 0x1023_i64, 18_i64) == 0 }
 }
 
 /// Elsewhere there is no second opinion.

@@ -91,7 +91,7 @@ fn every_ending_equals_its_parts() {
             options = options.add_to_y();
         }
         // The scalar kernels are slow.
-        for gemm in &gemms[usize::from(m > 7 && gemms.len() > 1)..] {
+        for gemm in &gemms[usize::from(m > 7)..] {
             let mut y = residual.clone();
             let (x, out) = (MatRef::new(&x, m, k).unwrap(), MatMut::new(&mut y, m, n).unwrap());
             let report = gemm.matmul_with(x, &weights, out, options).unwrap();

@@ -10,7 +10,7 @@ use qgemm::{
     PackedWeights, Precision, Routing,
 };
 
-use crate::common::{Kind, custom, random_floats, serial};
+use crate::common::{Kind, on_every_cpu, random_floats, serial};
 use crate::{any_kind, assert_same, gemms, product, random_weights};
 
 #[derive(Default)]
@@ -151,8 +151,7 @@ fn any_mixture_equals_a_loop() {
             slots,
             x_rows,
         };
-        mixture
-            .check(&gemms[usize::from(tokens > 5 && gemms.len() > 1)..], &format!("seed {seed}"));
+        mixture.check(&gemms[usize::from(tokens > 5)..], &format!("seed {seed}"));
     }
 }
 
@@ -182,15 +181,17 @@ fn later_slabs_are_right_too() {
 
 #[test]
 fn one_busy_expert_is_shared_between_all_workers() {
-    let rng = &mut Rng::with_seed(0);
-    let asked = Arc::new(Mutex::new(Vec::new()));
-    let gemm = custom({
-        let asked = asked.clone();
-        move |workers, _| asked.lock().unwrap().push(workers)
+    on_every_cpu(|cpu| {
+        let rng = &mut Rng::with_seed(0);
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        let gemm = cpu.custom({
+            let asked = asked.clone();
+            move |workers, _| asked.lock().unwrap().push(workers)
+        });
+        Mixture::new(some(8, Format::Q4_0, [1024, 512], rng), vec![5; 16], 1, rng)
+            .check(&[gemm], "busy");
+        assert_eq!(*asked.lock().unwrap(), [4]);
     });
-    Mixture::new(some(8, Format::Q4_0, [1024, 512], rng), vec![5; 16], 1, rng)
-        .check(&[gemm], "busy");
-    assert_eq!(*asked.lock().unwrap(), [4]);
 }
 
 #[test]

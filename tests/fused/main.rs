@@ -11,16 +11,18 @@ mod shards;
 use fastrand::Rng;
 use qgemm::{Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Precision, RayonExecutor};
 
-use common::{Kind, native_backends, reference};
+use common::{Cpu, Kind, reference};
 
-/// The reference, and then each back end of this CPU on three threads.
+/// The reference, and then a CPU for each back end and this machine, on three threads.
 fn gemms(precision: Precision) -> Vec<Gemm> {
     let executor = RayonExecutor::with_threads(3).unwrap();
     let builder = Gemm::builder().precision(precision).executor(executor);
-    let native = native_backends()
-        .into_iter()
-        .map(|backend| builder.clone().backend(backend).build().unwrap());
-    [reference(precision)].into_iter().chain(native).collect()
+    let mut cpus = Cpu::all();
+    cpus.retain(|cpu| ["Zen 3", "Skylake", "Zen 5", "Sapphire Rapids"].contains(&cpu.name()));
+    let mut gemms = vec![reference(precision)];
+    gemms.extend(cpus.into_iter().map(|cpu| cpu.build(builder.clone())));
+    gemms.push(builder.build().unwrap());
+    gemms
 }
 
 /// `k` must suit every kind: a multiple of 256 does.

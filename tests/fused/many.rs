@@ -9,7 +9,7 @@ use qgemm::{
     Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights, Precision, Target,
 };
 
-use crate::common::{Kind, custom, random_floats, serial};
+use crate::common::{Kind, on_every_cpu, random_floats, serial};
 use crate::{any_kind, assert_same, gemms, product, random_weights};
 
 #[track_caller]
@@ -48,7 +48,7 @@ fn each_y_equals_its_own_product() {
         let options =
             [plain, plain.apply(Nonlinearity::Gelu), plain.bias(&bias), plain.gate(&weights[3])];
         let all: Vec<_> = weights.iter().zip(options).take(rng.usize(2..=4)).collect();
-        for gemm in &gemms[usize::from(m > 2 && gemms.len() > 1)..] {
+        for gemm in &gemms[usize::from(m > 2)..] {
             check(gemm, &x, m, &all, &format!("seed {seed}"));
         }
     }
@@ -65,20 +65,22 @@ fn later_slabs_are_right_too() {
 
 #[test]
 fn small_products_share_one_parallel_region() {
-    let regions = Arc::new(AtomicUsize::new(0));
-    let gemm = custom({
-        let regions = regions.clone();
-        move |workers, job| {
-            regions.fetch_add(1, SeqCst);
-            (0..workers).for_each(job);
-        }
+    on_every_cpu(|cpu| {
+        let regions = Arc::new(AtomicUsize::new(0));
+        let gemm = cpu.custom({
+            let regions = regions.clone();
+            move |workers, job| {
+                regions.fetch_add(1, SeqCst);
+                (0..workers).for_each(job);
+            }
+        });
+        let rng = &mut Rng::with_seed(0);
+        let weights = [384, 192, 192].map(|n| random_weights(Format::Q4_0, n, 576, rng));
+        assert!(weights.iter().all(|weights| gemm.plan(1, weights).unwrap().threads() == 1));
+        let all = weights.each_ref().map(|weights| (weights, MatmulOptions::new()));
+        check(&gemm, &random_floats(576, rng), 1, &all, "Q, K and V");
+        assert_eq!(regions.load(SeqCst), 1);
     });
-    let rng = &mut Rng::with_seed(0);
-    let weights = [384, 192, 192].map(|n| random_weights(Format::Q4_0, n, 576, rng));
-    assert!(weights.iter().all(|weights| gemm.plan(1, weights).unwrap().threads() == 1));
-    let all = weights.each_ref().map(|weights| (weights, MatmulOptions::new()));
-    check(&gemm, &random_floats(576, rng), 1, &all, "Q, K and V");
-    assert_eq!(regions.load(SeqCst), 1);
 }
 
 #[test]

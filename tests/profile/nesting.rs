@@ -8,7 +8,7 @@ use fastrand::Rng;
 use qgemm::profile::{self, Attachment, RangeGuard, mark, pop, push, range};
 use qgemm::{Activations, MatMut, MatRef};
 
-use crate::common::{Case, Kind, assert_same_bits, custom, on_threads, serial};
+use crate::common::{Case, Cpu, Kind, assert_same_bits, on_every_cpu, serial};
 use crate::journal::{Journal, make_all_work};
 use crate::{alone, run_labelled, small, wide};
 
@@ -29,11 +29,13 @@ fn the_library_marks_packing_and_each_phase_inside_a_users_range() {
 #[test]
 fn every_worker_marks_its_compute_and_the_caller_its_wait() {
     let _alone = alone();
-    let (case, gemm, _barrier) = (wide(), on_threads(3), make_all_work(3));
-    let (journal, _attachment) = Journal::attached();
-    case.run(&gemm);
-    assert_eq!(journal.mine(), "product[quantize[]compute[]wait[]]");
-    assert_eq!(journal.balanced(), ["compute[]"; 2]);
+    on_every_cpu(|cpu| {
+        let (case, gemm, _barrier) = (wide(), cpu.on_threads(3), make_all_work(3));
+        let (journal, _attachment) = Journal::attached();
+        case.run(&gemm);
+        assert_eq!(journal.mine(), "product[quantize[]compute[]wait[]]");
+        assert_eq!(journal.balanced(), ["compute[]"; 2]);
+    });
 }
 
 #[test]
@@ -52,14 +54,16 @@ fn the_hidden_product_of_static_quantization_is_marked_once() {
 #[test]
 fn results_keep_their_bits() {
     let _alone = alone();
-    let gemm = on_threads(3);
-    for (kind, m) in Kind::all().into_iter().zip([1, 5, 40].into_iter().cycle()) {
-        let case = Case::random(kind, [m, 300, 512], 0);
-        let expected = case.run(&gemm);
-        let (journal, _attachment) = Journal::attached();
-        assert_same_bits(&case.run(&gemm), &expected, &case);
-        assert!(journal.balanced().concat().contains("compute[]"));
-    }
+    on_every_cpu(|cpu| {
+        let gemm = cpu.on_threads(3);
+        for (kind, m) in Kind::all().into_iter().zip([1, 5, 40].into_iter().cycle()) {
+            let case = Case::random(kind, [m, 300, 512], 0);
+            let expected = case.run(&gemm);
+            let (journal, _attachment) = Journal::attached();
+            assert_same_bits(&case.run(&gemm), &expected, &case);
+            assert!(journal.balanced().concat().contains("compute[]"));
+        }
+    });
 }
 
 #[test]
@@ -114,42 +118,46 @@ fn pops_match_pushes_that_nobody_heard() {
 #[test]
 fn an_executors_own_ranges_nest_with_the_products() {
     let _alone = alone();
-    let case = wide();
-    let (journal, _attachment) = Journal::attached();
+    on_every_cpu(|cpu| {
+        let case = wide();
+        let (journal, _attachment) = Journal::attached();
 
-    case.run(&custom(|_, job| {
-        let _pool = range("pool");
-        job(0);
-    }));
-    assert_eq!(journal.mine(), "product[quantize[]pool[compute[]wait[]]]");
+        case.run(&cpu.custom(|_, job| {
+            let _pool = range("pool");
+            job(0);
+        }));
+        assert_eq!(journal.mine(), "product[quantize[]pool[compute[]wait[]]]");
 
-    case.run(&custom(|_, job| {
-        push("early");
-        job(0);
-        push("late");
-    }));
-    assert_eq!(journal.mine(), "product[quantize[]early[compute[]wait[late[]]]]");
+        case.run(&cpu.custom(|_, job| {
+            push("early");
+            job(0);
+            push("late");
+        }));
+        assert_eq!(journal.mine(), "product[quantize[]early[compute[]wait[late[]]]]");
 
-    push("outside");
-    case.run(&custom(|_, job| {
-        pop();
-        job(0);
-    }));
-    mark("after");
-    assert_eq!(journal.mine(), "outside[product[quantize[]compute[]wait[]]]after!");
+        push("outside");
+        case.run(&cpu.custom(|_, job| {
+            pop();
+            job(0);
+        }));
+        mark("after");
+        assert_eq!(journal.mine(), "outside[product[quantize[]compute[]wait[]]]after!");
+    });
 }
 
 #[test]
 fn a_panicking_executor_leaves_no_range_open() {
     let _alone = alone();
-    let case = wide();
-    let (journal, _attachment) = Journal::attached();
-    let gemm = custom(|_, job| {
-        job(0);
-        resume_unwind(Box::new(()));
+    on_every_cpu(|cpu| {
+        let case = wide();
+        let (journal, _attachment) = Journal::attached();
+        let gemm = cpu.custom(|_, job| {
+            job(0);
+            resume_unwind(Box::new(()));
+        });
+        assert!(catch_unwind(AssertUnwindSafe(|| case.run(&gemm))).is_err());
+        assert_eq!(journal.mine(), "product[quantize[]compute[]wait[]]");
     });
-    assert!(catch_unwind(AssertUnwindSafe(|| case.run(&gemm))).is_err());
-    assert_eq!(journal.mine(), "product[quantize[]compute[]wait[]]");
 }
 
 #[test]
@@ -177,6 +185,7 @@ fn a_guard_may_outlive_the_other_locals_of_its_thread() {
 
 #[test]
 fn any_sequence_of_calls_is_balanced_for_every_observer() {
+    let cpu = Cpu::fixed();
     #[derive(Default)]
     struct Held(Vec<RangeGuard>, Vec<Attachment>, Vec<std::sync::Arc<Journal>>);
     thread_local!(static HELD: RefCell<Held> = RefCell::default());
@@ -200,7 +209,7 @@ fn any_sequence_of_calls_is_balanced_for_every_observer() {
     let _alone = alone();
     let case = wide();
     for seed in 0..50 {
-        let gemm = custom(|workers, job| {
+        let gemm = cpu.custom(|workers, job| {
             let rng = &mut Rng::with_seed(fastrand::u64(..));
             for worker in 0..workers {
                 (0..rng.u8(..4)).for_each(|_| act(rng));

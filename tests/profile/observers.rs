@@ -10,7 +10,7 @@ use qgemm::profile::{self, Observer, Phase, RangeEnd, RangeInfo, Recorder};
 use qgemm::woq::Scheme;
 use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Routing, Target};
 
-use crate::common::{Case, Kind, assert_same_bits, on_threads, serial};
+use crate::common::{Case, Cpu, Kind, assert_same_bits, on_every_cpu, serial};
 use crate::journal::{Journal, make_all_work, on_begin};
 use crate::{alone, run_labelled, small, wide};
 
@@ -97,45 +97,50 @@ fn every_kind_of_weights_is_named_as_it_prints() {
 #[test]
 fn each_observer_hears_only_its_own_time_and_is_then_released() {
     let _alone = alone();
-    let (case, gemm) = (wide(), on_threads(2));
-    let (first, first_attachment) = Journal::attached();
-    profile::mark("a");
-    let (second, second_attachment) = Journal::attached();
-    profile::mark("b");
-    drop(first_attachment);
-    profile::mark("c");
-    assert_eq!([first.mine(), second.mine()], ["a!b!", "b!c!"]);
-    let _barrier = make_all_work(2);
-    case.run(&gemm);
-    drop(second_attachment);
-    assert_eq!([&first, &second].map(Arc::strong_count), [1, 1]);
+    on_every_cpu(|cpu| {
+        let (case, gemm) = (wide(), cpu.on_threads(2));
+        let (first, first_attachment) = Journal::attached();
+        profile::mark("a");
+        let (second, second_attachment) = Journal::attached();
+        profile::mark("b");
+        drop(first_attachment);
+        profile::mark("c");
+        assert_eq!([first.mine(), second.mine()], ["a!b!", "b!c!"]);
+        let _barrier = make_all_work(2);
+        case.run(&gemm);
+        drop(second_attachment);
+        assert_eq!([&first, &second].map(Arc::strong_count), [1, 1]);
+    });
 }
 
 #[test]
 fn an_observer_that_comes_or_goes_in_mid_product_hears_all_of_it_or_none() {
     let _alone = alone();
-    let (case, gemm, _barrier) = (wide(), on_threads(2), make_all_work(2));
-    let (leaving, attachment) = Journal::attached();
-    let coming = Arc::new(Journal::default());
-    let _switch = on_begin({
-        let (slot, coming) = (Mutex::new(attachment), coming.clone());
-        move |range| {
-            if range.phase() == Phase::Quantize {
-                *slot.lock().unwrap() = profile::attach(coming.clone());
+    on_every_cpu(|cpu| {
+        let (case, gemm, _barrier) = (wide(), cpu.on_threads(2), make_all_work(2));
+        let (leaving, attachment) = Journal::attached();
+        let coming = Arc::new(Journal::default());
+        let _switch = on_begin({
+            let (slot, coming) = (Mutex::new(attachment), coming.clone());
+            move |range| {
+                if range.phase() == Phase::Quantize {
+                    *slot.lock().unwrap() = profile::attach(coming.clone());
+                }
             }
-        }
+        });
+        case.run(&gemm);
+        assert_eq!(leaving.mine(), "product[quantize[]compute[]wait[]]");
+        assert_eq!(leaving.balanced(), ["compute[]"]);
+        assert_eq!(Arc::strong_count(&leaving), 1);
+        assert!(coming.balanced().is_empty());
     });
-    case.run(&gemm);
-    assert_eq!(leaving.mine(), "product[quantize[]compute[]wait[]]");
-    assert_eq!(leaving.balanced(), ["compute[]"]);
-    assert_eq!(Arc::strong_count(&leaving), 1);
-    assert!(coming.balanced().is_empty());
 }
 
 #[test]
 fn observers_come_and_go_while_other_threads_multiply() {
     let _alone = alone();
-    let (case, gemm, is_done) = (wide(), on_threads(3), AtomicBool::new(false));
+    let cpu = Cpu::fixed();
+    let (case, gemm, is_done) = (wide(), cpu.on_threads(3), AtomicBool::new(false));
     let expected = case.run(&gemm);
     let journals = thread::scope(|scope| {
         for _ in 0..2 {
@@ -161,47 +166,50 @@ fn observers_come_and_go_while_other_threads_multiply() {
 
 #[test]
 fn a_panicking_observer_is_left_out_and_harms_nothing() {
-    /// Panics in the call that finds it at zero.
-    struct Fuse(AtomicUsize);
-    impl Observer for Fuse {
-        fn begin(&self, _: &RangeInfo<'_>) {
-            self.mark("");
-        }
-        fn end(&self, _: &RangeEnd) {
-            self.mark("");
-        }
-        fn mark(&self, _: &str) {
-            if self.0.fetch_sub(1, SeqCst) == 0 {
-                resume_unwind(Box::new(()));
+    on_every_cpu(|cpu| {
+        /// Panics in the call that finds it at zero.
+        struct Fuse(AtomicUsize);
+        impl Observer for Fuse {
+            fn begin(&self, _: &RangeInfo<'_>) {
+                self.mark("");
+            }
+            fn end(&self, _: &RangeEnd) {
+                self.mark("");
+            }
+            fn mark(&self, _: &str) {
+                if self.0.fetch_sub(1, SeqCst) == 0 {
+                    resume_unwind(Box::new(()));
+                }
             }
         }
-    }
 
-    let _alone = alone();
-    let (case, gemm) = (wide(), on_threads(2));
-    let expected = case.run(&gemm);
-    let _barrier = make_all_work(2);
-    // A product on two workers makes ten calls.
-    for calls in 0..10 {
-        let fuse = Arc::new(Fuse(calls.into()));
-        let attachment = profile::attach(fuse.clone());
-        let (journal, _attachment) = Journal::attached();
-        assert_same_bits(&case.run(&gemm), &expected, calls);
-        assert!(attachment.has_panicked());
-        assert_eq!(journal.mine(), "product[quantize[]compute[]wait[]]");
-        let left = fuse.0.load(SeqCst);
-        case.run(&gemm);
-        assert_eq!(fuse.0.load(SeqCst), left);
-    }
+        let _alone = alone();
+        let (case, gemm) = (wide(), cpu.on_threads(2));
+        let expected = case.run(&gemm);
+        let _barrier = make_all_work(2);
+        // A product on two workers makes ten calls.
+        for calls in 0..10 {
+            let fuse = Arc::new(Fuse(calls.into()));
+            let attachment = profile::attach(fuse.clone());
+            let (journal, _attachment) = Journal::attached();
+            assert_same_bits(&case.run(&gemm), &expected, calls);
+            assert!(attachment.has_panicked());
+            assert_eq!(journal.mine(), "product[quantize[]compute[]wait[]]");
+            let left = fuse.0.load(SeqCst);
+            case.run(&gemm);
+            assert_eq!(fuse.0.load(SeqCst), left);
+        }
+    });
 }
 
 #[test]
 fn an_observer_may_call_back_while_it_holds_a_lock() {
     let _alone = alone();
+    let cpu = Cpu::fixed();
     let case = Arc::new(wide());
     let expected = case.run(&serial());
     let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
-    for gemm in [on_threads(4), Gemm::new()].map(Arc::new) {
+    for gemm in [cpu.on_threads(4), cpu.build(Gemm::builder())].map(Arc::new) {
         let recorder = Arc::new(Recorder::with_capacity(4, 4096).unwrap());
         let _recording = profile::attach(recorder.clone());
         let (journal, _attachment) = Journal::attached();

@@ -8,7 +8,7 @@ use qgemm::Error;
 use qgemm::profile::{self, Attachment, Recorder, Recording};
 use serde_json::{Value, json};
 
-use crate::common::{custom, on_threads, serial};
+use crate::common::{Cpu, on_every_cpu, serial};
 use crate::journal::{make_all_work, on_begin};
 use crate::{AWKWARD_NAMES, alone, run_labelled, small, wide};
 
@@ -51,27 +51,29 @@ fn names(events: &[Value]) -> Vec<&str> {
 #[test]
 fn a_trace_has_a_track_for_each_worker() {
     let _alone = alone();
-    let (case, gemm, _barrier) = (wide(), on_threads(3), make_all_work(3));
-    let (recorder, _attachment) = start(4096);
-    run_labelled(&case, &gemm, "down");
-    let tracks = tracks(&recorder.take());
-    let threads: Vec<&str> = tracks.iter().map(|(name, _)| &**name).collect();
-    assert_eq!(threads, [thread::current().name().unwrap(), "qgemm-1", "qgemm-2"]);
+    on_every_cpu(|cpu| {
+        let (case, gemm, _barrier) = (wide(), cpu.on_threads(3), make_all_work(3));
+        let (recorder, _attachment) = start(4096);
+        run_labelled(&case, &gemm, "down");
+        let tracks = tracks(&recorder.take());
+        let threads: Vec<&str> = tracks.iter().map(|(name, _)| &**name).collect();
+        assert_eq!(threads, [thread::current().name().unwrap(), "qgemm-1", "qgemm-2"]);
 
-    let kernel = gemm.plan(2, &case.weights).unwrap().kernel();
-    let (product, name) = (&tracks[0].1[0], format!("down q4_0 2×4096×1024 {kernel}"));
-    let id = &product["args"]["id"];
-    assert_eq!(names(&tracks[0].1), [&name, "quantize", "compute", "wait"]);
-    assert_eq!(
-        product["args"],
-        json!({ "id": id, "label": "down", "format": "q4_0", "m": 2, "n": 4096, "k": 1024,
+        let kernel = gemm.plan(2, &case.weights).unwrap().kernel();
+        let (product, name) = (&tracks[0].1[0], format!("down q4_0 2×4096×1024 {kernel}"));
+        let id = &product["args"]["id"];
+        assert_eq!(names(&tracks[0].1), [&name, "quantize", "compute", "wait"]);
+        assert_eq!(
+            product["args"],
+            json!({ "id": id, "label": "down", "format": "q4_0", "m": 2, "n": 4096, "k": 1024,
                 "kernel": kernel, "threads": 3 })
-    );
-    for (_, events) in &tracks[1..] {
-        assert_eq!(names(events), ["compute"]);
-        assert_eq!(events[0]["args"], json!({ "id": id, "product": name }));
-        assert!(events[1]["args"]["tasks"].as_u64() >= Some(1));
-    }
+        );
+        for (_, events) in &tracks[1..] {
+            assert_eq!(names(events), ["compute"]);
+            assert_eq!(events[0]["args"], json!({ "id": id, "product": name }));
+            assert!(events[1]["args"]["tasks"].as_u64() >= Some(1));
+        }
+    });
 }
 
 #[test]
@@ -171,8 +173,9 @@ fn taking_while_others_record_loses_nothing() {
 #[test]
 fn short_lived_threads_share_buffers_even_if_they_leave_ranges_open() {
     let _alone = alone();
+    let cpu = Cpu::fixed();
     let case = wide();
-    let gemm = custom(|_, job| {
+    let gemm = cpu.custom(|_, job| {
         let work = || {
             profile::push("never popped");
             job(1);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use qgemm::profile::{self, Phase, Recorder, Summary};
 use qgemm::{Backend, Format, Precision};
 
-use crate::common::{Case, custom, on_threads, reference, serial};
+use crate::common::{Case, on_every_cpu, reference, serial};
 use crate::journal::make_all_work;
 use crate::recorder::start;
 use crate::{alone, run_labelled, small, wide};
@@ -25,59 +25,68 @@ fn summary_of(work: impl FnOnce()) -> Summary {
 #[test]
 fn a_worker_that_does_everything_has_taken_over_from_the_rest() {
     let _alone = alone();
-    let case = wide();
-    let gemm = custom(|_, job| {
-        sleep(NAP);
-        job(0);
-        sleep(2 * NAP);
-    });
-    let summary = summary_of(|| _ = case.run(&gemm));
-    let [caller] = summary.threads() else { panic!("{summary}") };
-    let tasks = caller.tasks();
-    assert!(tasks >= 8);
-    assert_eq!(caller.share_taken_over(), (tasks - tasks.div_ceil(4)) as f64 / tasks as f64);
-    approx::assert_relative_eq!(summary.imbalance().unwrap(), 3.0, epsilon = 1e-9);
+    on_every_cpu(|cpu| {
+        let case = wide();
+        let gemm = cpu.custom(|_, job| {
+            sleep(NAP);
+            job(0);
+            sleep(2 * NAP);
+        });
+        let summary = summary_of(|| _ = case.run(&gemm));
+        let [caller] = summary.threads() else { panic!("{summary}") };
+        let tasks = caller.tasks();
+        assert!(tasks >= 8);
+        assert_eq!(caller.share_taken_over(), (tasks - tasks.div_ceil(4)) as f64 / tasks as f64);
+        approx::assert_relative_eq!(summary.imbalance().unwrap(), 3.0, epsilon = 1e-9);
 
-    let [scheduling, wait, compute] =
-        [Phase::Product, Phase::Wait, Phase::Compute].map(|phase| caller.time(phase));
-    assert!(scheduling >= NAP.mul_f64(ALMOST) && wait >= NAP.mul_f64(2.0 * ALMOST), "{summary}");
-    assert_eq!(scheduling + wait + compute + caller.time(Phase::Quantize), summary.span());
-    assert_eq!(caller.idle(), Duration::ZERO);
-    assert_eq!(caller.share(Phase::Wait), wait.as_secs_f64() / summary.span().as_secs_f64());
-    assert!(summary.scheduling_per_task().abs_diff(scheduling / tasks as u32).as_nanos() <= 1);
-    approx::assert_relative_eq!(
-        summary.scheduling_ratio(),
-        scheduling.div_duration_f64(compute),
-        max_relative = 1e-9
-    );
+        let [scheduling, wait, compute] =
+            [Phase::Product, Phase::Wait, Phase::Compute].map(|phase| caller.time(phase));
+        assert!(
+            scheduling >= NAP.mul_f64(ALMOST) && wait >= NAP.mul_f64(2.0 * ALMOST),
+            "{summary}"
+        );
+        assert_eq!(scheduling + wait + compute + caller.time(Phase::Quantize), summary.span());
+        assert_eq!(caller.idle(), Duration::ZERO);
+        assert_eq!(caller.share(Phase::Wait), wait.as_secs_f64() / summary.span().as_secs_f64());
+        assert!(summary.scheduling_per_task().abs_diff(scheduling / tasks as u32).as_nanos() <= 1);
+        approx::assert_relative_eq!(
+            summary.scheduling_ratio(),
+            scheduling.div_duration_f64(compute),
+            max_relative = 1e-9
+        );
+    });
 }
 
 #[test]
 fn a_caller_that_is_given_no_job_is_waiting() {
     let _alone = alone();
-    let case = wide();
-    let gemm = custom(|_, job| {
-        sleep(NAP);
-        thread::scope(|scope| _ = scope.spawn(|| job(1)));
+    on_every_cpu(|cpu| {
+        let case = wide();
+        let gemm = cpu.custom(|_, job| {
+            sleep(NAP);
+            thread::scope(|scope| _ = scope.spawn(|| job(1)));
+        });
+        let summary = summary_of(|| _ = case.run(&gemm));
+        let [caller, helper] = summary.threads() else { panic!("{summary}") };
+        assert!(caller.tasks() == 0 && helper.tasks() > 0);
+        assert!(caller.time(Phase::Wait).min(helper.idle()) >= NAP.mul_f64(ALMOST), "{summary}");
+        assert!(helper.time(Phase::Product) > Duration::ZERO);
     });
-    let summary = summary_of(|| _ = case.run(&gemm));
-    let [caller, helper] = summary.threads() else { panic!("{summary}") };
-    assert!(caller.tasks() == 0 && helper.tasks() > 0);
-    assert!(caller.time(Phase::Wait).min(helper.idle()) >= NAP.mul_f64(ALMOST), "{summary}");
-    assert!(helper.time(Phase::Product) > Duration::ZERO);
 }
 
 #[test]
 fn tasks_add_up_whoever_runs_them() {
     let _alone = alone();
-    let case = wide();
-    let by_one = summary_of(|| _ = case.run(&custom(|_, _| {})));
-    let (gemm, _barrier) = (on_threads(4), make_all_work(4));
-    let by_four = summary_of(|| _ = case.run(&gemm));
-    let tasks: Vec<u64> = by_four.threads().iter().map(|thread| thread.tasks()).collect();
-    assert!(tasks.len() == 4 && !tasks.contains(&0));
-    assert_eq!(tasks.iter().sum::<u64>(), by_one.threads()[0].tasks());
-    assert!(by_four.imbalance().unwrap() < 3.0);
+    on_every_cpu(|cpu| {
+        let case = wide();
+        let by_one = summary_of(|| _ = case.run(&cpu.custom(|_, _| {})));
+        let (gemm, _barrier) = (cpu.on_threads(4), make_all_work(4));
+        let by_four = summary_of(|| _ = case.run(&gemm));
+        let tasks: Vec<u64> = by_four.threads().iter().map(|thread| thread.tasks()).collect();
+        assert!(tasks.len() == 4 && !tasks.contains(&0));
+        assert_eq!(tasks.iter().sum::<u64>(), by_one.threads()[0].tasks());
+        assert!(by_four.imbalance().unwrap() < 3.0);
+    });
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use qgemm::profile::{self, Phase, vtune};
 use serde_json::Value;
 
-use crate::common::{assert_same_bits, in_own_process, is_own_process, on_threads, serial};
+use crate::common::{Cpu, assert_same_bits, in_own_process, is_own_process, serial};
 use crate::journal::{Journal, make_all_work};
 use crate::{AWKWARD_NAMES, alone, run_labelled, small, wide};
 
@@ -103,7 +103,7 @@ fn tasks_are_balanced_and_nested_on_every_named_worker() {
     let _alone = alone();
     let Some(calls) = collect("tasks_are_balanced_and_nested_on_every_named_worker", || {
         // Nothing has asked for the collector before the first range.
-        let (case, gemm) = (wide(), on_threads(3));
+        let (case, gemm) = (wide(), Cpu::fixed().on_threads(3));
         assert!(vtune::is_attached());
         vtune::pause();
         vtune::resume();
@@ -117,8 +117,10 @@ fn tasks_are_balanced_and_nested_on_every_named_worker() {
     }) else {
         return;
     };
-    let product =
-        format!("up q4_0 2×4096×1024 {}", serial().plan(2, &wide().weights).unwrap().kernel());
+    let product = format!(
+        "up q4_0 2×4096×1024 {}",
+        Cpu::fixed().serial().plan(2, &wide().weights).unwrap().kernel()
+    );
     let [quantize, compute, wait] =
         [Phase::Quantize, Phase::Compute, Phase::Wait].map(|phase| format!("{phase}: {product}[]"));
     let layer = format!("layer[{product}[{quantize}{compute}{wait}]done!]");
@@ -159,7 +161,7 @@ fn without_a_collector_the_same_calls_do_nothing() {
         if in_own_process(name, variables) {
             vtune::pause();
             let case = small();
-            let expected = case.run(&on_threads(2));
+            let expected = case.run(&Cpu::fixed().on_threads(2));
             let (journal, _attachment) = Journal::attached();
             assert_same_bits(&case.run(&serial()), &expected, "paused");
             vtune::resume();

@@ -1,6 +1,6 @@
 //! Layers that other tools packed and dequantized (`tools/scripts/make_woq_fixtures.py`).
 
-use qgemm::woq::{Dtype, Layer, NestedAbsmax, Scheme, Tensor};
+use qgemm::woq::{Dtype, GptqZeros, Layer, NestedAbsmax, Scheme, Tensor};
 use safetensors::SafeTensors;
 
 use crate::{grouped, weights_of};
@@ -58,19 +58,22 @@ fn check(case: &str, read: impl for<'a> Fn(&Fixture<'a>) -> qgemm::Result<Layer<
 
 #[test]
 fn gptq_reads_as_gptqmodel_does() {
-    let v1 = [("int4", 4), ("int4-order", 4), ("int4-borrow", 4), ("int8", 8)];
-    for (case, bits) in v1 {
+    for (case, bits) in [("int4", 4), ("int4-order", 4), ("int8", 8)] {
         check(&format!("gptq-v1-{case}"), |f| {
-            let scheme = grouped(Scheme::int(bits)?, 32);
+            let [qweight, scales, qzeros] = ["qweight", "scales", "qzeros"].map(|name| f.get(name));
             Layer::gptq_v1(
-                scheme,
-                f.get("qweight"),
-                f.get("scales"),
-                f.get("qzeros"),
+                grouped(Scheme::int(bits)?, 32),
+                qweight,
+                scales,
+                qzeros,
                 f.find("g_idx"),
             )
         });
     }
+    check("gptq-v1-int4-borrow", |f| {
+        let [qweight, scales, qzeros] = ["qweight", "scales", "qzeros"].map(|name| f.get(name));
+        Layer::gptq(grouped(Scheme::INT4, 32), GptqZeros::Borrow, qweight, scales, qzeros, None)
+    });
     check("gptq-v2-int4", |f| {
         let scheme = grouped(Scheme::INT4, 32);
         Layer::gptq_v2(scheme, f.get("qweight"), f.get("scales"), f.get("qzeros"), None)

@@ -1,7 +1,7 @@
 //! Every layout at shapes that the fixtures lack, written here one field at a time.
 
 use fastrand::Rng;
-use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
+use qgemm::woq::{Dtype, GptqZeros, Layer, Scheme, Tensor};
 use qgemm::{MatMut, MatRef, PackedWeights, Precision, Shard};
 
 use crate::common::{Case, GroupKind, Groups, INT4, Source, TABLE, assert_same_bits, to_bytes};
@@ -82,8 +82,9 @@ fn gptq_at_any_shape_and_order() {
             let zeros = fields(s.g * padded, bits, |i| s.zero(i % padded, i / padded));
             let g_idx: Vec<u8> =
                 s.groups.g_idx.iter().flat_map(|&g| (g as i32).to_le_bytes()).collect();
-            s.assert_is(Layer::gptq_v2(
+            s.assert_is(Layer::gptq(
                 s.scheme,
+                GptqZeros::Plain,
                 Tensor::new(Dtype::I32, &[s.k / w, n], &codes),
                 Tensor::new(Dtype::F16, &[s.g, n], &s.scales_by_group()),
                 Tensor::new(Dtype::I32, &[s.g, padded / w], &zeros),
@@ -104,6 +105,28 @@ fn gptq_v1_stores_each_zero_point_less_one() {
     let zeros = |bytes| Tensor::new(Dtype::I32, &[s.g, n / 8], bytes);
     s.assert_is(Layer::gptq_v1(s.scheme, codes, scales, zeros(&sevens), None));
     s.assert_is(Layer::gptq_v2(s.scheme, codes, scales, zeros(&eights), None));
+}
+
+#[test]
+fn awq_gemv_at_any_shape() {
+    for s in Sample::each(asymmetric(4), [1, 8]) {
+        // AutoAWQ's widths for groups of 32, 64 and 128, carried on to 16.
+        let multiple = [8, 4, 2, 1][(s.scheme.group_size().unwrap() / 16).ilog2() as usize];
+        let padded = 8 * s.g.div_ceil(8).next_multiple_of(multiple);
+        let codes = fields(s.n * s.k, 4, |i| s.code(i / s.k, i % s.k));
+        let zeros = fields(s.n * padded, 4, |i| s.zero(i / padded, i % padded));
+        let scale = |i: usize| match (i / padded, i % padded) {
+            (row, group) if group < s.g => s.groups.scales[row * s.g + group],
+            _ => f32::NAN,
+        };
+        let scales = to_bytes(Dtype::F16, &(0..s.n * padded).map(scale).collect::<Vec<_>>());
+        s.assert_is(Layer::awq_gemv(
+            s.scheme,
+            Tensor::new(Dtype::I32, &[s.n, s.k / 8], &codes),
+            Tensor::new(Dtype::F16, &[s.n, padded], &scales),
+            Tensor::new(Dtype::I32, &[s.n, padded / 8], &zeros),
+        ));
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod fixtures;
+mod gptq;
 mod layouts;
 mod quantizer;
 mod refusals;

@@ -1,54 +1,43 @@
-//! An input is a GGUF file, a `.npy` file, or a `config.json`, a NUL and a safetensors file.
+//! An input is a GGUF file, a `.npy` file, or a `config.json` or an index, a NUL and a safetensors file.
 
 #![no_main]
-#![expect(dead_code, reason = "the modules are gemm-bench's, which uses more of them")]
 
-#[path = "../gemm-bench/src/checkpoint/mod.rs"]
-mod checkpoint;
-#[path = "../gemm-bench/src/file.rs"]
-mod file;
-#[path = "../gemm-bench/src/gguf/mod.rs"]
-mod gguf;
-#[path = "../gemm-bench/src/model_file.rs"]
-mod model_file;
+#[expect(dead_code, reason = "the module is gemm-bench's, which also writes files")]
 #[path = "../gemm-bench/src/npy.rs"]
 mod npy;
 
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
-
-use model_file::ModelFile;
+use qgemm_models::Model;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if input.starts_with(b"\x93NUMPY") {
         return drop(npy::read(input));
     }
     let folder = tempfile::tempdir().unwrap();
-    let write = |name, bytes| {
-        let path = folder.path().join(name);
-        fs::write(&path, bytes).unwrap();
-        path
-    };
-    let model = match input.iter().position(|&byte| byte == 0) {
+    let write = |name, bytes| fs::write(folder.path().join(name), bytes).unwrap();
+    match input.iter().position(|&byte| byte == 0) {
         Some(end) if !input.starts_with(b"GGUF") => {
-            write("config.json", &input[..end]);
-            write("model.safetensors", &input[end + 1..])
+            let (json, is_index) = (&input[..end], input.starts_with(b"{\"weight_map"));
+            write(if is_index { "model.safetensors.index.json" } else { "config.json" }, json);
+            write("model.safetensors", &input[end + 1..]);
         }
         _ => write("model.gguf", input),
-    };
-    // Any error will do, but no panic.
-    let _ = pack_all(&model);
+    }
+    read_all(folder.path());
 });
 
-fn pack_all(path: &Path) -> Result<()> {
-    let file = ModelFile::open(path)?;
-    let contents = file.contents()?;
-    for name in contents.matrices() {
-        if let Ok(source) = contents.matrix(&name) {
-            source.pack()?.read_row(source.n - 1, &mut vec![0.0_f32; source.k])?;
+/// Any error will do, but no panic.
+fn read_all(path: &Path) {
+    let Ok(model) = Model::open(path) else { return };
+    for layer in model.layers() {
+        let last = layer.experts().map(|count| layer.expert(count - 1));
+        let layer = last.unwrap_or(layer);
+        let _ = (layer.bias(), layer.stored_bytes());
+        if let Ok(weights) = layer.pack() {
+            weights.read_row(weights.n() - 1, &mut vec![0.0_f32; weights.k()]).unwrap();
         }
     }
-    Ok(())
+    model.vectors().for_each(|vector| drop(vector.to_f32()));
 }

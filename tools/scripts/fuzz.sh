@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Fuzzes the readers of GGUF files, checkpoints and .npy arrays. An input may take 512 MB and ten
-# seconds. It needs `cargo install cargo-fuzz` and a C++ compiler.
+# Fuzzes qgemm-models and the reader of .npy arrays. An input may take 512 MB and ten seconds.
+# It needs `cargo install cargo-fuzz` and a C++ compiler.
 #
 # Usage: fuzz.sh [SECONDS]
 set -euo pipefail
@@ -10,4 +10,5 @@ corpus=$PWD/../../target/fuzz/corpus
 cd ../..
 # The readers are safe code, so a sanitizer would only slow them down.
 cargo fuzz run --fuzz-dir tools/fuzz --target-dir target/fuzz --sanitizer none --debug-assertions \
-  readers "$corpus" -- -max_total_time="${1:-600}" -max_len=16384 -timeout=10 -rss_limit_mb=512
+  readers "$corpus" -- -max_total_time="${1:-600}" -max_len=16384 -timeout=10 -rss_limit_mb=512 \
+  -dict="$corpus.dict"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 SNAPSHOT = ROOT / "tests" / "api.txt"
-CRATES = ("qgemm", "qgemm_candle")
+CRATES = ("qgemm", "qgemm_candle", "qgemm_models")
 DOCUMENT = "cargo doc --locked --workspace --no-deps --features qgemm/tracing"
 
 # These are half's.
@@ -66,7 +66,7 @@ def main() -> None:
         SNAPSHOT.write_text("".join(now), encoding="utf-8")
     before = SNAPSHOT.read_text(encoding="utf-8").splitlines(keepends=True)
     if changes := "".join(difflib.unified_diff(before, now, "snapshot", "now")):
-        sys.exit(f"{changes}\nThe API has changed. If that breaks no program, run with --update.")
+        sys.exit(f"{changes}\nThe API has changed. Run with --update, and see to CHANGELOG.md.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,6 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 # Valgrind runs one thread at a time, and without fairness one that spins starves the others.
 export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="valgrind -q --error-exitcode=1 --fair-sched=yes"
-# The skipped tests take many minutes there, or wait for threads to overlap.
+# Valgrind does not survive the emulator. The other skipped tests take many minutes there, or wait for threads to overlap.
 cargo test --locked --no-fail-fast --test={fused,threads,arguments,reference,woq} -- \
-  --skip={later_slabs,share_one_gemm,the_rayon_executor,never_rests} "$@"
+  --skip={-emulated,later_slabs,share_one_gemm,the_rayon_executor,never_rests} "$@"

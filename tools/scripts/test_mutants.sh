@@ -7,7 +7,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 case ${1:-} in
   validation)
-    files=(src/{activations,matrix,routing,shard,target,weights}.rs src/woq/{bitsandbytes,checkpoints,layer,scheme,tensor}.rs)
+    files=(src/{activations,matrix,routing,shard,target,weights}.rs src/woq/{bitsandbytes,checkpoints,gptq,layer,scheme,tensor}.rs)
     tests=(arguments woq fused reference) ;;
   packing)
     files=(quant/{codec,codes,header,layout}.rs quant/grouped/{arrangement,lines,pack}.rs)
@@ -25,8 +25,8 @@ rm -rf "$work/tree"
 mkdir -p "$work/tree"
 git ls-files -z | xargs -0 cp --parents -t "$work/tree"
 cd "$work/tree"
-sed -i 's/features = \["lane-model", "tracing", "vtune"\]/features = []/' Cargo.toml
 if [[ $1 != selection ]]; then
+  sed -i 's/features = \["lane-model", "tracing", "vtune"\]/features = []/' Cargo.toml
   find src kernels dispatch tests -name '*.rs' -exec sed -i 's/target_arch = "x86_64"/any()/' {} +
 fi
 # cargo-mutants knows the mounted folders by their paths from src/.

@@ -8,6 +8,9 @@
  *
  * Any number of threads may use a handle at once, until one frees it.
  *
+ * Results do not depend on any thread's rounding, flushing or trapping mode, and each thread keeps
+ * its mode.
+ *
  * Zero is the default of every field that has one. No struct will change: later versions add
  * functions and constants.
  *
@@ -144,7 +147,8 @@
 // N rows of bytes with the low nibble first, and N x groups scales and zero points.
 #define QGEMM_LAYOUT_PLAIN 0
 
-// GPTQ's `qweight`, `scales` and `qzeros`, where `checkpoint_format` is absent or "gptq".
+// GPTQ's `qweight`, `scales` and `qzeros`, where `checkpoint_format` is absent or "gptq". If the
+// zero points could be read in two ways, the status is `QGEMM_AMBIGUOUS`.
 #define QGEMM_LAYOUT_GPTQ_V1 1
 
 // The same, where it is "gptq_v2".
@@ -158,6 +162,18 @@
 
 // The `B`, `scales` and `zero_points` of ONNX's MatMulNBits.
 #define QGEMM_LAYOUT_MATMUL_NBITS 5
+
+// GPTQ whose zero points are known to be stored as they are.
+#define QGEMM_LAYOUT_GPTQ_PLAIN 6
+
+// The same, less one, where a 0 borrows from the next field of its word. GPTQModel writes this.
+#define QGEMM_LAYOUT_GPTQ_BORROW 7
+
+// The same, less one, where a 0 becomes all ones. Neural Compressor writes this.
+#define QGEMM_LAYOUT_GPTQ_WRAP 8
+
+// AWQ in its GEMV version.
+#define QGEMM_LAYOUT_AWQ_GEMV 9
 
 // The choice of kernels, the threads and scratch memory. Make one and keep it.
 typedef struct qgemm_context qgemm_context;
@@ -179,7 +195,8 @@ typedef void (*qgemm_job)(void *job_data, size_t worker);
 
 // Calls `job(job_data, i)` for each `i` below `workers`, in parallel if it can, and waits for them.
 // It may skip jobs, which the caller then does. Jobs never wait for each other. It is called from
-// every thread that runs a product, and must not throw or `longjmp`.
+// every thread that runs a product, in that thread's own floating-point mode, and must not throw
+// or `longjmp`.
 typedef void (*qgemm_executor)(void *executor_data, size_t workers, qgemm_job job, void *job_data);
 
 // The settings of a context.
@@ -364,6 +381,9 @@ typedef struct qgemm_woq_layer {
 
 // A fault in qgemm. Outputs may be partly written.
 #define QGEMM_INTERNAL_ERROR 5
+
+// A checkpoint's tensors can be read in two ways. Choose one with a more exact layout.
+#define QGEMM_AMBIGUOUS 6
 
 #ifdef __cplusplus
 extern "C" {

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use qgemm::{Backend, Executor, Gemm, Precision, RayonExecutor, SerialExecutor};
 
+use crate::memory::check_room;
 use crate::pointers::{check_no_next, free, give, give_handle, optional, required};
 use crate::status::{invalid, qgemm_status, unknown};
 use crate::weights::qgemm_weights;
@@ -53,7 +54,8 @@ pub type qgemm_job = Option<unsafe extern "C" fn(job_data: *mut c_void, worker: 
 
 /// Calls `job(job_data, i)` for each `i` below `workers`, in parallel if it can, and waits for them.
 /// It may skip jobs, which the caller then does. Jobs never wait for each other. It is called from
-/// every thread that runs a product, and must not throw or `longjmp`.
+/// every thread that runs a product, in that thread's own floating-point mode, and must not throw
+/// or `longjmp`.
 pub type qgemm_executor = Option<
     unsafe extern "C" fn(
         executor_data: *mut c_void,
@@ -112,6 +114,8 @@ pub unsafe extern "C" fn qgemm_context_new(
             let backend = value_of(&BACKENDS, config.backend);
             builder = builder.backend(backend.ok_or_else(|| unknown("backend", config.backend))?);
         }
+        // An executor is boxed.
+        check_room(0)?;
         let builder = match (config.executor, config.threads) {
             (Some(_), 0) => {
                 return Err(invalid("threads", "is 0, but an executor needs its number"));

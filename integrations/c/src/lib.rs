@@ -6,6 +6,7 @@
 
 pub mod context;
 pub mod matrix;
+mod memory;
 mod pointers;
 pub mod product;
 pub mod profile;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, NonNull};
 
+use crate::memory::{check_room, with_capacity};
 use crate::status::{Result, guard, invalid, qgemm_status};
 
 /// `len` values at `pointer`, which may be anything if there are none.
@@ -52,14 +53,21 @@ pub(crate) fn check_no_next(next: *const c_void) -> Result {
     if next.is_null() { Ok(()) } else { Err(invalid("next", "is not NULL")) }
 }
 
-/// NULL is the empty text, and what is not UTF-8 is replaced.
+/// NULL is the empty text. What is not UTF-8 is replaced.
 ///
 /// # Safety
 ///
 /// It must be null or a C string.
-pub(crate) unsafe fn text<'a>(pointer: *const c_char) -> Cow<'a, str> {
+pub(crate) unsafe fn text<'a>(pointer: *const c_char) -> Result<Cow<'a, str>> {
     // SAFETY: the caller's promise.
-    if pointer.is_null() { "".into() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy() }
+    let text = if pointer.is_null() { c"" } else { unsafe { CStr::from_ptr(pointer) } };
+    // A bad byte becomes three, in a string that doubles as it grows.
+    Ok(match text.to_str() {
+        Ok(text) => text.into(),
+        Err(_) => {
+            check_room(text.count_bytes().saturating_mul(9)).map(|()| text.to_string_lossy())?
+        }
+    })
 }
 
 /// The body of a function that gives one value.
@@ -86,8 +94,13 @@ pub(crate) unsafe fn give_handle<T>(
 ) -> qgemm_status {
     guard(|| {
         let out = checked("out", out, 1)?.cast();
-        let (handle, result) = match make() {
-            Ok(value) => (Box::into_raw(Box::new(value)), Ok(())),
+        // The handle's memory comes first, because `make` may use its arguments up.
+        let made = with_capacity(1).and_then(|mut handle: Vec<T>| {
+            handle.push(make()?);
+            Ok(handle.into_boxed_slice())
+        });
+        let (handle, result) = match made {
+            Ok(handle) => (Box::into_raw(handle).cast::<T>(), Ok(())),
             Err(failure) => (ptr::null_mut(), Err(failure)),
         };
         // Only now, because `out` may be where an argument came from.

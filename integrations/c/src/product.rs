@@ -5,10 +5,11 @@ use std::ffi::{c_char, c_void};
 use std::ops::Range;
 
 use qgemm::{Activations, MatmulOptions, Nonlinearity, Routing, Target};
-use smallvec::SmallVec;
+use smallvec::{Array, SmallVec};
 
 use crate::context::qgemm_context;
 use crate::matrix::{addresses, check_apart, qgemm_input, qgemm_output, view, with_type};
+use crate::memory::with_capacity;
 use crate::pointers::{check_no_next, optional, required, slice, text};
 use crate::status::{Result, guard, invalid, qgemm_status, unknown};
 use crate::weights::qgemm_weights;
@@ -141,6 +142,11 @@ const INLINE_TARGETS: usize = 4;
 /// The memory that a call reads or writes, by the name of its argument.
 type Used = SmallVec<[(&'static str, Range<usize>); 1 + 3 * INLINE_TARGETS]>;
 
+/// An empty list that takes `len` items without growing.
+fn list_for<A: Array>(len: usize) -> Result<SmallVec<A>> {
+    Ok(if len > A::size() { SmallVec::from_vec(with_capacity(len)?) } else { SmallVec::new() })
+}
+
 fn note<T>(used: &mut Used, name: &'static str, (value, addresses): (T, Range<usize>)) -> T {
     used.push((name, addresses));
     value
@@ -154,10 +160,10 @@ unsafe fn multiply(
     x: *const qgemm_input,
     targets: &[qgemm_target],
 ) -> Result {
-    let mut used = Used::new();
+    let mut used: Used = list_for(1 + 3 * targets.len())?;
     // SAFETY: the caller's promise.
     let (context, x) = unsafe { (required("context", context)?, activations(x, &mut used)?) };
-    let mut parts = SmallVec::<[_; INLINE_TARGETS]>::new();
+    let mut parts = list_for::<[_; INLINE_TARGETS]>(targets.len())?;
     for target in targets {
         // SAFETY: the caller's promise.
         parts.push(unsafe {
@@ -169,7 +175,7 @@ unsafe fn multiply(
         check_apart("y", &y, &used)?;
         used.push(("y", y));
     }
-    let mut checked = SmallVec::<[_; INLINE_TARGETS]>::new();
+    let mut checked = list_for::<[_; INLINE_TARGETS]>(targets.len())?;
     for (qgemm_target { y, .. }, (weights, (options, label))) in targets.iter().zip(&parts) {
         // SAFETY: the caller's promise, and no other argument overlaps it.
         let target = with_type!("y", y, T => Target::new(weights, unsafe { y.view::<T>("y")? }));
@@ -235,5 +241,5 @@ unsafe fn options_of<'a>(
         }
     };
     // SAFETY: the caller's promise.
-    Ok((options, unsafe { text(given.label) }))
+    Ok((options, unsafe { text(given.label)? }))
 }

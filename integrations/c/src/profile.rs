@@ -2,13 +2,15 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::fs::File;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use qgemm::profile::{self, Attachment, Recorder, Recording};
+use qgemm::profile::{self, Attachment, Recorder, Recording, Summary};
 
+use crate::memory::check_room;
 use crate::pointers::{free, give_handle, required, text};
-use crate::status::{Failure, QGEMM_SYSTEM_ERROR, c_string, guard, qgemm_status};
+use crate::status::{Failure, QGEMM_OUT_OF_MEMORY, QGEMM_SYSTEM_ERROR, guard, qgemm_status};
 
 /// Records the ranges of the whole process, from when it is made until it is freed.
 pub struct qgemm_recorder {
@@ -25,8 +27,8 @@ pub struct qgemm_recording {
 /// Opens a range on this thread, for a recorder and for VTune. `name` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_range_push(name: *const c_char) {
-    // SAFETY: the header's rules.
-    quietly(|| profile::push(&unsafe { text(name) }));
+    // SAFETY: the header's rules. A range with no name still matches its end.
+    quietly(|| profile::push(&unsafe { text(name) }.unwrap_or_default()));
 }
 
 /// Closes this thread's innermost range, if it has one.
@@ -39,7 +41,7 @@ pub extern "C" fn qgemm_range_pop() {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_mark(name: *const c_char) {
     // SAFETY: the header's rules.
-    quietly(|| profile::mark(&unsafe { text(name) }));
+    quietly(|| profile::mark(&unsafe { text(name) }.unwrap_or_default()));
 }
 
 fn quietly(body: impl FnOnce()) {
@@ -70,9 +72,20 @@ pub unsafe extern "C" fn qgemm_recorder_take(
     unsafe {
         give_handle(out, || {
             let recording = required("recorder", recorder)?.recorder.take();
-            Ok(qgemm_recording { summary: c_string(&recording.summary().to_string()), recording })
+            let summary = recording.summary();
+            check_room(text_bytes(&summary))?;
+            let summary = CString::new(summary.to_string().replace('\0', "␀")).unwrap_or_default();
+            Ok(qgemm_recording { summary, recording })
         })
     }
+}
+
+/// More than printing takes: each row is as wide as the longest name, and is copied a few times.
+fn text_bytes(summary: &Summary) -> usize {
+    let threads = summary.threads().iter().map(|thread| thread.name());
+    let labels = summary.products().iter().filter_map(|kind| kind.product().label());
+    let widest = threads.chain(labels).map(str::len).max().unwrap_or(0);
+    (summary.threads().len() + summary.products().len().min(32)) * 16 * (256 + widest)
 }
 
 /// Stops and frees a recorder, which may be NULL.
@@ -89,7 +102,8 @@ pub unsafe extern "C" fn qgemm_recording_summary(
     recording: *const qgemm_recording,
 ) -> *const c_char {
     // SAFETY: the header's rules.
-    unsafe { required("recording", recording) }.map_or(c"", |recording| &recording.summary).as_ptr()
+    let recording = recording.is_aligned().then(|| unsafe { recording.as_ref() }).flatten();
+    recording.map_or(c"", |recording| &recording.summary).as_ptr()
 }
 
 /// Writes a file in Chrome's trace format, which Perfetto opens.
@@ -99,16 +113,16 @@ pub unsafe extern "C" fn qgemm_recording_write_chrome_trace(
     path: *const c_char,
 ) -> qgemm_status {
     guard(|| {
+        check_room(0)?;
         // SAFETY: the header's rules.
         let (recording, path) = unsafe {
             required("path", path)?;
             (&required("recording", recording)?.recording, path_of(CStr::from_ptr(path)))
         };
         File::create(&path).and_then(|file| recording.write_chrome_trace(file)).map_err(|error| {
-            Failure {
-                status: QGEMM_SYSTEM_ERROR,
-                message: format!("cannot write {}: {error}", path.display()),
-            }
+            let is_memory = error.kind() == ErrorKind::OutOfMemory;
+            let status = if is_memory { QGEMM_OUT_OF_MEMORY } else { QGEMM_SYSTEM_ERROR };
+            Failure::new(status, format_args!("cannot write {}: {error}", path.display()))
         })
     })
 }

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use qgemm::{Format, PackedWeights, Shard};
 
 use crate::matrix::{qgemm_input, with_type};
+use crate::memory::with_capacity;
 use crate::pointers::{checked, free, give, give_handle, optional, required, slice};
 use crate::status::{Result, guard, invalid, qgemm_status, unknown};
 
@@ -51,6 +52,12 @@ pub const QGEMM_AXIS_K: u32 = 1;
 pub struct qgemm_weights(pub(crate) Vec<PackedWeights>);
 
 impl qgemm_weights {
+    pub(crate) fn of(matrix: PackedWeights) -> Result<Self> {
+        let mut all = with_capacity(1)?;
+        all.push(matrix);
+        Ok(Self(all))
+    }
+
     /// There always is one.
     pub(crate) fn first(&self) -> &PackedWeights {
         &self.0[0]
@@ -161,13 +168,8 @@ pub unsafe extern "C" fn qgemm_weights_from_blocks(
         give_handle(out, || {
             let (format, blocks) =
                 (Format::from_ggml_type(format)?, slice("blocks", blocks.cast(), size)?);
-            Ok(qgemm_weights(vec![PackedWeights::from_blocks_shard(
-                format,
-                blocks,
-                n,
-                k,
-                shard_of(shard, n)?,
-            )?]))
+            let shard = shard_of(shard, n)?;
+            qgemm_weights::of(PackedWeights::from_blocks_shard(format, blocks, n, k, shard)?)
         })
     }
 }
@@ -198,7 +200,7 @@ pub unsafe extern "C" fn qgemm_weights_stack(
             matrices += weights.0.len();
         }
         shape.ok_or_else(|| invalid("count", "is 0"))?;
-        let mut all = Vec::with_capacity(matrices);
+        let mut all = with_capacity(matrices)?;
         // SAFETY: each is a handle that the caller gives up, and none comes twice.
         all.extend(parts.iter().flat_map(|&part| unsafe { Box::from_raw(part) }.0));
         Ok(qgemm_weights(all))

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use qgemm::PackedWeights;
-use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
+use qgemm::woq::{Dtype, GptqZeros, Layer, Scheme, Tensor};
 
 use crate::matrix::{
     QGEMM_TYPE_BF16, QGEMM_TYPE_F16, QGEMM_TYPE_F32, QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
@@ -14,7 +14,8 @@ use crate::weights::{qgemm_shard, qgemm_weights, shard_of};
 
 /// N rows of bytes with the low nibble first, and N x groups scales and zero points.
 pub const QGEMM_LAYOUT_PLAIN: u32 = 0;
-/// GPTQ's `qweight`, `scales` and `qzeros`, where `checkpoint_format` is absent or "gptq".
+/// GPTQ's `qweight`, `scales` and `qzeros`, where `checkpoint_format` is absent or "gptq". If the
+/// zero points could be read in two ways, the status is `QGEMM_AMBIGUOUS`.
 pub const QGEMM_LAYOUT_GPTQ_V1: u32 = 1;
 /// The same, where it is "gptq_v2".
 pub const QGEMM_LAYOUT_GPTQ_V2: u32 = 2;
@@ -24,6 +25,14 @@ pub const QGEMM_LAYOUT_AWQ: u32 = 3;
 pub const QGEMM_LAYOUT_COMPRESSED_TENSORS: u32 = 4;
 /// The `B`, `scales` and `zero_points` of ONNX's MatMulNBits.
 pub const QGEMM_LAYOUT_MATMUL_NBITS: u32 = 5;
+/// GPTQ whose zero points are known to be stored as they are.
+pub const QGEMM_LAYOUT_GPTQ_PLAIN: u32 = 6;
+/// The same, less one, where a 0 borrows from the next field of its word. GPTQModel writes this.
+pub const QGEMM_LAYOUT_GPTQ_BORROW: u32 = 7;
+/// The same, less one, where a 0 becomes all ones. Neural Compressor writes this.
+pub const QGEMM_LAYOUT_GPTQ_WRAP: u32 = 8;
+/// AWQ in its GEMV version.
+pub const QGEMM_LAYOUT_AWQ_GEMV: u32 = 9;
 
 /// A row-major array as a file holds it. One that is all zero is absent.
 #[repr(C)]
@@ -78,10 +87,7 @@ pub unsafe extern "C" fn qgemm_weights_from_woq(
     unsafe {
         give_handle(out, || {
             let layer = required("layer", layer)?.view()?;
-            Ok(qgemm_weights(vec![PackedWeights::from_woq_shard(
-                &layer,
-                shard_of(shard, layer.n())?,
-            )?]))
+            qgemm_weights::of(PackedWeights::from_woq_shard(&layer, shard_of(shard, layer.n())?)?)
         })
     }
 }
@@ -101,7 +107,7 @@ impl qgemm_tensor {
             QGEMM_TYPE_U8 => Dtype::U8,
             QGEMM_TYPE_I8 => Dtype::I8,
             QGEMM_TYPE_I32 => Dtype::I32,
-            other => return Err(unknown(&format!("{name}.dtype"), other)),
+            other => return Err(unknown(format_args!("{name}.dtype"), other)),
         };
         let shape = self.shape.get(..self.rank).filter(|shape| !shape.is_empty());
         let shape =
@@ -141,10 +147,17 @@ impl qgemm_woq_layer {
             (present("codes", codes)?, present("scales", scales)?, self);
         let (n, k, needed_zeros) = (*n, *k, || present("zero_points", zeros));
         let grouped = |layer: Layer<'a>| g_idx.map_or(Ok(layer), |g_idx| layer.with_g_idx(g_idx));
+        let gptq = |zeros, qzeros| Layer::gptq(scheme, zeros, codes, scales, qzeros, g_idx);
         let layer = match self.layout {
             QGEMM_LAYOUT_PLAIN => Layer::new(scheme, n, k, codes, scales, zeros).and_then(grouped),
             QGEMM_LAYOUT_GPTQ_V1 => Layer::gptq_v1(scheme, codes, scales, needed_zeros()?, g_idx),
             QGEMM_LAYOUT_GPTQ_V2 => Layer::gptq_v2(scheme, codes, scales, needed_zeros()?, g_idx),
+            QGEMM_LAYOUT_GPTQ_PLAIN => gptq(GptqZeros::Plain, needed_zeros()?),
+            QGEMM_LAYOUT_GPTQ_BORROW => gptq(GptqZeros::Borrow, needed_zeros()?),
+            QGEMM_LAYOUT_GPTQ_WRAP => gptq(GptqZeros::Wrap, needed_zeros()?),
+            QGEMM_LAYOUT_AWQ_GEMV => {
+                Layer::awq_gemv(scheme, codes, scales, needed_zeros()?).and_then(grouped)
+            }
             QGEMM_LAYOUT_AWQ => {
                 Layer::awq(scheme, codes, scales, needed_zeros()?).and_then(grouped)
             }

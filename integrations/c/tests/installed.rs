@@ -82,6 +82,45 @@ fn bad_arguments_give_a_status() {
     );
 }
 
+#[test]
+fn the_floating_point_mode_changes_nothing_and_is_kept() {
+    build_and_run("cc -std=c99 -pthread tests/float_mode.c", "libqgemm.so", r#""$WORK/program""#);
+}
+
+#[test]
+fn running_out_of_memory_or_threads_gives_a_status() {
+    build_and_run("cc -std=c99 -O1 tests/limits.c", "libqgemm.so", r#""$WORK/program""#);
+}
+
+#[test]
+fn no_library_is_unloaded_from_under_its_threads() {
+    let as_cargo_builds_it = std::env::current_exe().unwrap().with_file_name("libqgemm_c.so");
+    shell(&format!(
+        r#"cc -std=c99 {STRICT} -pthread -I"$PREFIX/include" tests/unload.c -ldl -o "$WORK/program"
+        cc -shared -Wl,--whole-archive "$PREFIX/lib/libqgemm.a" -Wl,--no-whole-archive -lm -o "$WORK/plug-in.so"
+        for library in '{}' "$PREFIX/lib/libqgemm.so" "$WORK/plug-in.so"; do
+            for threads in record 1 {{0,2,4}}{{,,,,,}}; do "$WORK/program" "$library" "$threads"; done
+        done"#,
+        as_cargo_builds_it.display()
+    ));
+}
+
+/// `half` runs F16C wherever CPUID names it, even if the operating system has not enabled it.
+#[test]
+fn nothing_calls_the_conversions_of_half_that_detect_the_cpu() {
+    let symbols = shell(r#"nm "$PREFIX/lib/libqgemm.so""#);
+    assert!(symbols.contains("5qgemm8dispatch"), "the library has lost its local symbols");
+    assert_eq!(symbols.lines().find(|line| line.contains("x86_f16c")), None);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+#[ignore = "it needs QEMU"]
+fn the_reference_runs_in_a_guest_without_xsave() {
+    let run = r#"cd "$WORK"; qemu-x86_64 -cpu Haswell,-xsave ./program trace"#;
+    build_and_run("cc -std=c99 tests/results.c", "libqgemm.so", run);
+}
+
 fn assert_examples_ran(out: &str) {
     let start = concat!("qgemm ", env!("CARGO_PKG_VERSION"), " on ");
     for expected in [start, "y[0] = 64\n", "1 + silu(1) = 1.73106\n", "ffn_down q4_0 32×512×2048"]

@@ -66,7 +66,7 @@ static void checkpoints(void) {
     OK(WITH(layout = QGEMM_LAYOUT_PLAIN));
     qgemm_weights_free(made);
     REFUSED("`layer` is NULL", qgemm_weights_from_woq(NULL, NULL, &made));
-    REFUSED("`layout` is 6", WITH(layout = 6));
+    REFUSED("`layout` is 99", WITH(layout = 99));
     REFUSED("`zero_points` is absent", WITH(layout = QGEMM_LAYOUT_AWQ));
     FAILS(QGEMM_UNSUPPORTED, "`bits` is 3", WITH(bits = 3));
     REFUSED("a table needs 4", WITH(table = x));
@@ -76,6 +76,20 @@ static void checkpoints(void) {
     REFUSED("rank 5", WITH(codes.rank = 5));
     REFUSED("length 3", WITH(scales.size = 3));
     REFUSED("shape", WITH(n = SIZE_MAX));
+}
+
+// A zero point of 0 beside another, and a symmetric layer under the other format's name.
+static void doubtful_zero_points(void) {
+    const struct { uint32_t layout, word; } cases[] = {
+        {QGEMM_LAYOUT_GPTQ_V1, 0x333333f3}, {QGEMM_LAYOUT_GPTQ_V1, 0x88888888}, {QGEMM_LAYOUT_GPTQ_V2, 0x77777777},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const qgemm_woq_layer layer = {
+            .layout = cases[i].layout, .bits = 4, .n = 8, .k = 8, .codes = {w, 32, QGEMM_TYPE_I32, 2, {1, 8}},
+            .scales = {x, 32, QGEMM_TYPE_F32, 1, {8}}, .zero_points = {&cases[i].word, 4, QGEMM_TYPE_I32, 1, {1}},
+        };
+        FAILS(QGEMM_AMBIGUOUS, "`qzeros`", qgemm_weights_from_woq(&layer, NULL, &(qgemm_weights *){0}));
+    }
 }
 
 static void products(void) {
@@ -132,6 +146,7 @@ int main(void) {
     contexts();
     packing();
     checkpoints();
+    doubtful_zero_points();
     products();
     REFUSED("`out` is NULL", qgemm_recorder_new(NULL));
     REFUSED("`recorder` is NULL", qgemm_recorder_take(NULL, &(qgemm_recording *){0}));

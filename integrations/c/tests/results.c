@@ -31,17 +31,19 @@ static void contexts(void) {
     int calls = 0;
     const qgemm_config configs[] = {
         {.backend = QGEMM_BACKEND_SCALAR, .threads = 1},
-        {.precision = QGEMM_PRECISION_F32, .threads = 2},
-        {.threads = 3, .executor = lazy_executor, .executor_data = &calls},
+        {.precision = QGEMM_PRECISION_F32, .threads = 1},
+        // How many workers a product is worth depends on its kernel.
+        {.backend = QGEMM_BACKEND_SCALAR, .threads = 2},
+        {.backend = QGEMM_BACKEND_SCALAR, .threads = 3, .executor = lazy_executor, .executor_data = &calls},
     };
-    for (size_t i = 0; i < 3; i++) {
+    for (size_t i = 0; i < sizeof configs / sizeof *configs; i++) {
         qgemm_context *own;
         qgemm_plan plan;
         OK(qgemm_context_new(&configs[i], &own));
         expect_plain_product(own);
         OK(qgemm_context_plan(own, M, weights[0], &plan));
         EXPECT(plan.threads == configs[i].threads && plan.precision == configs[i].precision);
-        EXPECT(i > 0 || (plan.backend == QGEMM_BACKEND_SCALAR && strstr(plan.kernel, "scalar")));
+        EXPECT(i == 1 || (plan.backend == QGEMM_BACKEND_SCALAR && strstr(plan.kernel, "scalar")));
         qgemm_context_free(own);
     }
     EXPECT(calls > 0);
@@ -147,6 +149,33 @@ static void checkpoints(void) {
     }
 }
 
+// Row 0 has a zero point of 0, and the field after it holds 3. Every code is 11 and every scale 2.
+static void chosen_zero_points(void) {
+    uint32_t codes[8 * 16], zeros[8] = {0x3333333f};
+    float scales[8 * 8], row[128];
+    memset(codes, 0xbb, sizeof codes);
+    for (int i = 0; i < 64; i++) scales[i] = 2;
+    const struct { uint32_t layout; size_t row; float weight; } cases[] = {
+        {QGEMM_LAYOUT_GPTQ_PLAIN, 1, 16}, {QGEMM_LAYOUT_GPTQ_WRAP, 1, 14}, {QGEMM_LAYOUT_GPTQ_BORROW, 1, 12},
+        {QGEMM_LAYOUT_AWQ_GEMV, 0, -8},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const int is_gemv = cases[i].layout == QGEMM_LAYOUT_AWQ_GEMV;
+        const size_t words = is_gemv ? 8 : 1;
+        const qgemm_woq_layer layer = {
+            .layout = cases[i].layout, .bits = 4, .group_size = 128, .n = 8, .k = 128,
+            .codes = {codes, sizeof codes, QGEMM_TYPE_I32, 2, {is_gemv ? 8 : 16, is_gemv ? 16 : 8}},
+            .scales = {scales, 32 * words, QGEMM_TYPE_F32, 1, {8 * words}},
+            .zero_points = {zeros, 4 * words, QGEMM_TYPE_I32, 1, {words}},
+        };
+        qgemm_weights *packed;
+        OK(qgemm_weights_from_woq(&layer, NULL, &packed));
+        OK(qgemm_weights_read_row(packed, cases[i].row, row, 128));
+        EXPECT(row[0] == cases[i].weight && row[127] == cases[i].weight);
+        qgemm_weights_free(packed);
+    }
+}
+
 static void profile(const char *path) {
     qgemm_recorder *recorder;
     qgemm_recording *recording;
@@ -200,6 +229,7 @@ int main(int argc, char **argv) {
     endings();
     formats_and_shards();
     checkpoints();
+    chosen_zero_points();
     profile(argv[1]);
     mixture();
     qgemm_context_free(context);

@@ -1,6 +1,6 @@
 //! The layer against candle's own operations.
 
-use candle_core::quantized::{self, GgmlDType, QTensor};
+use candle_core::quantized::{self, GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Module, Tensor};
 use qgemm_candle::QMatMul;
 use qgemm_candle::qgemm::Nonlinearity;
@@ -30,6 +30,18 @@ fn distance(actual: &Tensor, expected: &Tensor) -> f32 {
     let [actual, expected] = [actual, expected].map(|x| x.to_dtype(DType::F32).unwrap());
     let size = |x: &Tensor| x.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap().sqrt();
     size(&(actual - &expected).unwrap()) / size(&expected)
+}
+
+#[test]
+fn a_gguf_tensor_is_packed_as_its_qtensor_is() {
+    let (mut file, x) = (std::io::Cursor::new(Vec::new()), random(&[3, 256], 1));
+    gguf_file::write(&mut file, &[], &[("w", &stored(GgmlDType::Q4K, 40, 0))]).unwrap();
+    file.set_position(0);
+    let content = gguf_file::Content::read(&mut file).unwrap();
+    let read = QMatMul::from_gguf(&content, &mut file, "w").unwrap().forward(&x).unwrap();
+    assert_eq!(distance(&read, &layer(GgmlDType::Q4K, 40, 0).forward(&x).unwrap()), 0.0);
+    file.get_mut().truncate(1000);
+    assert!(QMatMul::from_gguf(&content, &mut file, "w").is_err());
 }
 
 #[test]

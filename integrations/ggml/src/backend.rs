@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::{ptr, slice};
 
 use anyhow::{Context, Result};
+use qgemm::in_default_float_mode;
 
 use crate::abi::{
     Backend, DEVICE_CPU, Device, FLAG_COMPUTE, STATUS_FAILED, STATUS_SUCCESS, Tensor, USAGE_COMPUTE,
@@ -87,14 +88,14 @@ unsafe extern "C" fn note_lender(
 unsafe extern "C" fn compute(backend: &Backend, graph: *mut c_void) -> c_int {
     let ggml = &host().ggml;
     // SAFETY: ggml passes a graph whose nodes are tensors, with their data, that are ours to write.
-    let done = unsafe {
+    let done = in_default_float_mode(|| unsafe {
         match (ggml.graph_n_nodes)(graph) as usize {
             0 => Ok(()),
             count => {
                 run(state(backend), slice::from_raw_parts((ggml.graph_nodes)(graph).cast(), count))
             }
         }
-    };
+    });
     done.inspect_err(log_error).map_or(STATUS_FAILED, |()| STATUS_SUCCESS)
 }
 

@@ -10,6 +10,8 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 use std::{ptr, slice};
 
+use qgemm::in_default_float_mode;
+
 use crate::abi::{Buffer, BufferCalls, BufferType, Tensor, USAGE_WEIGHTS};
 use crate::device::{DEVICE, name};
 use crate::host::{host, log_error};
@@ -119,7 +121,7 @@ fn addresses(tensor: &Tensor, offset: usize, size: usize) -> Range<usize> {
 }
 
 extern "C" fn fill(buffer: &Buffer, tensor: &Tensor, value: u8, offset: usize, size: usize) {
-    store(buffer).overwrite(addresses(tensor, offset, size)).fill(value);
+    in_default_float_mode(|| store(buffer).overwrite(addresses(tensor, offset, size)).fill(value));
 }
 
 extern "C" fn clear(buffer: &Buffer, value: u8) {
@@ -141,7 +143,8 @@ unsafe extern "C" fn set(
     let weights = View::of(tensor).filter(|view| tensor.view_source.is_null() && is_weights(view));
     // SAFETY: ggml passes `size` bytes, which is not zero.
     let data = unsafe { slice::from_raw_parts(data, size) };
-    store(buffer).set(addresses(tensor, offset, size).start, data, weights);
+    let start = addresses(tensor, offset, size).start;
+    in_default_float_mode(|| store(buffer).set(start, data, weights));
 }
 
 unsafe extern "C" fn get(
@@ -152,7 +155,7 @@ unsafe extern "C" fn get(
     size: usize,
 ) {
     let mut store = store(buffer);
-    let bytes = store.read(addresses(tensor, offset, size));
+    let bytes = in_default_float_mode(|| store.read(addresses(tensor, offset, size)));
     // SAFETY: ggml passes room for `size` bytes.
     unsafe { out.copy_from(bytes.as_ptr(), size) };
 }

@@ -26,7 +26,7 @@ use std::io::Write;
 /// goes on without it.
 #[unsafe(no_mangle)]
 extern "C" fn ggml_backend_init() -> *const abi::Registration {
-    match start() {
+    match qgemm::in_default_float_mode(start) {
         Ok(()) => &device::REGISTRATION,
         Err(error) => {
             // Not through ggml's log, which may be what is missing, and which many tools silence.

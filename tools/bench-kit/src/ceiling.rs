@@ -1,34 +1,35 @@
 //! The library's ceilings, as contenders.
 
 use anyhow::Result;
-use qgemm::{Report, unstable};
+use qgemm::Report;
+use qgemm::unstable::{self, CeilingThreads};
 
 use crate::timing::Contender;
 
-const THREADS: &str = "a ceiling needs its threads";
-
 /// Multiply-adds as the kernel of `report` does them, unless it is scalar. Each call does one
 /// operation, so its rate is operations a second.
-pub fn arithmetic(report: Report, threads: usize) -> Option<Contender<'static>> {
-    let ceiling = unstable::ArithmeticCeiling::new(report)?;
-    Some(Box::new(move || ceiling.seconds_per_operation(threads).expect(THREADS)))
+pub fn arithmetic(report: Report, threads: usize) -> Result<Option<Contender<'static>>> {
+    let Some(ceiling) = unstable::ArithmeticCeiling::new(report) else { return Ok(None) };
+    let threads = CeilingThreads::new(threads)?;
+    Ok(Some(Box::new(move || ceiling.seconds_per_operation(&threads))))
 }
 
 /// Reading far more memory than any cache holds.
 pub struct ReadCeiling {
     memory: unstable::ReadCeiling,
-    threads: usize,
+    threads: CeilingThreads,
 }
 
 impl ReadCeiling {
     /// Fills the memory, and finds the fastest way to read it.
     pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { memory: unstable::ReadCeiling::new(threads)?, threads })
+        let threads = CeilingThreads::new(threads)?;
+        Ok(Self { memory: unstable::ReadCeiling::new(&threads)?, threads })
     }
 
     /// A contender whose calls each read one byte, so its rate is bytes a second.
     pub fn contender(&self) -> Contender<'_> {
-        Box::new(|| self.memory.seconds_per_byte(self.threads).expect(THREADS))
+        Box::new(|| self.memory.seconds_per_byte(&self.threads))
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use bench_kit::kind::KindOptions;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
+use qgemm::woq::GptqZeros;
 use qgemm::{Backend, Precision};
 
 /// Checks and times qgemm on this machine. With no command, it gives a short demonstration.
@@ -90,18 +91,27 @@ pub struct Run {
     pub errors: bool,
 }
 
+#[derive(Args, Clone, Copy)]
+pub struct Reading {
+    /// How GPTQ's zero points are stored: plain, borrow or wrap [default: as the checkpoint shows]
+    #[arg(long, value_name = "WAY")]
+    pub gptq_zeros: Option<GptqZeros>,
+}
+
 #[derive(Args)]
 pub struct Model {
-    /// A GGUF file or any part of a split one, or a safetensors checkpoint: its folder, its index or one of its files
+    /// A GGUF model or a safetensors checkpoint: its folder, or any of its files
     pub file: PathBuf,
     /// Rows of X, separated by commas
     #[arg(short, value_delimiter = ',', default_value = "1,512", value_parser = dimension)]
     pub m: Vec<usize>,
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
 #[derive(Args)]
 pub struct Matmul {
-    /// A GGUF file or any part of a split one, or a safetensors checkpoint: its folder, its index or one of its files
+    /// A GGUF model or a safetensors checkpoint: its folder, or any of its files
     #[arg(long, value_name = "FILE")]
     pub weights: PathBuf,
     /// The name of an N × K matrix in it, or of a layer whose tensors start with this. An expert is `NAME[3]`
@@ -113,6 +123,8 @@ pub struct Matmul {
     /// Gets f32 values with the input's leading dimensions, and N last
     #[arg(long, value_name = "Y.npy")]
     pub output: PathBuf,
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
 #[cfg(test)]

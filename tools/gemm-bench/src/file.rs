@@ -8,12 +8,13 @@ use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
 use tempfile::NamedTempFile;
 
+use crate::interruption::remove_if_interrupted;
+
 pub fn map(path: &Path) -> Result<Mmap> {
     let attempt = || {
         // Asked first, because opening a named pipe would wait for a writer.
         ensure!(path.metadata()?.is_file(), "it is not a regular file");
-        // SAFETY: the mapping is only read. As with any tool that maps a model, the user must not
-        // change the file while it runs.
+        // SAFETY: the mapping is only read. The user must not change the file while it runs.
         Ok(unsafe { Mmap::map(&File::open(path)?) }?)
     };
     attempt().with_context(|| format!("cannot read {}", path.display()))
@@ -30,6 +31,7 @@ pub fn check_writable(path: &Path) -> Result<()> {
         }
         // Only making it shows that the name is allowed.
         Err(error) if error.kind() == ErrorKind::NotFound => {
+            let _watch = remove_if_interrupted(path);
             File::create_new(path)?;
             Ok(std::fs::remove_file(path)?)
         }
@@ -40,18 +42,25 @@ pub fn check_writable(path: &Path) -> Result<()> {
 
 /// The file appears whole or not at all.
 pub fn write_whole(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let file = temporary_beside(path)?;
+    let temporary = temporary_beside(path)?;
+    let file = &temporary.0;
     let mut buffer = BufWriter::new(file.as_file());
     write(&mut buffer)?;
     buffer.flush()?;
     drop(buffer);
-    file.persist(path)?;
+    temporary.0.persist(path)?;
     Ok(())
 }
 
-fn temporary_beside(path: &Path) -> std::io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(Path::new(""));
-    tempfile::Builder::new().make_in(folder, |name| File::create_new(name))
+/// The file, and what removes it if the program is interrupted.
+fn temporary_beside(path: &Path) -> std::io::Result<(NamedTempFile, impl Sized)> {
+    let (folder, mut watch) = (path.parent().unwrap_or(Path::new("")), None);
+    let file = tempfile::Builder::new().make_in(folder, |name| {
+        drop(watch.take());
+        watch = Some(remove_if_interrupted(name));
+        File::create_new(name)
+    })?;
+    Ok((file, watch))
 }
 
 /// Whether two paths name one file, which need not exist yet.

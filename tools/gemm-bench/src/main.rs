@@ -1,14 +1,14 @@
 //! Checks and times qgemm on this machine.
 
 mod check;
-mod checkpoint;
 mod cli;
 mod commands;
 mod emulation;
 mod file;
-mod gguf;
+mod interruption;
+mod layers;
 mod measure;
-mod model_file;
+mod memory;
 mod npy;
 mod profiler;
 mod settings;
@@ -38,7 +38,7 @@ fn run(cli: Cli) -> Result<()> {
     if cli.options.emulate_amx {
         emulation::start()?;
     }
-    let settings = Settings::new(cli.options)?;
+    let settings = Settings::new(cli.options, cli.profiling.trace.is_some())?;
     let has_products = !matches!(cli.command, Some(Command::Info | Command::Verify));
     let mut profiler = Profiler::new(&settings, cli.profiling, has_products)?;
     match cli.command {

@@ -34,7 +34,7 @@ pub fn measure(
     let m = x.len() / weights.k();
     let report = settings.gemm.plan(m, weights)?;
     let ceiling =
-        ceiling::arithmetic(report, report.threads()).filter(|_| !settings.options.emulate_amx);
+        ceiling::arithmetic(report, report.threads())?.filter(|_| !settings.options.emulate_amx);
     let has_ceiling = ceiling.is_some();
 
     let mut contenders = vec![workload.contender(&settings.gemm, x, m)?];

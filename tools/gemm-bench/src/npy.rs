@@ -1,6 +1,6 @@
 //! NumPy's `.npy` files.
 
-use std::path::Path;
+use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use bench_kit::data;
@@ -32,7 +32,7 @@ pub fn read(file: &[u8]) -> Result<Array> {
         npy.shape()
     );
     match size {
-        2 => collect(npy, f16::to_f32),
+        2 => collect(npy, f16::to_f32_const),
         4 => collect(npy, |value: f32| value),
         8 => collect(npy, |value: f64| value as f32),
         _ => bail!("the type is {}, not float16, float32 or float64", npy.dtype().descr()),
@@ -83,13 +83,11 @@ fn collect<T: npyz::Deserialize>(npy: NpyFile<&[u8]>, widen: impl Fn(T) -> f32) 
     Ok(Array { shape, values })
 }
 
-/// Writes f32 values. The file appears whole or not at all.
-pub fn write(path: &Path, array: &Array) -> Result<()> {
+/// Writes f32 values.
+pub fn write(out: &mut dyn Write, array: &Array) -> Result<()> {
     let shape: Vec<u64> = array.shape.iter().map(|&size| size as u64).collect();
-    crate::file::write_whole(path, |out| {
-        let options = WriteOptions::new().default_dtype().shape(&shape);
-        let mut writer = options.writer(out).begin_nd()?;
-        writer.extend(array.values.iter().copied())?;
-        Ok(writer.finish()?)
-    })
+    let options = WriteOptions::new().default_dtype().shape(&shape);
+    let mut writer = options.writer(out).begin_nd()?;
+    writer.extend(array.values.iter().copied())?;
+    Ok(writer.finish()?)
 }

@@ -136,7 +136,6 @@ impl<'a> Profiler<'a> {
     /// Writes the trace, and prints the summaries.
     pub fn finish(self) -> Result<()> {
         let mut notice = None;
-        // First, because printing fails if the reader has gone.
         if let Some((recorder, path)) = &self.tracing {
             let recording = recorder.take();
             file::write_whole(path, |out| Ok(recording.write_chrome_trace(out)?))

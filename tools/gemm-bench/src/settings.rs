@@ -1,11 +1,11 @@
 //! The options of every command, and the two forms of output.
 
 use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
+use std::io::{ErrorKind, Write, stderr, stdout};
 
 use anyhow::Result;
 use bench_kit::source::Source;
-use qgemm::{Executor, Gemm, RayonExecutor, Report};
+use qgemm::{Executor, Gemm, GemmBuilder, Precision, RayonExecutor, Report};
 use serde_json::{Value, json};
 
 use crate::cli::Options;
@@ -17,17 +17,35 @@ pub struct Settings {
     pub options: Options,
     pub threads: usize,
     pub gemm: Gemm,
+    builder: GemmBuilder,
+    /// Whether the command has a file to write at its end, and so goes on when nobody reads it.
+    has_trace: bool,
 }
 
 impl Settings {
-    pub fn new(options: Options) -> Result<Self> {
+    pub fn new(options: Options, has_trace: bool) -> Result<Self> {
         let threads = options.threads.unwrap_or_else(|| RayonExecutor::new().workers());
-        let mut builder =
-            bench_kit::on_threads(threads)?.precision(options.precision.unwrap_or_default());
+        let mut builder = bench_kit::on_threads(threads)?;
         if let Some(backend) = options.backend {
             builder = builder.backend(backend);
         }
-        Ok(Self { options, threads, gemm: builder.build()? })
+        let gemm = builder.clone().precision(options.precision.unwrap_or_default()).build()?;
+        Ok(Self { options, threads, gemm, builder, has_trace })
+    }
+
+    /// These settings in another precision, on the same threads.
+    pub fn in_precision(&self, precision: Precision) -> Result<Self> {
+        let options = Options { precision: Some(precision), ..self.options };
+        let (builder, gemm) =
+            (self.builder.clone(), self.builder.clone().precision(precision).build()?);
+        Ok(Self { options, gemm, builder, ..*self })
+    }
+
+    fn print(&self, mut out: impl Write, text: impl Display) -> Result<()> {
+        match writeln!(out, "{text}") {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe && self.has_trace => Ok(()),
+            written => Ok(written?),
+        }
     }
 
     /// The CPU and the thread count, for the head of a report.
@@ -40,14 +58,14 @@ impl Settings {
     /// Prints text, unless JSON was asked for.
     pub fn say(&self, text: impl Display) -> Result<()> {
         if !self.options.json {
-            writeln!(stdout(), "{text}")?;
+            self.print(stdout(), text)?;
         }
         Ok(())
     }
 
     /// Prints text that a reader of JSON must not miss. They get it on standard error.
     pub fn note(&self, text: impl Display) -> Result<()> {
-        if self.options.json { Ok(writeln!(stderr(), "{text}")?) } else { self.say(text) }
+        if self.options.json { self.print(stderr(), text) } else { self.say(text) }
     }
 
     /// Prints a product's line with the fields of `extra` added, if JSON was asked for.
@@ -75,7 +93,7 @@ impl Settings {
     /// Prints a line of JSON, if that was asked for.
     pub fn line(&self, line: Value) -> Result<()> {
         if self.options.json {
-            writeln!(stdout(), "{line}")?;
+            self.print(stdout(), line)?;
         }
         Ok(())
     }

@@ -77,7 +77,7 @@ pub fn compare(setup: &Setup<'_>, x: &[f32], m: usize, rivals: Vec<Rival<'_>>) -
         contenders.push(contender);
     }
 
-    let ceiling = ceiling::arithmetic(report, setup.threads);
+    let ceiling = ceiling::arithmetic(report, setup.threads)?;
     let others = [
         setup.serial.map(|serial| workload.contender(serial, x, m)).transpose()?,
         setup.capped.map(|capped| workload.contender(capped, x, m)).transpose()?,

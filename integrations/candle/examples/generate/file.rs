@@ -4,21 +4,24 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use candle_core::quantized::gguf_file::{Content, Value};
 use candle_core::{Device, Tensor};
+use qgemm_models::Model;
 
 pub struct ModelFile {
     pub content: Content,
     pub reader: BufReader<File>,
+    /// The same file, for the weights that qgemm packs.
+    pub model: Model,
 }
 
 impl ModelFile {
     pub fn open(path: &Path) -> Result<Self> {
-        ensure!(path.metadata()?.is_file(), "it is not a regular file");
-        let mut reader = BufReader::new(File::open(path)?);
+        let model = Model::open(path).map_err(|error| anyhow!("{}", error.reason()))?;
+        let mut reader = BufReader::new(File::open(model.paths().next().unwrap_or(path))?);
         let content = Content::read(&mut reader).context("candle cannot read it as a GGUF file")?;
-        let file = Self { content, reader };
+        let file = Self { content, reader, model };
         let architecture = file.text("general.architecture")?;
         ensure!(
             architecture == "llama",

@@ -31,7 +31,7 @@ impl Linear {
         kernels: Kernels,
     ) -> Result<Self> {
         file.check_dims(name, &dims)?;
-        let ModelFile { content, reader } = file;
+        let ModelFile { content, reader, model } = file;
         let mut stored = || content.tensor(reader, name, &Device::Cpu);
         let layer = match kernels {
             Kernels::Stock => stored().and_then(quantized::QMatMul::from_qtensor).map(Self::Candle),
@@ -41,7 +41,7 @@ impl Linear {
             Kernels::Qgemm => {
                 // Without its layer's number, so that a profile adds all layers up.
                 let label = name.rsplit('.').nth(1).unwrap_or(name);
-                QMatMul::from_gguf(content, reader, name)
+                QMatMul::from_weights(model.layer(name)?.pack()?)
                     .map(|layer| Self::Qgemm(layer.with_label(label)))
             }
         };

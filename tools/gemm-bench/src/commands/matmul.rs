@@ -5,8 +5,8 @@ use bench_kit::workload::Workload;
 use serde_json::json;
 
 use crate::cli::Matmul;
-use crate::file::{check_writable, is_same};
-use crate::model_file::ModelFile;
+use crate::file::{check_writable, is_same, write_whole};
+use crate::layers;
 use crate::npy::{self, Array};
 use crate::profiler::Profiler;
 use crate::settings::Settings;
@@ -15,20 +15,14 @@ use crate::settings::Settings;
 const MAX_OUTPUT_VALUES: usize = 1 << 30;
 
 pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matmul) -> Result<()> {
-    let Matmul { weights, tensor: name, input, output } = arguments;
-    let file = ModelFile::open(weights)?;
+    let Matmul { weights, tensor: name, input, output, reading } = arguments;
+    let model = layers::open(weights, *reading)?;
     check_writable(output)?;
-    let is_model = file.paths().iter().any(|part| is_same(part, output));
+    let is_model = model.paths().any(|part| is_same(part, output));
     ensure!(!is_model, "the output, {}, is the weights file", output.display());
-    profiler.protect(file.paths().iter().chain([input, output]))?;
-    let contents = file.contents()?;
-    let found = contents.find(name).with_context(|| {
-        let names = contents.matrices();
-        let similar = names.iter().find(|other| other.contains(name.as_str()));
-        let hint = similar.map_or(String::new(), |other| format!("; it has {other}"));
-        format!("{} has no tensor {name}{hint}", weights.display())
-    })?;
-    let source = contents.matrix(&found).with_context(|| format!("cannot run tensor {name}"))?;
+    profiler.protect(model.paths().chain([input.as_path(), output]))?;
+    let layer = model.layer(name)?;
+    let source = layers::source(&layer)?;
     let (format, n, k) = (source.kind, source.n, source.k);
 
     let x = npy::read(&crate::file::map(input)?).with_context(|| input.display().to_string())?;
@@ -46,7 +40,8 @@ pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matm
     let (values, report) = profiler
         .record(name, || Workload::new(source, false)?.product(&settings.gemm, &x.values, m))?;
     let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };
-    npy::write(output, &y).with_context(|| format!("cannot write {}", output.display()))?;
+    write_whole(output, |out| npy::write(out, &y))
+        .with_context(|| format!("cannot write {}", output.display()))?;
 
     settings.record(m, &source, report, json!({ "tensor": name }))?;
     settings.say(format_args!(
@@ -56,5 +51,10 @@ pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matm
         report.precision(),
         report.kernel(),
         report.threads()
-    ))
+    ))?;
+    if layer.bias().is_ok_and(|bias| bias.is_none_or(|bias| bias.iter().all(|&value| value == 0.0)))
+    {
+        return Ok(());
+    }
+    settings.note("The layer has a bias, which is left out.")
 }

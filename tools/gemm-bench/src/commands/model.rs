@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bench_kit::kind::Kind;
-use bench_kit::source::Source;
 use bench_kit::table::{Table, duration};
 use bench_kit::workload::Workload;
 use bench_kit::{data, timing};
+use qgemm_models::{ErrorKind, Layer};
 use serde_json::json;
 
 use crate::check::{check, sample_rows};
 use crate::cli::Model;
+use crate::layers::{self, printable};
 use crate::measure::measure;
-use crate::model_file::{Contents, ModelFile, Unsupported};
 use crate::profiler::Profiler;
 use crate::settings::{Settings, merged};
 
@@ -25,16 +25,14 @@ const MAX_N_PLUS_K: usize = 1 << 19;
 /// The matrices of one format and shape. The first stands for them all.
 struct Group<'a> {
     name: String,
-    source: Source<'a>,
+    layer: Layer<'a>,
     count: usize,
 }
 
 pub fn model(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Model) -> Result<()> {
-    let file = ModelFile::open(&arguments.file)?;
-    profiler.protect(file.paths())?;
-    let contents = file.contents()?;
-    let (groups, skipped) =
-        sort(&contents).with_context(|| arguments.file.display().to_string())?;
+    let model = layers::open(&arguments.file, arguments.reading)?;
+    profiler.protect(model.paths())?;
+    let (groups, skipped) = sort(&model).with_context(|| arguments.file.display().to_string())?;
 
     let mut table = Table::new(&[
         "first tensor",
@@ -50,7 +48,8 @@ pub fn model(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Model
         ">error",
     ]);
     let progress = timing::progress(groups.len() * arguments.m.len());
-    for Group { name, source, count } in &groups {
+    for Group { name, layer, count } in &groups {
+        let source = &layers::source(layer)?;
         let (format, n, k) = (source.kind, source.n, source.k);
         progress.set_message(name.to_owned());
         let workload = Workload::new(*source, false)?;
@@ -98,7 +97,7 @@ pub fn model(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Model
             formats.join(", ")
         ));
     }
-    match contents.vectors() {
+    match model.vectors().count() {
         0 => Ok(()),
         vectors => {
             settings.say(format_args!("Vectors, such as norms, need no product: {vectors}."))
@@ -115,15 +114,17 @@ fn replay(
 ) -> Result<()> {
     let mut workloads = Vec::new();
     for group in groups {
-        profiler.show_packing(&group.source)?;
-        workloads.push(Workload::new(group.source, false)?);
+        let source = layers::source(&group.layer)?;
+        profiler.show_packing(&source)?;
+        workloads.push(Workload::new(source, false)?);
     }
-    let widest = groups.iter().map(|group| group.source.k).max().unwrap_or(0);
+    let widest = workloads.iter().map(|workload| workload.source.k).max().unwrap_or(0);
     let products = groups.iter().map(|group| group.count).sum();
     for &m in heights {
         let (x, mut callers) = (data::floats(m, widest, 2)?, Vec::new());
-        for (Group { name, source, count }, workload) in groups.iter().zip(&workloads) {
-            callers.push((*count, workload.caller(&settings.gemm, &x[..m * source.k], m, name)?));
+        for (Group { name, count, .. }, workload) in groups.iter().zip(&workloads) {
+            let x = &x[..m * workload.source.k];
+            callers.push((*count, workload.caller(&settings.gemm, x, m, name)?));
         }
         profiler.replay(format_args!("all matrices at M = {m}"), products, || {
             for (count, product) in &mut callers {
@@ -134,42 +135,50 @@ fn replay(
     Ok(())
 }
 
-fn within_limit(source: Source<'_>) -> Result<Source<'_>> {
-    let is_within = source.n + source.k <= MAX_N_PLUS_K;
-    ensure!(is_within, Unsupported(format!("N + K is over the limit of {MAX_N_PLUS_K}")));
-    Ok(source)
-}
-
 /// The names of the matrices that are not run, under each reason.
 type Skipped = BTreeMap<String, Vec<String>>;
 
 /// Groups the matrices that can be run, and lists the others. A damaged one is an error, and so
 /// is a quantized checkpoint that has nothing to run but its dense matrices.
-fn sort<'a>(contents: &Contents<'a>) -> Result<(Vec<Group<'a>>, Skipped)> {
+fn sort(model: &qgemm_models::Model) -> Result<(Vec<Group<'_>>, Skipped)> {
     let (mut groups, mut places, mut skipped) = (Vec::new(), HashMap::new(), Skipped::new());
-    for name in contents.matrices() {
-        match contents.matrix(&name).and_then(within_limit) {
-            Ok(source) => {
-                let key = (source.kind.to_string(), source.n, source.k);
-                let count = contents.count(&name);
-                let place = *places.entry(key).or_insert_with(|| {
-                    groups.push(Group { name, source, count: 0 });
+    let mut first_skipped_layer = None;
+    for layer in model.layers() {
+        let count = layer.experts().unwrap_or(1);
+        let layer = if count > 1 { layer.expert(0) } else { layer };
+        let name = printable(&layer.name());
+        match shape_of(&layer)? {
+            Ok(shape) => {
+                let place = *places.entry(shape).or_insert_with(|| {
+                    groups.push(Group { name, layer, count: 0 });
                     groups.len() - 1
                 });
                 groups[place].count += count;
             }
-            Err(reason) if Unsupported::is_cause_of(&reason) => {
-                skipped.entry(reason.to_string()).or_default().push(name);
-            }
-            Err(error) => return Err(error.context(format!("cannot run tensor {name}"))),
-        }
-    }
-    if !groups.iter().any(|group| contents.is_layer(&group.name)) {
-        for (reason, names) in &skipped {
-            if let Some(name) = names.iter().find(|name| contents.is_layer(name)) {
-                bail!("cannot run tensor {name}: {reason}");
+            Err(reason) => {
+                if layer.has_parts() {
+                    first_skipped_layer.get_or_insert_with(|| format!("layer {name}: {reason}"));
+                }
+                skipped.entry(reason).or_default().push(name);
             }
         }
     }
-    Ok((groups, skipped))
+    match first_skipped_layer {
+        Some(refusal) if !groups.iter().any(|group| group.layer.has_parts()) => bail!(refusal),
+        _ => Ok((groups, skipped)),
+    }
+}
+
+/// Its format, N and K, or why it is not run though it may be sound.
+fn shape_of(layer: &Layer<'_>) -> Result<Result<(String, usize, usize), String>> {
+    match layers::source(layer) {
+        Ok(source) if source.n + source.k > MAX_N_PLUS_K => {
+            Ok(Err(format!("N + K is over the limit of {MAX_N_PLUS_K}")))
+        }
+        Ok(source) => Ok(Ok((source.kind.to_string(), source.n, source.k))),
+        Err(error) => match error.downcast_ref::<qgemm_models::Error>() {
+            Some(lack) if lack.kind() == ErrorKind::Unsupported => Ok(Err(lack.reason().into())),
+            _ => Err(error),
+        },
+    }
 }

@@ -10,7 +10,7 @@ use qgemm::Precision;
 use serde_json::json;
 
 use crate::check::{check, sample_rows};
-use crate::cli::{Options, Run};
+use crate::cli::Run;
 use crate::measure::{Measurement, measure};
 use crate::profiler::Profiler;
 use crate::settings::{Settings, merged};
@@ -31,8 +31,7 @@ pub fn run(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Run) ->
         None if arguments.errors => Precision::ALL,
         chosen => &[chosen.unwrap_or_default()],
     };
-    let in_precision =
-        |&precision| Settings::new(Options { precision: Some(precision), ..settings.options });
+    let in_precision = |&precision| settings.in_precision(precision);
     let variants = precisions.iter().map(in_precision).collect::<Result<Vec<_>>>()?;
     let read = arguments.cold.then(|| ReadCeiling::new(settings.threads)).transpose()?;
     let mut table = Measurement::table(arguments.errors);

@@ -79,34 +79,31 @@ impl Checkpoint {
 }
 
 #[test]
-fn every_tools_checkpoint_gives_its_own_weights() {
-    let folders = fixtures().read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let cases: Vec<_> = folders.filter(|path| path.join("config.json").exists()).collect();
-    assert!(cases.len() >= 16);
-    for case in cases {
-        let mut checkpoint = Checkpoint::new(case.file_name().unwrap().to_str().unwrap());
-        checkpoint.assert_is_read(&checkpoint.write(1), &format!("{MATMUL} m"));
+fn matmul_gives_the_weights_of_each_kind_of_checkpoint() {
+    for case in ["gptq-v1-int4-order", "awq-int4", "ct-int8-zeros", "bnb-nf4"] {
+        let mut checkpoint = Checkpoint::new(case);
+        checkpoint.assert_is_read(&checkpoint.write(2), &format!("{MATMUL} m"));
     }
 }
 
 #[test]
-fn shards_are_found_from_the_folder_the_index_or_any_of_them() {
-    let mut checkpoint = Checkpoint::new("gptq-v1-int4-order");
-    let folder = checkpoint.write(3);
-    for path in ["m/", "m/model.safetensors.index.json", "m/part-2.safetensors", "m/config.json"] {
-        checkpoint.assert_is_read(&folder, &format!("{MATMUL} {path}"));
-    }
-    checkpoint.assert_is_read(&folder, &format!("{MATMUL} m").replace("layer", "layer.qweight"));
-}
-
-#[test]
-fn an_older_configuration_file_means_gptq_v1() {
-    let mut checkpoint = Checkpoint::new("gptq-v1-int4");
-    checkpoint.config = Value::Null;
+fn zero_points_that_are_in_doubt_are_the_users_choice() {
+    let mut checkpoint = Checkpoint::new("gptq-v1-int4-borrow");
+    checkpoint.config = json!({ "bits": 4, "group_size": 32, "sym": false });
     let folder = checkpoint.write(1);
-    folder.refuses("model m", "no config.json beside it has a quantization_config");
-    folder.put("m/quantize_config.json", br#"{"bits": 4, "group_size": 32}"#);
-    checkpoint.assert_is_read(&folder, &format!("{MATMUL} m"));
+    folder.refuses("model m", "Say which with --gptq-zeros");
+    folder.refuses(&format!("{MATMUL} m"), "a zero point of 0");
+    checkpoint.assert_is_read(&folder, &format!("{MATMUL} m --gptq-zeros borrow"));
+    assert!(folder.text("model m -m 1 --gptq-zeros borrow").contains("int4-g32-asymmetric"));
+}
+
+#[test]
+fn matmul_says_when_it_leaves_a_bias_out() {
+    let mut checkpoint = Checkpoint::new("awq-int4");
+    checkpoint.tensors.push(("layer.bias".into(), Dtype::BF16, vec![24], vec![0x3f; 48]));
+    let (folder, arguments) = (checkpoint.write(1), format!("{MATMUL} m"));
+    checkpoint.assert_is_read(&folder, &arguments);
+    assert!(folder.text(&arguments).contains("bias"));
 }
 
 #[test]
@@ -130,37 +127,11 @@ fn model_runs_layers_and_dense_matrices_and_lists_the_rest() {
 }
 
 #[test]
-fn unsupported_settings_are_named() {
-    let weights = "/config_groups/group_0/weights";
-    for (case, place, value, expected) in [
-        ("gptq-v1-int4", "/bits", json!(3), "`bits` is 3, but only 4 and 8"),
-        ("gptq-v1-int4", "/bits", json!("4"), "`bits` is \"4\", not a whole number"),
-        ("gptq-v1-int4", "/group_size", json!(64), "`scales` has shape [3, 24], but needs [2, 24]"),
-        ("gptq-v1-int4", "/checkpoint_format", json!("marlin"), "\"marlin\" is not supported"),
-        ("gptq-v1-int4", "/quant_method", json!("hqq"), "\"hqq\" is not supported"),
-        ("awq-int4", "/version", json!("GEMV"), "\"gemv\" is not supported"),
-        ("ct-int4", &format!("{weights}/type"), json!("float"), "\"float\" is not supported"),
-        ("ct-int4", &format!("{weights}/strategy"), json!("block"), "\"block\" is not supported"),
-        (
-            "ct-int4",
-            &format!("{weights}/symmetric"),
-            json!(false),
-            "no tensor layer.weight_zero_point",
-        ),
-    ] {
-        let mut checkpoint = Checkpoint::new(case);
-        *checkpoint.config.pointer_mut(place).unwrap() = value;
-        let folder = checkpoint.write(1);
-        folder.refuses("model m", expected);
-        folder.refuses(&format!("{MATMUL} m"), expected);
-    }
-}
-
-#[test]
-fn eight_bit_bitsandbytes_is_named() {
+fn model_fails_if_it_can_run_none_of_the_quantized_layers() {
     let mut checkpoint = Checkpoint::new("ct-int8-unpacked");
-    checkpoint.tensor("layer.weight_scale").0 = "layer.SCB".into();
-    checkpoint.write(1).refuses("model m", "8-bit bitsandbytes is not supported");
+    checkpoint.tensor("layer.weight").1 = Dtype::F8_E4M3;
+    checkpoint.tensor("layer.weight_scale").0 = "layer.weight_scale_inv".into();
+    checkpoint.write(1).refuses("model m", "layer layer: FP8 is not supported");
 }
 
 #[test]
@@ -177,27 +148,9 @@ fn a_mixed_checkpoint_runs_the_layers_that_it_can() {
 fn damaged_checkpoints_get_one_line() {
     let mut checkpoint = Checkpoint::new("gptq-v1-int4-order");
     checkpoint.tensor("layer.g_idx").3[0] = 9;
-    checkpoint
-        .write(1)
-        .refuses("model m", "tensor layer: `g_idx` has 9 at 0, but there are 3 groups");
-    checkpoint.tensors.retain(|tensor| tensor.0 != "layer.g_idx");
     let folder = checkpoint.write(2);
-    folder.refuses("model m", "there is no tensor layer.g_idx");
-    folder
-        .refuses(&format!("{MATMUL} m").replace("y.npy", "m/part-1.safetensors"), "is the weights");
-
-    let whole = std::fs::read(folder.0.path().join("m/part-1.safetensors")).unwrap();
-    for bytes in [&[][..], &[0xff; 16], &whole[..20], &whole[..whole.len() - 1]] {
-        folder.put("m/part-1.safetensors", bytes);
-        folder.refuses("model m", "part-1.safetensors");
-    }
-    folder.put("m/config.json", "[".repeat(100_000).as_bytes());
-    folder.refuses("model m", "config.json is not valid JSON");
-    for (place, expected) in
-        [("../x.npy", "is not a file beside it"), ("gone", "cannot read m/gone")]
-    {
-        let index = json!({ "weight_map": { "a": place } }).to_string();
-        folder.put("m/model.safetensors.index.json", index.as_bytes());
-        folder.refuses("model m", expected);
+    folder.refuses("model m", "layer layer: `g_idx` has 9 at 0, but there are 3 groups");
+    for input in ["m/part-1.safetensors", "m/config.json"] {
+        folder.refuses(&format!("{MATMUL} m").replace("y.npy", input), "is the weights");
     }
 }

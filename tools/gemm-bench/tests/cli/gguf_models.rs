@@ -4,8 +4,8 @@ use bench_kit::data::Sample;
 use bench_kit::kind::Kind;
 use qgemm::Format;
 
-use crate::files::{self, Tensor};
-use crate::{Folder, K, MATMUL, blocks};
+use crate::gguf_writer::{Tensor, gguf, gguf_part};
+use crate::{Folder, K, MATMUL, blocks, files};
 
 #[test]
 fn model_runs_every_format() {
@@ -16,7 +16,7 @@ fn model_runs_every_format() {
         data: Sample::new(Kind::Blocks(format), 3, 256).unwrap().codes,
     };
     let folder = Folder::new();
-    folder.put("all.gguf", &files::gguf(&Format::ALL.iter().map(tensor).collect::<Vec<_>>()));
+    folder.put("all.gguf", &gguf(&Format::ALL.iter().map(tensor).collect::<Vec<_>>()));
     let lines = folder.json("model all.gguf -m 1");
     assert_eq!(lines.len(), Format::ALL.len());
     assert!(lines.iter().all(|line| line["format"] == line["tensor"]));
@@ -33,34 +33,18 @@ fn matmul_takes_one_expert() {
     });
     assert_eq!(last, plain);
     assert!(first != plain && first == [0.0; 5]);
-    folder.refuses(&with("experts"), "has no tensor experts; it has experts[0]");
+    folder.refuses(&with("experts"), "name one, such as experts[0]");
     folder.refuses(&with("experts[3]"), "only 3 matrices");
 }
 
 #[test]
-fn any_part_of_a_split_model_stands_for_all() {
-    let part = |name, number| {
+fn the_output_may_not_replace_any_part_of_a_split_model() {
+    let (folder, names) = (Folder::new(), ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"]);
+    for (number, (file, name)) in (0..).zip(names.into_iter().zip(["v", "w"])) {
         let tensor = Tensor { name, dimensions: vec![64, 5], ggml_type: 2, data: blocks() };
-        files::gguf_part(&[tensor], &[("split.no", number), ("split.count", 2)])
-    };
-    let (folder, first, second) = (Folder::new(), "m-00001-of-00002.gguf", "m-00002-of-00002.gguf");
-    let command = format!("model {first} -m 1");
-    folder.put(first, &part("v", 0));
-    folder.refuses(&command, &format!("cannot read {second}"));
-    folder.put(second, &part("w", 0));
-    folder.refuses(&command, "is not part 2 of 2");
-    folder.put(second, &part("w", 2));
-    folder.refuses(&format!("model {second}"), "split.no is 2");
-    folder.put(second, &part("v", 1));
-    folder.refuses(&command, "repeats the tensor v");
-
-    folder.put(second, &part("w", 1));
-    for name in [first, second] {
-        assert_eq!(folder.json(&format!("model {name} -m 1"))[0]["count"], 2);
+        folder.put(file, &gguf_part(&[tensor], &[("split.no", number), ("split.count", 2)]));
     }
-    let matmul = MATMUL.replace("model.gguf", first);
+    let matmul = MATMUL.replace("model.gguf", names[0]);
     folder.text(&matmul);
-    folder.refuses(&matmul.replace("y.npy", second), "is the weights file");
-    folder.put("renamed.gguf", &part("v", 0));
-    folder.refuses("model renamed.gguf", "must end in -00001-of-00002.gguf");
+    folder.refuses(&matmul.replace("y.npy", names[1]), "is the weights file");
 }

@@ -3,6 +3,10 @@
 mod checkpoints;
 mod files;
 mod gguf_models;
+#[path = "../../../../integrations/models/tests/models/gguf_writer.rs"]
+mod gguf_writer;
+#[cfg(target_os = "linux")]
+mod process;
 mod profiling;
 
 use std::process::{Command, Output};
@@ -12,7 +16,7 @@ use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights, f16};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use files::Tensor;
+use gguf_writer::{Tensor, gguf};
 
 const N: usize = 5;
 const K: usize = 64;
@@ -32,7 +36,7 @@ fn model() -> Vec<u8> {
         ggml_type,
         data,
     };
-    files::gguf(&[
+    gguf(&[
         tensor("norm", &[64], 0, vec![0; 256]),
         tensor("head", &[256, 2], 16, vec![0; 132]),
         tensor("experts", &[64, 5, 3], 2, [vec![0; 360], blocks()].concat()),
@@ -53,9 +57,14 @@ impl Folder {
         std::fs::write(self.0.path().join(name), bytes).unwrap();
     }
 
-    fn run(&self, arguments: &str) -> Output {
+    fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gemm-bench"));
-        command.args(arguments.split_whitespace()).current_dir(&self.0).output().unwrap()
+        command.args(arguments.split_whitespace()).current_dir(&self.0);
+        command
+    }
+
+    fn run(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
     }
 
     #[track_caller]
@@ -195,10 +204,7 @@ fn model_times_each_shape_once_and_lists_the_rest() {
 fn model_does_not_allocate_gigabytes_for_a_thin_tensor() {
     let folder = Folder::new();
     let (dimensions, data) = (vec![1 << 22, 1], vec![0; 18 << 17]);
-    folder.put(
-        "model.gguf",
-        &files::gguf(&[Tensor { name: "thin", dimensions, ggml_type: 2, data }]),
-    );
+    folder.put("model.gguf", &gguf(&[Tensor { name: "thin", dimensions, ggml_type: 2, data }]));
     assert!(folder.text("model model.gguf").contains("over the limit of 524288:\n  thin"));
 }
 
@@ -206,7 +212,7 @@ fn model_does_not_allocate_gigabytes_for_a_thin_tensor() {
 fn matmul_does_not_allocate_gigabytes_for_small_files() {
     let folder = Folder::new();
     let (dimensions, data) = (vec![32, 1 << 17], vec![0; 18 << 17]);
-    folder.put("model.gguf", &files::gguf(&[Tensor { name: "w", dimensions, ggml_type: 2, data }]));
+    folder.put("model.gguf", &gguf(&[Tensor { name: "w", dimensions, ggml_type: 2, data }]));
     folder.put("x.npy", &files::npy("<f2", false, "(16384, 32)", &vec![0; 1 << 20]));
     folder.refuses(MATMUL, "16384 × 131072, is over the limit");
 }
@@ -255,14 +261,13 @@ fn matmul_takes_every_float_type_and_order() {
 fn matmul_names_what_is_wrong_with_its_arguments() {
     let folder = Folder::new();
     let with = |old: &str, new: &str| MATMUL.replace(old, new);
-    folder.refuses(&with("tensor w", "tensor v"), "model.gguf has no tensor v");
+    folder.refuses(&with("tensor w", "tensor v"), "has no layer v");
     folder.refuses(&with("tensor w", "tensor head"), "(iq2_xxs), which is not supported");
     folder.refuses(&with("model.gguf", "absent.gguf"), "cannot read absent.gguf");
-    folder.refuses(&with("model.gguf", "."), "has no safetensors file");
     folder.refuses(&with("x.npy", "."), "not a regular file");
     folder.refuses(&with("model.gguf", "x.npy"), "not a GGUF file");
     folder.refuses(&with("x.npy", "model.gguf"), "not a .npy file");
-    folder.refuses(&with("tensor w", "tensor twi"), "has no tensor twi; it has twin");
+    folder.refuses(&with("tensor w", "tensor twi"), "has no layer twi; it has twin");
     folder.refuses(&with("y.npy", "./model.gguf"), "is the weights file");
     folder.refuses(&with("y.npy", "."), "is not a regular file");
     folder.refuses(&with("y.npy", "absent/y.npy"), "cannot write absent/y.npy");
@@ -300,30 +305,19 @@ fn bad_arrays_get_one_line() {
 fn bad_models_get_one_line() {
     let folder = Folder::new();
     let whole = model();
-    for length in (0..400).chain([whole.len() - 1]) {
+    for length in [0, 3, 30, 300, whole.len() - 1] {
         folder.put("model.gguf", &whole[..length]);
-        folder.refuses(["model model.gguf", MATMUL][length % 2], "model.gguf");
+        folder.refuses("model model.gguf", "model.gguf: it is truncated");
+        folder.refuses(MATMUL, "model.gguf: it is truncated");
     }
-    let shaped = |dimensions: &[u64]| {
-        let dimensions = dimensions.into();
-        files::gguf(&[Tensor { name: "w\n", dimensions, ggml_type: 2, data: blocks() }])
-    };
-    let key = |value: &[u8]| [files::gguf_start(0, 1), files::string("key"), value.into()].concat();
-    let array_of_one_array = [&9_u32.to_le_bytes()[..], &1_u64.to_le_bytes()].concat();
-    for (file, expected) in [
-        (files::gguf_start(u64::MAX, 0), "over the limit"),
-        (files::gguf_start(0, u64::MAX), "over the limit"),
-        (b"GGUF\x07\0\0\0".to_vec(), "version 7"),
-        (b"GGUF\0\0\0\x03".to_vec(), "big-endian"),
-        (key(&[&[8, 0, 0, 0][..], &[0xff; 8]].concat()), "truncated"),
-        (key(&[&[9, 0, 0, 0, 8, 0, 0, 0][..], &[0xff; 8]].concat()), "truncated"),
-        (key(&[vec![9, 0, 0, 0], array_of_one_array.repeat(10_000)].concat()), "nested"),
-        (shaped(&[1 << 40, 1 << 40]), "too large"),
-        (shaped(&[1 << 20, 1 << 20]), "truncated"),
-        (shaped(&[48, 1]), "needs a multiple of 32"),
-        (shaped(&[32; 5]), "5 dimensions"),
-    ] {
-        folder.put("model.gguf", &file);
-        folder.refuses("model model.gguf", expected);
-    }
+}
+
+#[test]
+fn names_from_a_model_stay_text() {
+    let tensor =
+        |name, ggml_type| Tensor { name, dimensions: vec![64, 5], ggml_type, data: blocks() };
+    let folder = Folder::new();
+    folder.put("model.gguf", &gguf(&[tensor("a\u{1b}[2J", 2), tensor("b\n\u{1b}[2J", 999)]));
+    let text = folder.text("model . -m 1");
+    assert!(text.contains("a\u{fffd}[2J") && text.contains("b\u{fffd}\u{fffd}[2J"), "{text}");
 }

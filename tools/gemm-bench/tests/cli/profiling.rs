@@ -25,7 +25,8 @@ impl Folder {
 #[test]
 fn the_summary_and_the_trace_tell_of_the_same_products() {
     let folder = Folder::new();
-    let [profile] = &folder.profiles("run -m 4 -n 2048 -k 1024 --threads 2 --trace trace.json")[..]
+    let [profile] = &folder
+        .profiles("run -m 4 -n 2048 -k 1024 --threads 2 --backend scalar --trace trace.json")[..]
     else {
         panic!("one case has one profile")
     };

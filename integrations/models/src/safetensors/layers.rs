@@ -1,0 +1,114 @@
+//! Sorts a checkpoint's tensors into layers, by their names and types alone.
+//!
+//! It must know a quantized layer even in a scheme that it has never seen, or the layer's scales
+//! would pass for a matrix of weights.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::layer::LayerInfo;
+use crate::tensor::TensorInfo;
+
+/// Any of these makes a module a quantized layer.
+const MARKS: [&str; 7] = [
+    "qweight",
+    "qzeros",
+    "weight_packed",
+    "weight_scale",
+    "weight_scale_inv",
+    "weight.absmax",
+    "SCB",
+];
+
+/// So does any of these beside a `weight`, and all that starts with `weight_` or `weight.`.
+const COMPANIONS: [&str; 5] = ["scales", "zeros", "biases", "g_idx", "pre_quant_scale"];
+
+/// Matrices that give a layer away even if it keeps its codes in floats, or in 64 bits.
+const TABLES: [&str; 4] = ["scale", "scales", "codebooks", "Qidxs"];
+
+/// How sure it is that a module is a quantized layer.
+#[derive(Clone, Copy, PartialEq)]
+enum Evidence {
+    /// It has a tensor that only such a layer has. Whatever lies below the module is the layer's.
+    Named,
+    /// It has no `weight`, but a matrix of small integers or of scales.
+    Likely,
+}
+
+/// A tensor's module, and the part of it that the tensor is. bitsandbytes and others hang more
+/// names on `weight`.
+pub fn split_name(name: &str) -> (&str, &str) {
+    let dot = name.rfind(".weight.").or_else(|| name.rfind('.'));
+    dot.map_or(("", name), |dot| (&name[..dot], &name[dot + 1..]))
+}
+
+/// `tensors` are in the order of their names, and so are the layers.
+pub fn find(tensors: &[TensorInfo]) -> Vec<LayerInfo> {
+    let mut modules = HashMap::<_, Vec<_>>::new();
+    for tensor in tensors {
+        let (module, part) = split_name(&tensor.name);
+        modules.entry(module).or_default().push((part, tensor));
+    }
+    let quantized: HashMap<&str, Evidence> = (modules.iter())
+        .filter(|(module, _)| !module.is_empty())
+        .filter_map(|(&module, parts)| Some((module, evidence(parts)?)))
+        .collect();
+
+    let mut layers = BTreeMap::<(&str, bool), Vec<usize>>::new();
+    for (place, tensor) in tensors.iter().enumerate() {
+        match mxfp4_stem(tensors, &tensor.name).or_else(|| owner(&quantized, &tensor.name)) {
+            Some(layer) => layers.entry((layer, true)).or_default().push(place),
+            None if tensor.shape.len() >= 2 => {
+                _ = layers.insert((&tensor.name, false), vec![place])
+            }
+            None => {}
+        }
+    }
+    let info = |((name, has_parts), tensors): ((&str, _), _)| LayerInfo {
+        name: name.into(),
+        tensors,
+        has_parts,
+    };
+    layers.into_iter().map(info).collect()
+}
+
+fn evidence(parts: &[(&str, &TensorInfo)]) -> Option<Evidence> {
+    let weight = parts.iter().find(|(part, _)| *part == "weight").map(|(_, tensor)| tensor);
+    let is_companion = |part: &str| {
+        COMPANIONS.contains(&part) || part.starts_with("weight_") || part.starts_with("weight.")
+    };
+    let is_matrix = weight.is_some_and(|weight| weight.shape.len() >= 2);
+    let is_mark = |part: &str| MARKS.contains(&part) || (is_matrix && is_companion(part));
+    if parts.iter().any(|(part, _)| is_mark(part)) || weight.is_some_and(|weight| has_codes(weight))
+    {
+        return Some(Evidence::Named);
+    }
+    // GPT-2 and its kin keep their attention mask as `bias`.
+    let is_sign = |&(part, tensor): &(&str, &TensorInfo)| {
+        (part != "bias" && has_codes(tensor)) || (TABLES.contains(&part) && tensor.shape.len() >= 2)
+    };
+    (weight.is_none() && parts.iter().any(is_sign)).then_some(Evidence::Likely)
+}
+
+/// Tables of positions and masks have the wide and the narrow types.
+fn has_codes(tensor: &TensorInfo) -> bool {
+    let is_other = tensor.is_float() || matches!(tensor.dtype(), "I64" | "U64" | "BOOL" | "C64");
+    tensor.shape.len() >= 2 && !is_other
+}
+
+/// The nearest quantized module that `name` is a part of.
+fn owner<'a>(quantized: &HashMap<&str, Evidence>, name: &'a str) -> Option<&'a str> {
+    /// A part's own name has no more dots. Without a limit, a long name would take long.
+    const MOST_DOTS: usize = 8;
+    let module = split_name(name).0;
+    let outer = module.rmatch_indices('.').take(MOST_DOTS).map(|(dot, _)| &module[..dot]);
+    let is_named = |module: &&str| quantized.get(module) == Some(&Evidence::Named);
+    quantized.contains_key(module).then_some(module).or_else(|| outer.into_iter().find(is_named))
+}
+
+/// gpt-oss calls a layer's tensors `NAME_blocks`, `NAME_scales` and `NAME_bias`.
+fn mxfp4_stem<'a>(tensors: &[TensorInfo], name: &'a str) -> Option<&'a str> {
+    let stem = ["_blocks", "_scales", "_bias"].iter().find_map(|part| name.strip_suffix(part))?;
+    let blocks = format!("{stem}_blocks");
+    let place = tensors.binary_search_by(|tensor| tensor.name.cmp(&blocks)).ok()?;
+    has_codes(&tensors[place]).then_some(stem)
+}

@@ -1,0 +1,137 @@
+//! GGUF files: experts, odd neighbours, split models and damage.
+
+use qgemm_models::ErrorKind::{Incomplete, Invalid, NotFound, Unsupported};
+use qgemm_models::Model;
+
+use crate::gguf_writer::{Tensor, gguf, gguf_part, gguf_start, string};
+use crate::{Folder, assert_refused, weights_of};
+
+/// Q8_0 rows of 32 with a scale of one, whose codes count up from `first`.
+fn counting(name: &'static str, dimensions: &[u64], first: u8) -> Tensor {
+    let rows = dimensions[1..].iter().product::<u64>() as u8;
+    let block = |row: u8| [0, 0x3c].into_iter().chain((first + 32 * row..).take(32));
+    Tensor {
+        name,
+        dimensions: dimensions.into(),
+        ggml_type: 8,
+        data: (0..rows).flat_map(block).collect(),
+    }
+}
+
+fn floats(name: &'static str, dimensions: &[u64]) -> Tensor {
+    let values = (0..dimensions.iter().product()).flat_map(|value| (value as f32).to_le_bytes());
+    Tensor { name, dimensions: dimensions.into(), ggml_type: 0, data: values.collect() }
+}
+
+pub fn file() -> Vec<u8> {
+    gguf(&[counting("layer.weight", &[32, 2], 0)])
+}
+
+pub fn expected() -> Vec<f32> {
+    (0..64_u8).map(f32::from).collect()
+}
+
+#[test]
+fn odd_tensors_do_not_keep_the_others_from_being_read() {
+    let odd = |name, dimensions: &[u64], ggml_type| Tensor {
+        name,
+        dimensions: dimensions.into(),
+        ggml_type,
+        data: vec![0; 64],
+    };
+    let folder = Folder::new();
+    folder.put(
+        "m.gguf",
+        gguf(&[
+            floats("video", &[2, 2, 1, 2, 2]),
+            odd("narrow", &[48, 1], 2),
+            odd("codebook", &[256, 1], 16),
+            odd("future", &[32, 1], 999),
+            odd("huge", &[1 << 40, 1 << 40], 2),
+            counting("ternary.weight", &[32, 1], 0),
+            floats("ternary.scale", &[1]),
+            counting("layer.weight", &[32, 2], 0),
+        ]),
+    );
+    assert_eq!(folder.read("").unwrap(), expected());
+    let model = Model::open(folder.path("")).unwrap();
+    assert_eq!(model.layers().len(), 7);
+    for (name, kind, words) in [
+        ("video", Unsupported, "5 dimensions"),
+        ("narrow", Unsupported, "needs a multiple of 32"),
+        ("codebook", Unsupported, "iq2_xxs"),
+        ("future", Unsupported, "999"),
+        ("huge", Invalid, "its shape"),
+        ("ternary", Unsupported, "`scale`"),
+    ] {
+        assert_refused(model.layer(name).unwrap().pack(), kind, &[name, words]);
+    }
+    assert_eq!(model.tensor("video").unwrap().shape(), [2, 2, 1, 2, 2]);
+    assert_eq!(model.tensor("video").unwrap().to_f32().unwrap(), expected()[..16]);
+}
+
+#[test]
+fn a_stack_is_packed_an_expert_at_a_time() {
+    let folder = Folder::new();
+    folder
+        .put("m.gguf", gguf(&[counting("up.weight", &[32, 1, 3], 0), floats("up.bias", &[1, 3])]));
+    let model = Model::open(folder.path("")).unwrap();
+    let stack = model.layer("up").unwrap();
+    assert_eq!((stack.experts(), stack.stored_bytes()), (Some(3), 102));
+    for expert in [stack.expert(1), model.layer("up.weight[1]").unwrap()] {
+        assert_eq!(
+            (&*expert.name(), expert.experts(), expert.stored_bytes()),
+            ("up.weight[1]", None, 34)
+        );
+        assert_eq!(weights_of(&expert).unwrap(), expected()[32..]);
+        assert_eq!(expert.bias().unwrap(), Some(vec![1.0]));
+    }
+    assert_refused(stack.pack(), NotFound, &["a stack of 3", "up.weight[0]"]);
+    assert_refused(stack.expert(3).pack(), NotFound, &["only 3 matrices"]);
+}
+
+#[test]
+fn any_part_of_a_split_model_stands_for_all() {
+    let part = |name, number| {
+        gguf_part(
+            &[counting(name, &[32, 2], 9 * (1 - number as u8 % 2))],
+            &[("split.no", number), ("split.count", 2)],
+        )
+    };
+    let (folder, first, second) = (Folder::new(), "m-00001-of-00002.GGUF", "m-00002-of-00002.GGUF");
+    assert_refused(folder.put(first, part("other", 0)).read(""), Incomplete, &[second, "missing"]);
+    assert_refused(folder.put(second, part("layer", 0)).read(first), Invalid, &["not part 2 of 2"]);
+    assert_refused(folder.put(second, part("layer", 2)).read(second), Invalid, &["split.no is 2"]);
+    assert_refused(
+        folder.put(second, part("other", 1)).read(first),
+        Invalid,
+        &["repeats the tensor other"],
+    );
+    for path in ["", first, second] {
+        assert_eq!(folder.put(second, part("layer", 1)).read(path).unwrap(), expected());
+    }
+    let renamed = folder.put("renamed.gguf", part("other", 0)).read("renamed.gguf");
+    assert_refused(renamed, Invalid, &["must end in -00001-of-00002.gguf"]);
+}
+
+#[test]
+fn a_damaged_header_is_refused_at_once() {
+    let key = |value: &[u8]| [gguf_start(0, 1), string("key"), value.into()].concat();
+    let array_of_one_array = [&9_u32.to_le_bytes()[..], &1_u64.to_le_bytes()].concat();
+    let shaped = |dimensions: &[u64]| {
+        gguf(&[Tensor { dimensions: dimensions.into(), ..floats("w\n", &[1]) }])
+    };
+    for (file, kind, words) in [
+        (gguf_start(u64::MAX, 0), Invalid, "over the limit"),
+        (gguf_start(0, u64::MAX), Invalid, "over the limit"),
+        (b"GGUF\x07\0\0\0".to_vec(), Unsupported, "version 7"),
+        (b"GGUF\0\0\0\x03".to_vec(), Unsupported, "big-endian"),
+        (key(&[&[8, 0, 0, 0][..], &[0xff; 8]].concat()), Incomplete, "truncated"),
+        (key(&[&[9, 0, 0, 0, 8, 0, 0, 0][..], &[0xff; 8]].concat()), Incomplete, "truncated"),
+        (key(&[vec![9, 0, 0, 0], array_of_one_array.repeat(10_000)].concat()), Invalid, "nested"),
+        (shaped(&[1 << 20, 1 << 20]), Incomplete, "truncated"),
+        (shaped(&[1; 17]), Invalid, "17 dimensions"),
+    ] {
+        assert_refused(Folder::new().put("m.gguf", file).read(""), kind, &["m.gguf", words]);
+    }
+}
