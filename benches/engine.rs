@@ -14,7 +14,7 @@ use qgemm::{
     Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights, Routing, Target,
 };
 
-use common::{Case, on_threads, random_floats};
+use common::{Case, random_floats};
 
 const SECONDS_EACH: f64 = 2.0;
 
@@ -22,6 +22,10 @@ const SECONDS_EACH: f64 = 2.0;
 const HIDDEN: usize = 576;
 const INNER: usize = 1536;
 const KV: usize = 192;
+
+fn gemm_on(threads: usize) -> Gemm {
+    bench_kit::on_threads(threads).unwrap().build().unwrap()
+}
 
 fn q4_0(n: usize, k: usize) -> PackedWeights {
     Case::random(Format::Q4_0, [0, n, k], 0).weights
@@ -65,7 +69,7 @@ fn fused<'a>(
 
 fn short_products() {
     println!("| M × N × K | 1 thread | 2 threads | 8 threads |\n|---|--:|--:|--:|");
-    let gemms = [1, 2, 8].map(on_threads);
+    let gemms = [1, 2, 8].map(gemm_on);
     for [m, n, k] in [[1, HIDDEN, INNER], [1, INNER, HIDDEN], [128, 4096, 4096]] {
         let (weights, x) = (&q4_0(n, k), &floats(m * k));
         let mut contenders = gemms.each_ref().map(|gemm| {
@@ -147,7 +151,7 @@ fn mixture(name: &str, [n, k]: [usize; 2], is_weighted: bool) {
         .map(|_| case.source.pack(n, k))
         .collect();
     for threads in [1, 2] {
-        let (gemm, read) = (on_threads(threads), ReadCeiling::new(threads).unwrap());
+        let (gemm, read) = (gemm_on(threads), ReadCeiling::new(threads).unwrap());
         let (x_rows, y_rows) = if is_weighted { (8, 1) } else { (1, 8) };
         // Each expert has its turn once before any has it again.
         let mut ids: Vec<u32> = (0..64).collect();
@@ -181,7 +185,7 @@ fn main() {
     short_products();
     println!("\n| Call | M | Parts | Fused | Gain |\n|---|--:|--:|--:|--:|");
     for m in [1, 512] {
-        fused_calls(&on_threads(2), m);
+        fused_calls(&gemm_on(2), m);
     }
     println!("\n| Experts | Threads | GB/s | Ceiling | Share |\n|---|--:|--:|--:|--:|");
     mixture("Up", [1024, 2048], false);

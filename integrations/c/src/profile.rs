@@ -102,7 +102,7 @@ pub unsafe extern "C" fn qgemm_recording_summary(
     recording: *const qgemm_recording,
 ) -> *const c_char {
     // SAFETY: the header's rules.
-    let recording = recording.is_aligned().then(|| unsafe { recording.as_ref() }).flatten();
+    let recording = if recording.is_aligned() { unsafe { recording.as_ref() } } else { None };
     recording.map_or(c"", |recording| &recording.summary).as_ptr()
 }
 

@@ -5,6 +5,7 @@
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
 
+#include <cfenv>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -27,12 +28,18 @@ std::vector<float> floats(size_t count) {
     return values;
 }
 
+// By what it does, since fegetround asks only the x87.
+bool rounds_up() {
+    volatile float one = 1, little = 1e-20f;
+    return one + little > one;
+}
+
 ggml_context_ptr new_context() { return ggml_context_ptr(ggml_init({1 << 20, nullptr, true})); }
 
 // The results of a graph that uses one tensor in every way that a model might. `first` holds the
 // tensor, which is set in `pieces`. `ours` gets the names of the results that it computed.
 std::vector<std::vector<float>> run(ggml_backend_t first, ggml_backend_t cpu, ggml_type type,
-                                    size_t pieces, std::string &ours) {
+                                    size_t pieces, std::string &ours, int rounding = FE_TONEAREST) {
     const auto weights = new_context(), context = new_context();
     ggml_tensor *w = ggml_new_tensor_2d(weights.get(), type, k, n);
     const ggml_backend_buffer_ptr buffer(ggml_backend_alloc_ctx_tensors(weights.get(), first));
@@ -76,7 +83,10 @@ std::vector<std::vector<float>> run(ggml_backend_t first, ggml_backend_t cpu, gg
     for (int time = 0; time < 2; time++) {
         ggml_backend_tensor_set(input, floats(k * tokens).data(), 0, ggml_nbytes(input));
         ggml_backend_tensor_set(ids, chosen.data(), 0, ggml_nbytes(ids));
+        fesetround(rounding);
         EXPECT(ggml_backend_sched_graph_compute(scheduler.get(), graph) == GGML_STATUS_SUCCESS);
+        EXPECT(rounds_up() == (rounding == FE_UPWARD));
+        fesetround(FE_TONEAREST);
     }
 
     std::vector<std::vector<float>> values;
@@ -127,6 +137,9 @@ int main(int argc, char **argv) {
             const auto actual = run(ours.get(), cpu.get(), type, pieces, taken);
             EXPECT(taken == (type == GGML_TYPE_TQ2_0 ? "" : "plain rows columns batches experts "));
             for (size_t i = 0; i < actual.size(); i++) expect_close(actual[i], expected[i]);
+            if (type == GGML_TYPE_TQ2_0) continue;
+            const auto upward = run(ours.get(), cpu.get(), type, pieces, taken, FE_UPWARD);
+            for (size_t i = 0; i < 5; i++) EXPECT(upward[i] == actual[i]);
         }
     }
     // It has started no threads of its own.

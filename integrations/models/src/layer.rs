@@ -124,10 +124,10 @@ impl<'a> Layer<'a> {
 
     /// The matrices in a GGUF tensor. ggml has no more than four dimensions.
     fn stacked(&self) -> usize {
-        match self.first().shape() {
+        match *self.first().shape() {
             _ if !self.first().is_ggml() => 1,
-            &[count, _, _] => count,
-            &[outer, inner, _, _] => outer.saturating_mul(inner),
+            [count, _, _] => count,
+            [outer, inner, _, _] => outer.saturating_mul(inner),
             _ => 1,
         }
     }
