@@ -2,6 +2,8 @@
 
 use std::num::NonZero;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::pool::Pool;
@@ -53,10 +55,22 @@ impl RayonExecutor {
     }
 
     fn pool(&self) -> Option<&Pool> {
-        static SHARED: OnceLock<Option<Pool>> = OnceLock::new();
-        let shared = || SHARED.get_or_init(|| Pool::start_up_to(available_cpus()).ok()).as_ref();
-        self.own.as_deref().or_else(shared)
+        if self.own.is_some() { self.own.as_deref() } else { shared_pool() }
     }
+}
+
+/// `None` while another thread starts it. That takes the lock of the system's loader, which this
+/// thread holds if it is in a library's constructor, so to wait could be to deadlock.
+fn shared_pool() -> Option<&'static Pool> {
+    static POOL: OnceLock<Pool> = OnceLock::new();
+    static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
+    if POOL.get().is_none() && !IS_CLAIMED.swap(true, Relaxed) {
+        match Pool::start_up_to(available_cpus()) {
+            Ok(pool) => _ = POOL.set(pool),
+            Err(_) => IS_CLAIMED.store(false, Relaxed),
+        }
+    }
+    POOL.get()
 }
 
 impl Executor for RayonExecutor {

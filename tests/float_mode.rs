@@ -96,3 +96,15 @@ fn the_mode_comes_back_after_nested_calls_and_after_a_panic() {
     assert!(has_panicked);
     assert_eq!((inside, between, after), ([DEFAULT; 2], MODES[3], MODES[3]));
 }
+
+#[test]
+fn a_host_that_is_called_back_may_change_the_mode_and_call_again() {
+    set_mode(MODES[3]);
+    let inside = in_default_float_mode(|| {
+        set_mode(MODES[1]);
+        [in_default_float_mode(mode), mode()]
+    });
+    let after = mode();
+    set_mode(DEFAULT);
+    assert_eq!((inside, after), ([DEFAULT, MODES[1]], MODES[3]));
+}

@@ -20,9 +20,14 @@ thread_local! {
 /// thread that works on them, and call an [`Executor`](crate::Executor) in the caller's own mode.
 #[inline]
 pub fn in_default_float_mode<T>(work: impl FnOnce() -> T) -> T {
-    let _leave = HOST.get().is_none().then(|| {
+    // Even inside another call, the host may have been called back and have changed the mode.
+    let outer = HOST.get();
+    let _leave = (outer.is_none() || !Mode::current().is_default()).then(|| {
         enter();
-        OnDrop(leave)
+        OnDrop(move || {
+            leave();
+            HOST.set(outer);
+        })
     });
     fenced(work)
 }

@@ -9,6 +9,10 @@ use std::hint::black_box;
 use crate::Result;
 use crate::error::clear_for;
 
+/// More than one short string or list takes. When addresses are short, glibc has no heap for a new
+/// thread, and maps a page for each of its allocations.
+pub(crate) const ALLOCATION_BYTES: usize = 6 << 10;
+
 /// Far more than a few boxes and strings take.
 pub(crate) const SMALL_ALLOCATIONS: usize = 64 << 10;
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 
 use super::{RangeEnd, RangeInfo, clock, itt, ranges};
 use crate::dispatch::apart::Apart;
@@ -114,9 +114,9 @@ fn seat(observer: Arc<dyn Observer>) -> Attachment {
     // Starts the clock, so that no range has to.
     clock::ticks();
     let seat = Arc::new(Apart(Seat { observer: Some(observer), is_deaf: AtomicBool::new(false) }));
-    let mut attached = lock(&ATTACHED);
+    let attached = lock(&ATTACHED);
     let all = seats(&attached).cloned().chain([Apart(Arc::clone(&seat))]).collect();
-    publish(&mut attached, all);
+    publish(attached, all);
     Attachment(seat)
 }
 
@@ -129,15 +129,14 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        // This value outlives the lock, so its observer is not dropped under it.
-        let mut attached = lock(&ATTACHED);
+        let attached = lock(&ATTACHED);
         let others = seats(&attached).filter(|seat| !Arc::ptr_eq(seat, &self.0));
         if others.clone().next().is_some() && host::check_room(host::SMALL_ALLOCATIONS).is_err() {
-            // There is no memory for a new list, so it stays in this one, and hears no more.
+            // There is no memory for a new list, so it stays in this one until the next is made.
             return self.0.is_deaf.store(true, Relaxed);
         }
         let others = others.cloned().collect();
-        publish(&mut attached, others);
+        publish(attached, others);
     }
 }
 
@@ -147,15 +146,22 @@ impl fmt::Debug for Attachment {
     }
 }
 
+/// Those that still listen.
 fn seats(attached: &Option<Audience>) -> impl Iterator<Item = &SeatRef> + Clone {
-    attached.iter().flat_map(|audience| audience.0.iter())
+    attached
+        .iter()
+        .flat_map(|audience| audience.0.iter())
+        .filter(|seat| !seat.is_deaf.load(Relaxed))
 }
 
-/// `attached` is what [`ATTACHED`] holds. With no seats it allocates nothing.
-fn publish(attached: &mut Option<Audience>, seats: Seats) {
+/// With no seats it allocates nothing.
+fn publish(mut attached: MutexGuard<'_, Option<Audience>>, seats: Seats) {
     static CHANGES: AtomicU64 = AtomicU64::new(1);
-    *attached = (!seats.is_empty()).then(|| Audience(Arc::new(seats)));
-    VERSION.store(attached.as_ref().map_or(0, |_| CHANGES.fetch_add(1, Relaxed)), Relaxed);
+    let new = (!seats.is_empty()).then(|| Audience(Arc::new(seats)));
+    VERSION.store(new.as_ref().map_or(0, |_| CHANGES.fetch_add(1, Relaxed)), Relaxed);
+    let old = std::mem::replace(&mut *attached, new);
+    // The lock goes first: an observer may attach another as it is dropped.
+    drop((attached, old));
 }
 
 /// Whether this thread is in a method of an observer.
@@ -240,6 +246,6 @@ fn attach_collector() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| match itt::observer() {
         Some(observer) => std::mem::forget(seat(observer)),
-        None => publish(&mut lock(&ATTACHED), Vec::new()),
+        None => publish(lock(&ATTACHED), Vec::new()),
     });
 }

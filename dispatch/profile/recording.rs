@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use super::{Matrix, Phase, ProductInfo, RangeEnd, Step, Summary, chrome, tally};
-use crate::dispatch::host::{SMALL_ALLOCATIONS, check_room};
+use crate::dispatch::host::{ALLOCATION_BYTES, SMALL_ALLOCATIONS, check_room};
 
 /// The ranges and marks of each thread, from [`Recorder::take`](super::Recorder::take).
 pub struct Recording {
@@ -55,12 +55,13 @@ impl Recording {
     /// Where the time went, by thread and by product. If memory runs out it is empty, and counts
     /// everything as dropped.
     pub fn summary(&self) -> Summary {
-        if self.has_room_to_be_read() {
-            return tally::summarize(self);
-        }
-        let is_counted = |event: &&Event| matches!(event, Event::Begin(_) | Event::Mark(_));
-        let dropped = self.dropped + self.events().filter(is_counted).count() as u64;
-        tally::summarize(&Self { tracks: Vec::new(), dropped })
+        let summary = self.has_room_to_be_read().then(|| tally::summarize(self));
+        summary.flatten().unwrap_or_else(|| {
+            let is_counted = |event: &&Event| matches!(event, Event::Begin(_) | Event::Mark(_));
+            let dropped = self.dropped + self.events().filter(is_counted).count() as u64;
+            let (threads, products, span) = Default::default();
+            Summary { threads, products, span, imbalance: None, dropped }
+        })
     }
 
     pub(super) fn events(&self) -> impl Iterator<Item = &Event> {
@@ -78,7 +79,7 @@ impl Recording {
             Event::Begin(_) => RANGE_BYTES,
             Event::End(_) | Event::Cut => 0,
         });
-        check_room(SMALL_ALLOCATIONS + self.tracks.len() * PRODUCT_BYTES + bytes.sum::<usize>())
+        check_room(SMALL_ALLOCATIONS + self.tracks.len() * ALLOCATION_BYTES + bytes.sum::<usize>())
             .is_ok()
     }
 

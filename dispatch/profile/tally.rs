@@ -8,24 +8,34 @@ use super::recording::{Event, Opening, Track};
 use super::{
     Phase, ProductInfo, ProductSummary, RangeEnd, Recording, Speed, Step, Summary, ThreadSummary,
 };
+use crate::dispatch::host::{ALLOCATION_BYTES, SMALL_ALLOCATIONS, check_room};
 
 /// What the tracks have in common.
 #[derive(Default)]
 struct Tally<'a> {
     /// The products that ended, with their times.
     products: Vec<(&'a ProductInfo<'static>, Duration)>,
-    /// The time that each thread computed for, by the id of the product.
-    computing: HashMap<u64, Vec<Duration>>,
+    /// By the id of the product.
+    computing: HashMap<u64, Computing>,
 }
 
-pub(super) fn summarize(recording: &Recording) -> Summary {
+/// The time that threads spent on one product's tasks.
+#[derive(Default)]
+struct Computing {
+    longest: Duration,
+    total: Duration,
+    threads: usize,
+}
+
+/// `None` if there is no memory for a copy of each kind of product.
+pub(super) fn summarize(recording: &Recording) -> Option<Summary> {
     let events = recording.tracks.iter().flat_map(|track| &track.events);
     let times = events.map(|&(time, _)| time);
     let span = Duration::from_nanos(times.clone().max().unwrap_or(0) - times.min().unwrap_or(0));
     let mut tally = Tally::default();
     let threads = recording.tracks.iter().map(|track| tally.add(track, span)).collect();
     let (imbalance, dropped) = (tally.imbalance(), recording.dropped());
-    Summary { threads, products: tally.kinds_of_product(), span, imbalance, dropped }
+    Some(Summary { threads, products: tally.kinds_of_product()?, span, imbalance, dropped })
 }
 
 impl<'a> Tally<'a> {
@@ -60,7 +70,8 @@ impl<'a> Tally<'a> {
             }
         }
         for (id, time) in computing {
-            self.computing.entry(id).or_default().push(time);
+            let Computing { longest, total, threads } = self.computing.entry(id).or_default();
+            (*longest, *total, *threads) = (time.max(*longest), *total + time, *threads + 1);
         }
         thread
     }
@@ -70,33 +81,30 @@ impl<'a> Tally<'a> {
         for (product, _) in &self.products {
             let workers = product.report().threads();
             if let Some(times) = self.computing.get(&product.id()).filter(|_| workers > 1) {
-                let seconds = times.iter().map(Duration::as_secs_f64);
-                busiest += seconds.clone().fold(0.0, f64::max);
-                average += seconds.sum::<f64>() / workers.max(times.len()) as f64;
+                busiest += times.longest.as_secs_f64();
+                average += times.total.as_secs_f64() / workers.max(times.threads) as f64;
             }
         }
         (average > 0.0).then(|| (busiest / average - 1.0).max(0.0))
     }
 
-    fn kinds_of_product(mut self) -> Vec<ProductSummary> {
-        self.products.sort_by_key(|(product, _)| product.id());
-        let mut kinds: HashMap<_, ProductSummary> = HashMap::new();
-        for (product, time) in self.products {
-            let (report, speed) = (product.report(), Speed::of(product, time));
-            kinds
-                .entry((
-                    &product.label,
-                    product.m,
-                    (product.weights.format, product.n(), product.k()),
-                    report.kernel(),
-                    report.threads(),
-                ))
-                .and_modify(|kind| kind.speed = kind.speed.plus(speed))
-                .or_insert_with(|| ProductSummary { first: product.clone(), speed });
-        }
-        let mut kinds: Vec<_> = kinds.into_values().collect();
-        kinds.sort_by_key(|kind| (Reverse(kind.speed.time), kind.first.id()));
-        kinds
+    fn kinds_of_product(mut self) -> Option<Vec<ProductSummary>> {
+        let kind = |product: &'a ProductInfo<'_>| {
+            let (report, shape) = (product.report(), [product.m, product.n(), product.k()]);
+            (&product.label, shape, product.format(), report.kernel(), report.threads())
+        };
+        self.products.sort_unstable_by_key(|&(product, _)| (kind(product), product.id()));
+        let runs = self.products.chunk_by(|a, b| kind(a.0) == kind(b.0));
+        let bytes = |run: &[(&ProductInfo<'_>, _)]| ALLOCATION_BYTES + run[0].0.label.len();
+        check_room(SMALL_ALLOCATIONS + runs.clone().map(bytes).sum::<usize>()).ok()?;
+        let mut kinds: Vec<_> = runs
+            .filter_map(|run| {
+                let speeds = run.iter().map(|&(product, time)| Speed::of(product, time));
+                Some(ProductSummary { first: run[0].0.clone(), speed: speeds.reduce(Speed::plus)? })
+            })
+            .collect();
+        kinds.sort_unstable_by_key(|kind| (Reverse(kind.speed.time), kind.first.id()));
+        Some(kinds)
     }
 }
 

@@ -28,6 +28,7 @@ check() {
   # The feature `vtune` would need each system's C compiler.
   for target in $arm "${systems[@]}"; do
     cargo check --locked -p qgemm --features lane-model,tracing --target "$target"
+    cargo check --locked -p qgemm-models -p qgemm-c -p gemm-bench --no-default-features --target "$target"
   done
 }
 

@@ -80,12 +80,13 @@ pub unsafe extern "C" fn qgemm_recorder_take(
     }
 }
 
-/// More than printing takes: each row is as wide as the longest name, and is copied a few times.
+/// More than printing takes: each row is as wide as the longest name and is copied a few times, and
+/// each of its cells may take a page.
 fn text_bytes(summary: &Summary) -> usize {
     let threads = summary.threads().iter().map(|thread| thread.name());
     let labels = summary.products().iter().filter_map(|kind| kind.product().label());
     let widest = threads.chain(labels).map(str::len).max().unwrap_or(0);
-    (summary.threads().len() + summary.products().len().min(32)) * 16 * (256 + widest)
+    (2 + summary.threads().len() + summary.products().len().min(32)) * 16 * (4096 + widest)
 }
 
 /// Stops and frees a recorder, which may be NULL.

@@ -15,10 +15,15 @@ static float x[M * K], y[MANY][M * N];
 static signed char blocks[N * K / 32][34];
 static int threads_left = 1000;
 
+static void (*before_next_thread)(void);
+
 // Stands in for a limit on threads, which does not bind root.
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *), void *argument) {
     static int (*real)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
     if (!real) *(void **)&real = dlsym(RTLD_NEXT, "pthread_create");
+    void (*hook)(void) = before_next_thread;
+    before_next_thread = NULL;
+    if (hook) hook();
     return threads_left-- > 0 ? real(thread, attributes, start, argument) : EAGAIN;
 }
 
@@ -98,15 +103,73 @@ static int use_everything(void) {
     return failures;
 }
 
-// Runs it all in a new process, once that has `more` addresses left, if that is not negative.
+static void on_a_new_thread(void *(*work)(void *), void *argument) {
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, work, argument) == 0 && pthread_join(thread, NULL) == 0);
+}
+
+static qgemm_context *a_context;
+static qgemm_weights *some_weights;
+static long more_addresses;
+
+static void *multiply_once(void *unused) {
+    EXPECT(qgemm_matmul(a_context, IN(x, M, K), some_weights, OUT(y[0], M, N), NULL) == QGEMM_OK);
+    return unused;
+}
+
+static void prepare(size_t threads, size_t n) {
+    EXPECT(qgemm_context_new(&(qgemm_config){.threads = threads}, &a_context) == QGEMM_OK);
+    EXPECT(qgemm_weights_from_blocks(QGEMM_FORMAT_Q8_0, blocks, n * K / 32 * 34, n, K, NULL, &some_weights) == QGEMM_OK);
+}
+
+// This thread has no heap of its own yet, and now no room for one.
+static void *take_with_few_addresses(void *recorder) {
+    qgemm_recording *recording;
+    cap_addresses((size_t)more_addresses);
+    _exit(went_well(qgemm_recorder_take(recorder, &recording)) ? 0 : 100);
+}
+
+static int summarize_on_a_new_thread(void) {
+    qgemm_recorder *recorder;
+    prepare(1, 16);
+    EXPECT(qgemm_recorder_new(&recorder) == QGEMM_OK);
+    for (int i = 0; i < 300; i++) {
+        char label[16];
+        sprintf(label, "%d", i);
+        const qgemm_options options = {.label = label};
+        EXPECT(qgemm_matmul(a_context, IN(x, 1, K), some_weights, OUT(y[0], 1, 16), &options) == QGEMM_OK);
+    }
+    on_a_new_thread(take_with_few_addresses, recorder);
+    return 1;
+}
+
+static void wait_for_a_product(void) {
+    on_a_new_thread(multiply_once, NULL);
+}
+
+// As when the loader's lock is held by a constructor that multiplies.
+static int start_the_pool_during_a_product(void) {
+    prepare(0, N);
+    before_next_thread = wait_for_a_product;
+    multiply_once(NULL);
+    return 0;
+}
+
+static int use_everything_in_steps(void) {
+    const int count = use_everything();
+    EXPECT(count > 0 || step == STEPS);
+    return count;
+}
+
+static int (*scenario)(void) = use_everything_in_steps;
+
+// Runs it in a new process, once that has `more` addresses left, if that is not negative.
 static int failures_with(long more, const char *what, long amount) {
     const pid_t child = fork();
     if (child == 0) {
         alarm(60);
         if (more >= 0) cap_addresses((size_t)more);
-        const int count = use_everything();
-        EXPECT(count > 0 || step == STEPS);
-        _exit(count > 0 ? 100 : 0);
+        _exit(scenario() > 0 ? 100 : 0);
     }
     int status;
     EXPECT(waitpid(child, &status, 0) == child);
@@ -146,5 +209,13 @@ int main(void) {
     for (threads_left = 0; threads_left < 4; threads_left++) {
         EXPECT(failures_with(-1, "threads", threads_left) == (threads_left < 2));
     }
+
+    threads_left = 1000, scenario = summarize_on_a_new_thread;
+    for (more_addresses = 0; more_addresses < 6 * KIB * KIB; more_addresses += 64 * KIB) {
+        failures_with(-1, "addresses for a summary", more_addresses);
+    }
+    EXPECT(!failures_with(-1, "addresses for a summary", more_addresses));
+    scenario = start_the_pool_during_a_product;
+    EXPECT(!failures_with(-1, "a product under the loader's lock", 0));
     return 0;
 }

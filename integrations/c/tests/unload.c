@@ -57,6 +57,6 @@ int main(int argc, char **argv) {
     void *other = dlopen("libutil.so.1", RTLD_NOW);
     EXPECT(!other || dlclose(other) == 0);
     usleep(3000);
-    EXPECT(threads < 2 || dlopen(path, RTLD_NOW | RTLD_NOLOAD));
+    EXPECT((threads < 2 && argv[2][0] != 'r') || dlopen(path, RTLD_NOW | RTLD_NOLOAD));
     return 0;
 }

@@ -19,7 +19,8 @@ pub struct Threads {
     /// The CPU back end that the current product may run on, or null.
     lender: AtomicPtr<c_void>,
     /// For programs that have neither OpenMP nor a scheduler, and so no threads that spin.
-    own: Mutex<Option<RayonExecutor>>,
+    /// With the count that was asked for.
+    own: Mutex<Option<(usize, RayonExecutor)>>,
 }
 
 /// Jobs for whichever threads come.
@@ -48,11 +49,15 @@ impl Threads {
 
     fn run_on_own(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
         let mut own = self.own.lock().expect("a panic aborts");
-        if own.as_ref().is_none_or(|own| own.workers() != self.workers()) {
-            *own = RayonExecutor::with_threads(self.workers()).ok();
+        let wanted = self.workers();
+        if own.as_ref().is_none_or(|&(count, _)| count != wanted) {
+            let mut counts =
+                std::iter::successors(Some(wanted), |&count| (count > 1).then_some(count / 2));
+            *own =
+                counts.find_map(|count| Some((wanted, RayonExecutor::with_threads(count).ok()?)));
         }
         // If there are no threads, qgemm does the work on the caller.
-        own.as_ref().inspect(|own| own.run(workers, job));
+        own.as_ref().inspect(|(_, own)| own.run(workers.min(own.workers()), job));
     }
 }
 

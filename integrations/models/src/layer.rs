@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::iter::zip;
 
 use qgemm::{PackedWeights, Shard};
 
-use crate::checkpoint::{self, Converted};
+use crate::checkpoint;
+use crate::converted::{Converted, Role};
 use crate::error::{invalid, unsupported};
 use crate::{Error, ErrorKind, Model, Result, Tensor, Weights};
 
@@ -14,8 +16,17 @@ pub(crate) struct LayerInfo {
     pub name: String,
     /// Places among the model's tensors. There is at least one.
     pub tensors: Vec<usize>,
-    /// Whether its tensors are a checkpoint's codes, scales and so on, and not one matrix.
-    pub has_parts: bool,
+    pub storage: Storage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Storage {
+    /// One tensor, N × K.
+    Matrix,
+    /// One tensor, K × N.
+    Transposed,
+    /// A checkpoint's codes, scales and so on.
+    Parts,
 }
 
 /// A matrix of a [`Model`], or a stack of experts. Its tensors are not read until they are asked for.
@@ -40,7 +51,7 @@ impl<'a> Layer<'a> {
 
     /// Whether it is a checkpoint's quantized layer, with codes and scales in separate tensors.
     pub fn has_parts(&self) -> bool {
-        self.info.has_parts
+        self.info.storage == Storage::Parts
     }
 
     /// How many matrices it has, if it is a GGUF file's stack of several.
@@ -56,7 +67,7 @@ impl<'a> Layer<'a> {
     /// Packs the matrix, and lets the system have its pages of the file back. So a model that is
     /// packed layer by layer takes about the memory of its file.
     ///
-    /// A product with it leaves out the [`bias`](Self::bias), and what the model does to X first.
+    /// A product with it leaves out the [`bias`](Self::bias).
     ///
     /// # Errors
     ///
@@ -64,9 +75,9 @@ impl<'a> Layer<'a> {
     pub fn pack(&self) -> Result<PackedWeights> {
         let weights = self.weights()?;
         let packed = weights.pack_shard(Shard::N(0..weights.n()));
-        match weights {
-            Weights::Blocks { bytes, .. } => self.first().release(bytes),
-            Weights::Groups(_) => self.tensors().for_each(|tensor| tensor.release(tensor.bytes())),
+        match (weights, self.info.storage) {
+            (Weights::Blocks { bytes, .. }, Storage::Matrix) => self.first().release(bytes),
+            _ => self.tensors().for_each(|tensor| tensor.release(tensor.bytes())),
         }
         packed.map_err(|error| self.blame(error))
     }
@@ -79,8 +90,8 @@ impl<'a> Layer<'a> {
     /// If it is [unsupported](ErrorKind::Unsupported), [ambiguous](ErrorKind::Ambiguous) or damaged,
     /// if it is a whole stack, or if memory runs out.
     pub fn weights(&self) -> Result<Weights<'_>> {
-        let weights = if self.info.has_parts { self.groups() } else { self.blocks() };
-        weights.map_err(|error| self.blame(error))
+        let read = |()| if self.has_parts() { self.groups() } else { self.blocks() };
+        self.check_x_is_unscaled().and_then(read).map_err(|error| self.blame(error))
     }
 
     /// The values that the model adds to each row of Y, if there are any.
@@ -118,8 +129,20 @@ impl<'a> Layer<'a> {
     /// Another tensor of the same module.
     fn sibling(&self, part: &str) -> Option<Tensor<'a>> {
         let name = &self.info.name;
-        let module = if self.info.has_parts { name } else { name.strip_suffix(".weight")? };
-        self.model.tensor(&format!("{module}.{part}"))
+        // PyTorch's attention has `in_proj_weight` and `in_proj_bias`.
+        self.model.tensor(&match self.has_parts() {
+            true => format!("{name}.{part}"),
+            false => format!("{}{part}", name.strip_suffix("weight")?),
+        })
+    }
+
+    /// Neural Compressor wraps a layer as `NAME.linear`, and multiplies X by `NAME.input_scale`.
+    fn check_x_is_unscaled(&self) -> Result<()> {
+        let wrapper = self.info.name.trim_end_matches(".weight").strip_suffix(".linear");
+        match wrapper.and_then(|name| self.model.tensor(&format!("{name}.input_scale"))) {
+            Some(scale) => Err(unsupported(format_args!("a factor for X, in `{}`,", scale.name()))),
+            None => Ok(()),
+        }
     }
 
     /// The matrices in a GGUF tensor. ggml has no more than four dimensions.
@@ -140,9 +163,12 @@ impl<'a> Layer<'a> {
             (Some(index), count) if index < count => Ok(index),
             (Some(_), 1) => missing(format_args!("it is one matrix, not a stack")),
             (Some(_), count) => missing(format_args!("it has only {count} matrices")),
-            (None, count) => missing(format_args!(
-                "it is a stack of {count} matrices: name one, such as {}[0]",
-                self.info.name
+            (None, count) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format_args!(
+                    "it is a stack of {count} matrices: name one, such as {}[0]",
+                    self.info.name
+                ),
             )),
         }
     }
@@ -162,7 +188,20 @@ impl<'a> Layer<'a> {
             return Err(unsupported("a factor for the whole matrix, in its tensor `scale`,"));
         }
         let size = format.byte_len(n, k)?;
-        Ok(Weights::Blocks { format, bytes: &bytes[self.index()? * size..][..size], n, k })
+        let bytes = &bytes[self.index()? * size..][..size];
+        if self.info.storage == Storage::Matrix {
+            return Ok(Weights::Blocks { format, bytes, n, k });
+        }
+        let width = size / (n * k);
+        let bytes = self.converted.keep(Role::Codes, size, |out| {
+            for (row, out) in out.chunks_exact_mut(n * width).enumerate() {
+                let elements = bytes[row * width..].chunks(k * width);
+                zip(out.chunks_exact_mut(width), elements)
+                    .for_each(|(out, element)| out.copy_from_slice(&element[..width]));
+            }
+            Ok(())
+        })?;
+        Ok(Weights::Blocks { format, bytes, n: k, k: n })
     }
 
     fn groups(&self) -> Result<Weights<'_>> {

@@ -20,6 +20,7 @@
 //! setting that is unknown, damaged or in doubt. One such layer does not keep the others from being read.
 
 mod checkpoint;
+mod converted;
 mod error;
 mod files;
 mod gguf;

@@ -36,7 +36,7 @@ pub(crate) struct Contents {
 }
 
 /// Choices that a checkpoint may leave to its reader.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
     pub(crate) gptq_zeros: Option<GptqZeros>,
@@ -83,7 +83,7 @@ impl Model {
     /// | `path` may be | Then |
     /// |---|---|
     /// | A GGUF file | The other parts of a split model must lie beside it |
-    /// | A checkpoint's shard, index or `config.json` | The rest must lie beside it |
+    /// | A checkpoint's shard, index or `config.json` | The rest are read from beside it |
     /// | A folder | It must hold one model, or one folder that does |
     /// | A model's folder or blob in Hugging Face's cache | Its snapshot is opened, that of `main` if there are several |
     ///
@@ -114,8 +114,9 @@ impl Model {
     /// [`ErrorKind::NotFound`], with a name that is like it.
     pub fn layer(&self, name: &str) -> Result<Layer<'_>> {
         let find = |name: &str| {
-            let with_weight = || self.layer_places.get(&format!("{name}.weight"));
-            let place = self.layer_places.get(name).or_else(with_weight)?;
+            let place = (self.layer_places.get(name))
+                .or_else(|| self.layer_places.get(&format!("{name}.weight")))
+                .or_else(|| self.layer_places.get(name.strip_suffix(".weight")?))?;
             Some(Layer::new(self, &self.contents.layers[*place]))
         };
         let expert = || {

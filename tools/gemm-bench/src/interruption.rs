@@ -32,7 +32,6 @@ mod system {
                 // `nohup` has asked for one to be ignored.
                 if action.sa_sigaction == libc::SIG_DFL {
                     action.sa_sigaction = end as *const () as usize;
-                    action.sa_flags = libc::SA_RESETHAND;
                     libc::sigaction(signal, &action, null_mut());
                 }
             }
@@ -57,8 +56,12 @@ mod system {
     /// The shell must see that the signal ended the program, or a loop around it would go on.
     extern "C" fn end(signal: c_int) {
         remove();
-        // SAFETY: it takes a number. The signal's action is the default again.
-        unsafe { libc::raise(signal) };
+        // The action is reset only now, because `timeout` sends its signal twice.
+        // SAFETY: both take numbers, and a handler may call them.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
     }
 
     /// Runs no destructor, which might allocate.
@@ -71,7 +74,7 @@ mod system {
 
 #[cfg(not(unix))]
 mod system {
-    pub fn remove_if_interrupted(_: &std::path::Path) -> impl Sized {}
+    pub fn remove_if_interrupted(_: &std::path::Path) -> impl Sized + use<> {}
 
     pub fn exit_at_once(status: i32) -> ! {
         std::process::exit(status)

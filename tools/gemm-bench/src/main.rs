@@ -24,6 +24,7 @@ use profiler::Profiler;
 use settings::Settings;
 
 fn main() -> ExitCode {
+    memory::share_one_heap();
     let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
     // A reader that has seen enough, such as `head`, needs no message.
     if error.downcast_ref::<std::io::Error>().is_none_or(|io| io.kind() != ErrorKind::BrokenPipe) {

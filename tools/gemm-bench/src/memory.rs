@@ -8,6 +8,15 @@ struct Reporting;
 #[global_allocator]
 static ALLOCATOR: Reporting = Reporting;
 
+/// glibc would take 64 MiB of addresses for each thread's heap. Workers hardly allocate.
+pub fn share_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes two numbers.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
 fn checked(pointer: *mut u8, bytes: usize) -> *mut u8 {
     if pointer.is_null() {
         // Neither of these allocates.

@@ -2,10 +2,11 @@
 
 use qgemm::woq::{Dtype, GptqZeros, Layer, Scheme, Tensor};
 
-use super::parts::{Array, Role};
+use super::parts::Array;
 use super::settings::{BITS, GROUP_SIZE};
 use super::{LayerSettings, Method, Parts, integer_scheme, zero_points};
 use crate::Result;
+use crate::converted::Role;
 use crate::error::{invalid, unsupported};
 
 /// What a `checkpoint_format` or a `version` may be. The last two name only a kernel.
@@ -87,7 +88,7 @@ fn in_words<'a>(parts: &Parts<'a>, qweight: Array<'a>) -> Result<Tensor<'a>> {
     } else if !(rows * size).is_multiple_of(4) {
         return Err(unsupported("a `qweight` whose columns are not whole 32-bit words"));
     }
-    let bytes = parts.convert(Role::Codes, qweight.bytes.len(), |out| {
+    let bytes = parts.converted.keep(Role::Codes, qweight.bytes.len(), |out| {
         for (row, elements) in qweight.bytes.chunks_exact(n * size).enumerate() {
             for (column, element) in elements.chunks_exact(size).enumerate() {
                 for (place, &byte) in (row * size..).zip(element) {
@@ -106,12 +107,12 @@ fn with_order<'a>(
     settings: &LayerSettings<'_>,
     scheme: Scheme,
 ) -> Result<Layer<'a>> {
-    let has_order = settings.flag("desc_act")? == Some(true)
-        && scheme.group_size().is_some_and(|size| size < layer.k());
+    let has_groups = scheme.group_size().is_some_and(|size| size < layer.k());
+    let is_set = |key| settings.flag(key).map(|flag| flag == Some(true));
     match parts.group_index("g_idx")? {
         Some(g_idx) => Ok(layer.with_g_idx(g_idx)?),
         // Static groups are cut before the columns are put in order.
-        None if has_order && settings.flag("static_groups")? != Some(true) => {
+        None if has_groups && is_set("desc_act")? && !is_set("static_groups")? => {
             Err(invalid("`desc_act` is true, but `g_idx` is missing or only a placeholder"))
         }
         None => Ok(layer),

@@ -13,11 +13,11 @@ mod zero_points;
 
 use qgemm::woq;
 
-pub use parts::Converted;
 use parts::Parts;
 pub use settings::Settings;
 use settings::{LayerSettings, Method};
 
+use crate::converted::Converted;
 use crate::error::{invalid, unsupported};
 use crate::layer::LayerInfo;
 use crate::{Error, Model, Result};
@@ -35,6 +35,9 @@ pub fn read<'a>(
         bitsandbytes::read(parts)?
     } else {
         let settings = &model.contents.settings.of(&info.name)?;
+        if let Some(key) = settings.rotation()? {
+            return Err(unsupported(format_args!("a rotation of X or Y, by `{key}`,")));
+        }
         let is_compressed = parts.has("weight_packed") || parts.has("weight_scale");
         match settings.method()? {
             Method::Other(name) => return Err(unsupported(name)),

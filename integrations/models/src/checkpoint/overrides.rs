@@ -4,8 +4,19 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::pattern::Pattern;
+use super::pattern::Patterns;
 use crate::Result;
+
+/// How the names of a vision model's modules start, and those of their tensors. Settings have the
+/// former, and transformers saves the latter.
+const RENAMED: [(&str, &str); 6] = [
+    ("model.language_model.", "language_model.model."),
+    ("model.language_model.", "model."),
+    ("model.multi_modal_projector.", "multi_modal_projector."),
+    ("model.vision_tower.", "vision_tower."),
+    ("model.visual.", "visual."),
+    ("lm_head", "language_model.lm_head"),
+];
 
 /// An object whose values are sets of settings, with what picks among them.
 #[derive(Default)]
@@ -14,7 +25,7 @@ pub struct Overrides {
     keys: Vec<String>,
     /// The sets that name a layer, by their places.
     named: HashMap<String, Vec<usize>>,
-    patterns: Vec<(Pattern, usize)>,
+    patterns: Patterns,
     /// The sets for a class of modules, such as `Linear`, which a checkpoint does not record.
     for_classes: Vec<usize>,
 }
@@ -25,30 +36,34 @@ impl Overrides {
     pub fn dynamic(sets: &Value) -> Self {
         Self::from(sets, |all, key, _, place| {
             let pattern = key.strip_prefix("+:").or(key.strip_prefix("-:")).unwrap_or(key);
-            all.patterns.push((Pattern::at_start(pattern), place));
+            all.patterns.add_at_start(pattern, place);
         })
     }
 
     /// AutoRound's `extra_config`, whose keys are layers' names, or else patterns.
     pub fn extra_config(sets: &Value, is_layer: &dyn Fn(&str) -> bool) -> Self {
-        Self::from(sets, |all, key, _, place| match is_layer(key) {
-            true => all.named.entry(key.into()).or_default().push(place),
-            false => all.patterns.push((Pattern::anywhere(key), place)),
+        Self::from(sets, |all, key, _, place| {
+            match names(key, RENAMED).any(|name| is_layer(&name)) {
+                true => all.named.entry(key.into()).or_default().push(place),
+                false => all.patterns.add_anywhere(key, place),
+            }
         })
     }
 
-    /// compressed-tensors' `config_groups`, each of which has `targets`.
+    /// compressed-tensors' `config_groups`. One may be for activations alone.
     pub fn config_groups(sets: &Value) -> Self {
-        Self::from(sets, |all, _, group, place| {
-            for target in
-                group["targets"].as_array().into_iter().flatten().filter_map(Value::as_str)
-            {
-                match target.strip_prefix("re:") {
-                    Some(pattern) => all.patterns.push((Pattern::at_start(pattern), place)),
-                    None if target.starts_with(char::is_uppercase) => all.for_classes.push(place),
-                    None => all.named.entry(target.into()).or_default().push(place),
-                }
-            }
+        Self::from(sets, |all, _, group, place| match group["weights"] {
+            Value::Null => {}
+            _ => all.add_targets(group, place),
+        })
+    }
+
+    /// The transforms of compressed-tensors that are applied to X or Y.
+    pub fn rotations(transforms: &Value) -> Self {
+        Self::from(&transforms["config_groups"], |all, _, group, place| {
+            (group["apply"].as_array().into_iter().flatten())
+                .filter(|step| step["location"] == "input" || step["location"] == "output")
+                .for_each(|step| all.add_targets(step, place));
         })
     }
 
@@ -61,20 +76,29 @@ impl Overrides {
         all
     }
 
+    fn add_targets(&mut self, set: &Value, place: usize) {
+        for target in set["targets"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+            match target.strip_prefix("re:") {
+                Some(pattern) => self.patterns.add_at_start(pattern, place),
+                None if target.starts_with(char::is_uppercase) => self.for_classes.push(place),
+                None => self.named.entry(target.into()).or_default().push(place),
+            }
+        }
+    }
+
     /// The key of the set that names `layer`, or else of the first that matches it.
     pub fn first(&self, layer: &str) -> Result<Option<&str>> {
-        let named = self.named.get(layer).map(|places| Ok(places[0]));
-        let place = named.or_else(|| self.matches(layer).next()).transpose()?;
-        Ok(place.map(|place| self.keys[place].as_str()))
+        Ok(self.picks(layer)?.first().map(|&place| self.keys[place].as_str()))
+    }
+
+    pub fn may_pick(&self, layer: &str) -> Result<bool> {
+        Ok(!self.for_classes.is_empty() || !self.picks(layer)?.is_empty())
     }
 
     /// The keys of the sets that pick `layer` most exactly. If none does, it has been renamed since
     /// they were written, and any may be its own.
     pub fn nearest(&self, layer: &str) -> Result<Vec<&str>> {
-        let mut places = match self.named.get(layer) {
-            Some(named) => named.clone(),
-            None => self.matches(layer).collect::<Result<_>>()?,
-        };
+        let mut places = self.picks(layer)?;
         if places.is_empty() {
             places.extend(&self.for_classes);
         }
@@ -85,10 +109,22 @@ impl Overrides {
         Ok(places.into_iter().map(|place| self.keys[place].as_str()).collect())
     }
 
-    fn matches(&self, layer: &str) -> impl Iterator<Item = Result<usize>> {
-        let place = |(pattern, place): &(Pattern, usize)| {
-            pattern.matches(layer).map(|is_match| is_match.then_some(*place)).transpose()
-        };
-        self.patterns.iter().filter_map(place)
+    /// The sets that name `layer`, or else those that match it, in order.
+    fn picks(&self, layer: &str) -> Result<Vec<usize>> {
+        let names = || names(layer, RENAMED.map(|(module, tensor)| (tensor, module)));
+        if self.keys.is_empty() {
+            return Ok(Vec::new());
+        } else if let Some(places) = names().find_map(|name| self.named.get(&name)) {
+            return Ok(places.clone());
+        }
+        let mut matches = names().map(|name| self.patterns.matches(&name));
+        let found = matches.find(|places| !places.as_ref().is_ok_and(Vec::is_empty));
+        found.unwrap_or(Ok(Vec::new()))
     }
+}
+
+/// `name`, and what each of the `changes` to its start makes of it.
+fn names(name: &str, changes: [(&str, &str); RENAMED.len()]) -> impl Iterator<Item = String> {
+    let change = move |(old, new): (&str, &str)| Some(format!("{new}{}", name.strip_prefix(old)?));
+    [name.into()].into_iter().chain(changes.into_iter().filter_map(change))
 }

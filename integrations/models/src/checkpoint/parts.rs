@@ -1,37 +1,19 @@
 //! The tensors of one quantized layer, by the ends of their names. Each must be put to use.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
 
 use qgemm::woq::{self, Dtype};
 
 use super::not_a_matrix;
-use crate::error::{invalid, unsupported, zeros};
+use crate::converted::{Converted, Role};
+use crate::error::{invalid, unsupported};
 use crate::layer::LayerInfo;
 use crate::{Error, ErrorKind, Model, Result, Tensor};
-
-/// A tensor that a layer may need in another form than the file's.
-#[derive(Clone, Copy)]
-pub enum Role {
-    /// Floats that have been rounded to codes.
-    RoundedWeights,
-    Codes,
-    Scales,
-    /// Zero points, laid out as the layer's constructor takes them.
-    Zeros,
-    /// A step on the way to those, or from them.
-    OtherZeros,
-    GroupIndex,
-}
-
-/// Keeps such tensors, each made once.
-#[derive(Default)]
-pub struct Converted([OnceLock<Vec<u8>>; Role::GroupIndex as usize + 1]);
 
 pub struct Parts<'a> {
     /// Each with the end of its name, and whether it has been asked for.
     all: Vec<(&'a str, Tensor<'a>, Cell<bool>)>,
-    converted: &'a Converted,
+    pub converted: &'a Converted,
 }
 
 /// A tensor of a known type, whose bytes suit its shape.
@@ -117,29 +99,13 @@ impl<'a> Parts<'a> {
         {
             return Ok(None);
         }
-        let bytes = self.convert(Role::GroupIndex, 4 * index.count(), |out| {
+        let bytes = self.converted.keep(Role::GroupIndex, 4 * index.count(), |out| {
             for (out, group) in out.as_chunks_mut().0.iter_mut().zip(index.integers()?) {
                 *out = i32::try_from(group).unwrap_or(i32::MAX).to_le_bytes();
             }
             Ok(())
         })?;
         Ok(Some(woq::Tensor::new(Dtype::I32, index.shape, bytes)))
-    }
-
-    /// So many bytes, which start as zeros, once `fill` has written them.
-    pub fn convert(
-        &self,
-        role: Role,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<&'a [u8]> {
-        let kept = &self.converted.0[role as usize];
-        if let Some(bytes) = kept.get() {
-            return Ok(bytes);
-        }
-        let mut bytes = zeros(len)?;
-        fill(&mut bytes)?;
-        Ok(kept.get_or_init(|| bytes))
     }
 
     /// A tensor that nothing has used might change every weight.

@@ -41,6 +41,7 @@ struct Place {
     dynamic: Overrides,
     extra_config: Overrides,
     config_groups: Overrides,
+    rotations: Overrides,
 }
 
 /// Who wrote a checkpoint, as far as that decides how it is read.
@@ -132,6 +133,7 @@ impl Settings {
             dynamic: Overrides::dynamic(&values["dynamic"]),
             extra_config: Overrides::extra_config(&values["extra_config"], is_layer),
             config_groups: Overrides::config_groups(&values["config_groups"]),
+            rotations: Overrides::rotations(&values["transform_config"]),
             name,
             values,
         });
@@ -245,13 +247,28 @@ impl<'a> LayerSettings<'a> {
         })
     }
 
+    /// The setting, if any, by which the model turns this layer's X or Y as it runs. A rotation
+    /// that has been folded into the weights needs nothing.
+    pub fn rotation(&self) -> Result<Option<&'static str>> {
+        if self.layer.ends_with(".down_proj") && self.any("/rotation", Value::is_string) {
+            return Ok(Some("rotation"));
+        }
+        for set in &self.ranks[1] {
+            if set.place.rotations.may_pick(self.layer)? {
+                return Ok(Some("transform_config"));
+            }
+        }
+        Ok(None)
+    }
+
     /// The groups of compressed-tensors that may be this layer's.
     pub fn config_groups(&self) -> Result<Vec<&'a Value>> {
         let groups = self.get(&["config_groups"])?;
         let Setting { value, set, .. } =
             groups.ok_or_else(|| invalid("its settings have no `config_groups`"))?;
         let keys = set.place.config_groups.nearest(self.layer)?;
-        Ok(keys.into_iter().map(|key| &value[key]).collect())
+        let groups = keys.into_iter().map(|key| &value[key]);
+        Ok(groups.filter(|group| !group["weights"].is_null()).collect())
     }
 }
 

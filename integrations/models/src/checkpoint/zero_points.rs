@@ -3,9 +3,10 @@
 use qgemm::woq::{Dtype, GptqZeros, Layer, Scheme, Tensor};
 use serde_json::Value;
 
-use super::parts::{Array, Role, word};
+use super::parts::{Array, word};
 use super::{LayerSettings, Method, Parts};
 use crate::Result;
+use crate::converted::Role;
 use crate::error::invalid;
 
 /// What the settings show.
@@ -94,7 +95,7 @@ fn shape(parts: &Parts<'_>, scheme: Scheme) -> Result<[usize; 2]> {
 /// For a symmetric layer that has been saved without any.
 fn middles<'a>(parts: &Parts<'a>, scheme: Scheme) -> Result<Tensor<'a>> {
     let [groups, words] = shape(parts, scheme)?;
-    let bytes = parts.convert(Role::Zeros, groups * words * 4, |out| {
+    let bytes = parts.converted.keep(Role::Zeros, groups * words * 4, |out| {
         out.fill(if scheme.bits() == 4 { 0x88 } else { 0x80 });
         Ok(())
     })?;
@@ -119,7 +120,7 @@ fn in_words<'a>(
         let shape = stored.shape;
         return Err(invalid(format_args!("`qzeros` has shape {shape:?}, but needs {expected:?}")));
     }
-    let bytes = parts.convert(role, groups * words * 4, |out| {
+    let bytes = parts.converted.keep(role, groups * words * 4, |out| {
         for (out, row) in out.chunks_mut(4 * words).zip(stored.bytes.chunks(expected[1] * size)) {
             let changed = row.chunks(size).map(|bytes| change(word(bytes)).to_le_bytes());
             let bytes = changed.flat_map(|bytes| bytes.into_iter().take(size));

@@ -14,6 +14,8 @@ const INDEX_ENDING: &str = ".safetensors.index.json";
 /// What browsers and download tools call a file until it is whole.
 const UNFINISHED: [&str; 5] = [".incomplete", ".part", ".crdownload", ".download", ".aria2"];
 
+const PIECES: &str = "it has a GGUF file that was cut into pieces: join them in order, with `cat`";
+
 pub enum Found {
     /// Any one part.
     Gguf(PathBuf),
@@ -32,6 +34,8 @@ pub struct Shards {
 pub fn locate(path: &Path) -> Result<Found> {
     if path.is_dir() {
         return below(path);
+    } else if is_piece(path) {
+        return Err(Error::new(ErrorKind::Incomplete, PIECES).about(path.display()));
     }
     let path = &hub_cache::link_to_blob(path).unwrap_or_else(|| path.into());
     let signature = Signature::of(MappedFile::open(path)?.bytes());
@@ -83,6 +87,11 @@ fn below_snapshot(folder: &Path) -> Result<Found> {
 fn in_folder(folder: &Path) -> Result<Option<Found>> {
     let entries = list(folder)?;
     let (stale, mut indices): (Vec<_>, Vec<_>) = indices(&entries)?.into_iter().partition(is_stale);
+    // transformers takes this file before an index, which an earlier save may have left.
+    let whole = folder.join("model.safetensors");
+    if entries.contains(&whole) && !indices.iter().any(|index| index.paths.contains(&whole)) {
+        return Ok(Some(unindexed(vec![whole])));
+    }
     if !indices.is_empty() {
         let paths: Vec<_> = indices.iter().flat_map(|index| index.index_path.clone()).collect();
         return Ok(Some(Found::Safetensors(indices.swap_remove(choose(folder, &paths)?))));
@@ -214,6 +223,13 @@ fn has_ending(path: &Path, ending: &str) -> bool {
     lower_name(path).ends_with(ending)
 }
 
+/// Such as `model.gguf.part1of2`, from before GGUF had a way to be split.
+fn is_piece(path: &Path) -> bool {
+    let name = lower_name(path);
+    name.contains(".gguf-split-")
+        || name.split_once(".gguf.part").is_some_and(|(_, numbers)| numbers.contains("of"))
+}
+
 fn several(folder: &Path, paths: &[PathBuf]) -> Error {
     const SHOWN: usize = 8;
     let names = paths.iter().take(SHOWN).map(|path| path.file_name().unwrap_or_default());
@@ -229,6 +245,9 @@ fn none(folder: &Path) -> Error {
     let places = ["", "blobs", "../../blobs", ".cache/huggingface/download"];
     let entries: Vec<_> =
         places.iter().flat_map(|place| list(&folder.join(place))).flatten().collect();
+    if entries.iter().any(|path| is_piece(path)) {
+        return Error::new(ErrorKind::Incomplete, PIECES).about(folder.display());
+    }
     let has = |endings: &[&str]| {
         entries.iter().any(|path| endings.iter().any(|ending| has_ending(path, ending)))
     };

@@ -33,6 +33,11 @@ impl MappedFile {
         if !path.metadata().map_err(refused)?.is_file() {
             return Err(invalid("it is not a regular file").about(path.display()));
         }
+        // aria2 writes under the final name, and fills a file of the full size in any order.
+        if path.with_added_extension("aria2").exists() {
+            let reason = "its download has not finished: aria2's control file lies beside it";
+            return Err(Error::new(ErrorKind::Incomplete, reason).about(path.display()));
+        }
         // SAFETY: the mapping is only read. `Model` says that its files must not be changed.
         let map = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
         Ok(Self { path: path.into(), map: map.map_err(refused)? })

@@ -1,5 +1,7 @@
 //! The header of one GGUF file, version 2 or 3. Metadata is skipped, not stored.
 
+use std::collections::HashMap;
+
 use qgemm::Format;
 
 use crate::Result;
@@ -15,9 +17,13 @@ const MAX_NESTING: usize = 8;
 
 const DEFAULT_ALIGNMENT: usize = 32;
 
+/// ComfyUI reshapes a tensor to suit the blocks, and keeps its shape under this and its name.
+const TRUE_SHAPE: &[u8] = b"comfy.gguf.orig_shape.";
+
 // The numbers of the metadata types that need more than skipping a fixed size.
 const U16: u32 = 2;
 const U32: u32 = 4;
+const I32: u32 = 5;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
@@ -43,6 +49,7 @@ pub fn read(file: &[u8]) -> Result<Header> {
     let key_count = within(reader.size()?, MAX_KEYS, "metadata keys")?;
 
     let (mut alignment, mut part, mut parts) = (DEFAULT_ALIGNMENT, 0, 1);
+    let mut true_shapes = HashMap::new();
     for _ in 0..key_count {
         match (reader.string()?, reader.u32()?) {
             (b"general.alignment", U32) => alignment = reader.u32()? as usize,
@@ -50,6 +57,9 @@ pub fn read(file: &[u8]) -> Result<Header> {
             (b"split.count", U16) => parts = reader.u16()?,
             (key @ (b"general.alignment" | b"split.no" | b"split.count"), _) => {
                 return Err(invalid(format_args!("{} has the wrong type", key.escape_ascii())));
+            }
+            (key, ARRAY) if key.starts_with(TRUE_SHAPE) => {
+                true_shapes.insert(&key[TRUE_SHAPE.len()..], reader.true_shape()?);
             }
             (_, value_type) => reader.skip_values(value_type, 1, 0)?,
         }
@@ -60,6 +70,11 @@ pub fn read(file: &[u8]) -> Result<Header> {
         return Err(invalid(format_args!("split.no is {part}, but split.count is only {parts}")));
     }
     let mut tensors = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<Vec<_>>>()?;
+    for tensor in &mut tensors {
+        if let Some(shape) = true_shapes.remove(tensor.name.as_bytes()) {
+            tensor.shape = shape;
+        }
+    }
     let data_start = (file.len() - reader.0.len()).checked_next_multiple_of(alignment);
     let data_start = data_start.ok_or_else(|| invalid("general.alignment is zero"))?;
     place_in_file(&mut tensors, data_start, file.len())?;
@@ -119,6 +134,18 @@ impl<'a> Reader<'a> {
             _ => return Err(invalid(format_args!("the metadata type {value_type} is unknown"))),
         };
         self.bytes(count.saturating_mul(size)).map(drop)
+    }
+
+    /// An array of i32, outermost first.
+    fn true_shape(&mut self) -> Result<Vec<usize>> {
+        if self.u32()? != I32 {
+            return Err(invalid(format_args!(
+                "a {}* has the wrong type",
+                TRUE_SHAPE.escape_ascii()
+            )));
+        }
+        let rank = within(self.size()?, MAX_DIMENSIONS, "dimensions")?;
+        (0..rank).map(|_| Ok(self.u32()? as usize)).collect()
     }
 
     /// Its bytes count from the start of the data.

@@ -10,7 +10,7 @@ use header::Header;
 use crate::Result;
 use crate::error::invalid;
 use crate::files::{MappedFile, Signature};
-use crate::layer::LayerInfo;
+use crate::layer::{LayerInfo, Storage};
 use crate::model::Contents;
 use crate::tensor::TensorInfo;
 
@@ -37,7 +37,7 @@ pub fn read(path: &Path) -> Result<Contents> {
             }
             if tensor.shape.len() >= 2 {
                 let (name, tensors) = (tensor.name.clone(), vec![contents.tensors.len()]);
-                contents.layers.push(LayerInfo { name, tensors, has_parts: false });
+                contents.layers.push(LayerInfo { name, tensors, storage: Storage::Matrix });
             }
             contents.tensors.push(TensorInfo { file: index, ..tensor });
         }

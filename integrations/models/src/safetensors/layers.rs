@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::layer::LayerInfo;
+use crate::layer::{LayerInfo, Storage};
 use crate::tensor::TensorInfo;
 
 /// Any of these makes a module a quantized layer.
@@ -53,28 +53,52 @@ pub fn find(tensors: &[TensorInfo]) -> Vec<LayerInfo> {
         .filter_map(|(&module, parts)| Some((module, evidence(parts)?)))
         .collect();
 
-    let mut layers = BTreeMap::<(&str, bool), Vec<usize>>::new();
+    let has_conv1d = has_conv1d(tensors);
+    let mut layers = BTreeMap::<(&str, Storage), Vec<usize>>::new();
     for (place, tensor) in tensors.iter().enumerate() {
-        match mxfp4_stem(tensors, &tensor.name).or_else(|| owner(&quantized, &tensor.name)) {
-            Some(layer) => layers.entry((layer, true)).or_default().push(place),
-            None if tensor.shape.len() >= 2 => {
-                _ = layers.insert((&tensor.name, false), vec![place])
-            }
-            None => {}
-        }
+        let key = match mxfp4_stem(tensors, &tensor.name).or(owner(&quantized, &tensor.name)) {
+            Some(layer) => (layer, Storage::Parts),
+            None if tensor.shape.len() < 2 => continue,
+            None if has_conv1d && may_be_conv1d(tensor) => (&*tensor.name, Storage::Transposed),
+            None => (&*tensor.name, Storage::Matrix),
+        };
+        layers.entry(key).or_default().push(place);
     }
-    let info = |((name, has_parts), tensors): ((&str, _), _)| LayerInfo {
+    let info = |((name, storage), tensors): ((&str, _), _)| LayerInfo {
         name: name.into(),
         tensors,
-        has_parts,
+        storage,
     };
     layers.into_iter().map(info).collect()
+}
+
+/// The names of GPT-2's `Conv1D` layers, which are K × N. Other models give them to plain layers.
+fn may_be_conv1d(tensor: &TensorInfo) -> bool {
+    let (module, part) = split_name(&tensor.name);
+    let names = ["c_attn", "q_attn", "c_proj", "c_fc"];
+    part == "weight" && tensor.shape.len() == 2 && names.contains(&split_name(module).1)
+}
+
+/// One that is not square gives them away, by a bias as long as its rows.
+fn has_conv1d(tensors: &[TensorInfo]) -> bool {
+    tensors.iter().filter(|tensor| may_be_conv1d(tensor)).any(
+        |TensorInfo { name, shape, .. }| {
+            let bias = named(tensors, &format!("{}.bias", split_name(name).0));
+            shape[0] != shape[1] && bias.is_some_and(|bias| bias.shape == shape[1..])
+        },
+    )
+}
+
+fn named<'a>(tensors: &'a [TensorInfo], name: &str) -> Option<&'a TensorInfo> {
+    Some(&tensors[tensors.binary_search_by(|tensor| tensor.name.as_str().cmp(name)).ok()?])
 }
 
 fn evidence(parts: &[(&str, &TensorInfo)]) -> Option<Evidence> {
     let weight = parts.iter().find(|(part, _)| *part == "weight").map(|(_, tensor)| tensor);
     let is_companion = |part: &str| {
-        COMPANIONS.contains(&part) || part.starts_with("weight_") || part.starts_with("weight.")
+        // ERNIE's routers have a second matrix, `weight_1`.
+        let ending = part.strip_prefix("weight_").filter(|ending| ending.parse::<u8>().is_err());
+        COMPANIONS.contains(&part) || ending.is_some() || part.starts_with("weight.")
     };
     let is_matrix = weight.is_some_and(|weight| weight.shape.len() >= 2);
     let is_mark = |part: &str| MARKS.contains(&part) || (is_matrix && is_companion(part));
@@ -108,7 +132,5 @@ fn owner<'a>(quantized: &HashMap<&str, Evidence>, name: &'a str) -> Option<&'a s
 /// gpt-oss calls a layer's tensors `NAME_blocks`, `NAME_scales` and `NAME_bias`.
 fn mxfp4_stem<'a>(tensors: &[TensorInfo], name: &'a str) -> Option<&'a str> {
     let stem = ["_blocks", "_scales", "_bias"].iter().find_map(|part| name.strip_suffix(part))?;
-    let blocks = format!("{stem}_blocks");
-    let place = tensors.binary_search_by(|tensor| tensor.name.cmp(&blocks)).ok()?;
-    has_codes(&tensors[place]).then_some(stem)
+    has_codes(named(tensors, &format!("{stem}_blocks"))?).then_some(stem)
 }

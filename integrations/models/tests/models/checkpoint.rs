@@ -181,6 +181,13 @@ impl Checkpoint {
         self
     }
 
+    /// With another name for `layer`.
+    pub fn named(mut self, name: &str) -> Self {
+        let rename = |(old, array): (String, _)| (old.replacen("layer", name, 1), array);
+        self.tensors = self.tensors.into_iter().map(rename).collect();
+        self
+    }
+
     /// Merges `changes` into the settings, at any depth.
     pub fn set(mut self, changes: Value) -> Self {
         fn merge(old: &mut Value, new: Value) {

@@ -211,3 +211,34 @@ fn opening_touches_no_weights_and_packing_gives_its_pages_back() {
     layer.pack().unwrap();
     assert!(resident_kib() <= 2048);
 }
+
+#[test]
+fn a_whole_file_comes_before_the_index_of_an_earlier_save() {
+    let (old, names) = (Sample::symmetric(4, 32).gptq_v1(), ["a.safetensors", "b.safetensors"]);
+    let folder = sharded(&old, &names);
+    folder.put(INDEX, index_of(&old, &names)).put("config.json", sample().gptq_v1().config());
+    folder.put("model.safetensors", sample().gptq_v1().file());
+    assert!(folder.read("").unwrap() == sample().weights());
+    std::fs::remove_file(folder.path(names[0])).unwrap();
+    assert!(folder.read("").unwrap() == sample().weights());
+}
+
+#[test]
+fn a_file_that_aria2_is_still_filling_is_refused() {
+    let folder = sample().gptq_v1().write();
+    folder.put("model.safetensors.aria2", "");
+    for path in ["", "model.safetensors"] {
+        assert_refused(folder.read(path), Incomplete, &["not finished", "aria2"]);
+    }
+}
+
+#[test]
+fn pieces_of_a_gguf_file_must_be_joined() {
+    for name in ["m.gguf.part1of2", "m.gguf-split-a"] {
+        let folder = Folder::new();
+        folder.put(name, &gguf::file()[..100]);
+        for path in ["", name] {
+            assert_refused(folder.read(path), Incomplete, &["join them"]);
+        }
+    }
+}

@@ -86,7 +86,7 @@ fn a_stack_is_packed_an_expert_at_a_time() {
         assert_eq!(weights_of(&expert).unwrap(), expected()[32..]);
         assert_eq!(expert.bias().unwrap(), Some(vec![1.0]));
     }
-    assert_refused(stack.pack(), NotFound, &["a stack of 3", "up.weight[0]"]);
+    assert_refused(stack.pack(), Unsupported, &["a stack of 3", "up.weight[0]"]);
     assert_refused(stack.expert(3).pack(), NotFound, &["only 3 matrices"]);
 }
 
@@ -134,4 +134,19 @@ fn a_damaged_header_is_refused_at_once() {
     ] {
         assert_refused(Folder::new().put("m.gguf", file).read(""), kind, &["m.gguf", words]);
     }
+}
+
+#[test]
+fn a_tensor_that_comfyui_reshaped_has_its_own_shape() {
+    let file = gguf(&[counting("layer.weight", &[32, 4], 0)]);
+    let shape = [9, 5, 2, 0, 2, 64].map(u32::to_le_bytes).concat();
+    // With these it takes 128 bytes, so the data stay aligned.
+    let padding = [string(&"x".repeat(49)), vec![0; 5]].concat();
+    let keys = [string("comfy.gguf.orig_shape.layer.weight"), shape, padding].concat();
+    let folder = Folder::new();
+    folder.put("m.gguf", [&gguf_start(1, 5), &keys, &file[24..]].concat());
+    let model = Model::open(folder.path("")).unwrap();
+    let layer = model.layer("layer").unwrap();
+    assert_eq!(layer.weights().map(|weights| [weights.n(), weights.k()]).unwrap(), [2, 64]);
+    assert!(weights_of(&layer).unwrap().into_iter().eq((0..128_u8).map(f32::from)));
 }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod compressed_tensors;
+mod dense;
 mod files;
 mod fixtures;
 mod gguf;

@@ -1,11 +1,12 @@
 //! Settings in each place that writers put them, and places that disagree.
 
 use qgemm_models::ErrorKind::{Incomplete, Invalid, Unsupported};
+use qgemm_models::Model;
 use serde_json::{Value, json};
 
 use crate::checkpoint::{Array, Sample};
 use crate::compressed_tensors::packed;
-use crate::{Folder, assert_refused};
+use crate::{Folder, assert_refused, weights_of};
 
 fn folder_of(file: Vec<u8>, others: &[(&str, Value)]) -> Folder {
     let folder = Folder::new();
@@ -174,4 +175,38 @@ fn settings_that_cannot_be_met_are_named() {
     ] {
         checkpoint.clone().set(changes).assert_refused(kind, &[words]);
     }
+}
+
+#[test]
+fn a_layers_own_settings_survive_the_renaming_of_a_vision_model() {
+    let sample = Sample::symmetric(8, 32);
+    let own = json!({ "bits": 8 });
+    for stored in ["language_model.model.layers.1.up", "model.layers.1.up"] {
+        for overrides in [
+            json!({ "extra_config": { "model.language_model.layers.1.up": own } }),
+            json!({ "dynamic": {
+                r"+:.*model\.language_model\.layers\.11\.up.*": { "bits": 2 },
+                r"+:.*model\.language_model\.layers\.1\.up.*": own,
+            } }),
+        ] {
+            let folder =
+                sample.gptq_v1().set(json!({ "bits": 4 })).set(overrides).named(stored).write();
+            let model = Model::open(folder.path("")).unwrap();
+            let layer = model.layer(&format!("{stored}.weight")).unwrap();
+            assert!(weights_of(&layer).unwrap() == sample.weights());
+        }
+    }
+}
+
+#[test]
+fn settings_of_no_effect_on_a_layer_do_no_harm() {
+    let sample = Sample::symmetric(4, 32).shuffled();
+    let ordered = sample.gptq_v1().with("g_idx", sample.group_index("I32"));
+    let folder = ordered.set(json!({ "desc_act": true })).write();
+    folder.put("quantize_config.json", json!({ "desc_act": false }).to_string());
+    assert!(folder.read("").unwrap() == sample.weights());
+
+    let sample = Sample::symmetric(4, 32);
+    let cache = json!({ "cache": { "targets": ["layer"], "weights": null } });
+    packed(&sample).set(json!({ "config_groups": cache })).assert_is(&sample);
 }

@@ -109,3 +109,27 @@ fn odd_tensors_beside_dense_matrices_do_no_harm() {
     assert_refused(pack("gate.correction_bias"), NotFound, &["only a vector"]);
     assert_refused(pack("proj"), NotFound, &["it has attn.proj.weight"]);
 }
+
+#[test]
+fn a_layer_whose_x_is_scaled_or_rotated_first_is_refused() {
+    let sample = Sample::symmetric(4, 32);
+    let read = |checkpoint: Checkpoint, name: &str| {
+        weights_of(&Model::open(checkpoint.named(name).write().path(""))?.layer(name)?)
+    };
+    let scaled = sample.gptq_v1().and("up.input_scale", Array::zeros("F32", &[128]));
+    assert_refused(read(scaled, "up.linear"), Unsupported, &["`up.input_scale`"]);
+
+    let transforms = |location: &str| {
+        let steps = json!([{ "targets": ["re:.*down_proj$"], "location": location }]);
+        packed(&sample)
+            .set(json!({ "transform_config": { "config_groups": { "R4": { "apply": steps } } } }))
+    };
+    for (checkpoint, key) in [
+        (sample.gptq_v1().set(json!({ "rotation": "hadamard" })), "`rotation`"),
+        (transforms("input"), "`transform_config`"),
+    ] {
+        assert!(read(checkpoint.clone(), "mlp.up_proj").unwrap() == sample.weights());
+        assert_refused(read(checkpoint, "mlp.down_proj"), Unsupported, &["rotation of X", key]);
+    }
+    assert!(read(transforms("weight_input"), "mlp.down_proj").unwrap() == sample.weights());
+}

@@ -48,8 +48,11 @@ fn a_signal_in_the_middle_of_writing_leaves_no_file() {
             assert_eq!(child.try_wait().unwrap(), None, "it was never seen writing");
             std::thread::yield_now();
         }
-        // SAFETY: it takes two numbers, and the process is our own child.
-        unsafe { libc::kill(child.id().cast_signed(), signal) };
+        // Again and again, as an impatient user does.
+        while child.try_wait().unwrap().is_none() {
+            // SAFETY: it takes two numbers, and the process is our own child.
+            unsafe { libc::kill(child.id().cast_signed(), signal) };
+        }
         assert_eq!(child.wait().unwrap().signal(), Some(signal));
         assert_eq!(names(&folder), ["model.gguf", "x.npy"]);
     }
@@ -80,7 +83,7 @@ fn a_trace_is_written_when_the_reader_has_gone() {
 fn any_limit_on_addresses_gives_a_result_or_one_line() {
     let folder = Folder::new();
     let arguments = format!("{MATMUL} --threads 6 --trace trace.json");
-    let (mut results, mut refusals) = (0, 0);
+    let (mut first_result, mut refusals) = (400, 0);
     // From the least in which the system can load the program, upward.
     for mebibytes in (8..400).step_by(2) {
         let mut command = folder.command(&arguments);
@@ -94,9 +97,10 @@ fn any_limit_on_addresses_gives_a_result_or_one_line() {
         let output = command.output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
         if output.status.success() {
-            results += 1;
+            first_result = first_result.min(mebibytes);
         } else {
             refusals += 1;
+            assert!(mebibytes < first_result + 32, "refused at {mebibytes} MiB: {message}");
             assert_eq!(output.status.code(), Some(1), "{mebibytes} MiB: {message}");
             assert!(
                 message.starts_with("gemm-bench: ") && message.lines().count() == 1,
@@ -104,7 +108,7 @@ fn any_limit_on_addresses_gives_a_result_or_one_line() {
             );
         }
     }
-    assert!(refusals > 0 && results > 0);
+    assert!(refusals > 0 && first_result < 400);
     assert!(names(&folder).iter().all(|name| !name.starts_with('.')));
 }
 

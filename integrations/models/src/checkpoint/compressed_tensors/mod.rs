@@ -7,9 +7,10 @@ use qgemm::woq::{Dtype, Layer, Tensor};
 
 use group::Group;
 
-use super::parts::{Array, Role};
+use super::parts::Array;
 use super::{LayerSettings, Parts};
 use crate::Result;
+use crate::converted::Role;
 use crate::error::{invalid, unsupported};
 
 const ZEROS: &str = "weight_zero_point";
@@ -84,7 +85,7 @@ fn for_each_row<'a>(
     if !group.is_per_tensor || array.count() != 1 {
         return Ok(Numbers { array, tensor: array.tensor()? });
     }
-    let bytes = parts.convert(role, n * array.size, |out| {
+    let bytes = parts.converted.keep(role, n * array.size, |out| {
         out.chunks_exact_mut(array.size).for_each(|out| out.copy_from_slice(array.bytes));
         Ok(())
     })?;
@@ -104,7 +105,7 @@ fn packed_zeros<'a>(
         return Ok(tensor);
     }
     let (per_word, shape) = (32 / bits, [n.div_ceil(32 / bits), groups]);
-    let bytes = parts.convert(Role::Zeros, shape[0] * groups * 4, |out| {
+    let bytes = parts.converted.keep(Role::Zeros, shape[0] * groups * 4, |out| {
         for (index, &zero) in array.bytes.iter().enumerate() {
             let (row, group) = (index / groups, index % groups);
             let bit = (row / per_word * groups + group) * 32 + row % per_word * bits;
@@ -140,7 +141,7 @@ fn unpacked<'a>(
 
     // Run as bytes, four-bit codes would take twice the memory and the time.
     let row_bytes = k.div_ceil(2);
-    let codes = parts.convert(Role::Codes, n * row_bytes, |out| {
+    let codes = parts.converted.keep(Role::Codes, n * row_bytes, |out| {
         for (out, row) in out.chunks_exact_mut(row_bytes).zip(signed.chunks_exact(k)) {
             for (column, &code) in row.iter().enumerate() {
                 out[column / 2] |= unsigned(code, 4, "weight")? << (column % 2 * 4);
@@ -149,7 +150,7 @@ fn unpacked<'a>(
         Ok(())
     })?;
     let zeros = zeros.map(|Numbers { array, .. }| -> Result<_> {
-        let bytes = parts.convert(Role::Zeros, array.count(), |out| {
+        let bytes = parts.converted.keep(Role::Zeros, array.count(), |out| {
             let mut pairs = out.iter_mut().zip(array.bytes);
             pairs.try_for_each(|(out, &zero)| unsigned(zero, 4, ZEROS).map(|zero| *out = zero))
         })?;

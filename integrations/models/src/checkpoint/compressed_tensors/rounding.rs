@@ -5,7 +5,8 @@ use qgemm::{bf16, f16};
 use super::Group;
 use crate::Result;
 use crate::checkpoint::Parts;
-use crate::checkpoint::parts::{Array, Role};
+use crate::checkpoint::parts::Array;
+use crate::converted::Role;
 use crate::error::invalid;
 
 /// Signed codes, one to a byte, as compressed-tensors' `quantize` gives them. `zeros` has a signed
@@ -38,7 +39,7 @@ pub fn round<'a>(
         _ => |value| value,
     };
     let half = (1 << (group.scheme.bits() - 1)) as f32;
-    parts.convert(Role::RoundedWeights, n * k, |out| {
+    parts.converted.keep(Role::RoundedWeights, n * k, |out| {
         for (row, out) in out.chunks_exact_mut(k).enumerate() {
             for (column, (code, group)) in out.iter_mut().zip(&columns).enumerate() {
                 let (value, at) = (float(weight, row * k + column), row * groups + group);
