@@ -10,7 +10,7 @@ fi
 emulate=$(grep -qw amx_tile /proc/cpuinfo || echo --emulate-amx)
 
 # --errors checks each precision's product, and fails if it is wrong.
-lines=$(cargo run --locked --profile lto -p gemm-bench --no-default-features -- \
+lines=$(cargo run --locked --profile lto -p gemm-bench -- \
   run --backend amx $emulate --errors --json --threads 2 \
   --format q4_0,q4_1,q6_k,int4 -m 49 -n 100 -k 768)
 for kernel in amx-int8-{32,32-offset,128,256,fast} amx-bf16; do

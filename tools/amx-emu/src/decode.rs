@@ -8,9 +8,10 @@ use iced_x86::{
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::host;
 use crate::native::{Stub, Stubs};
 use crate::registers::RAX;
-use crate::{RegisterSet, host};
+use crate::registers::RegisterSet;
 
 const MOST_INSTRUCTIONS: usize = 100_000;
 const LONGEST: usize = 15;
@@ -43,8 +44,6 @@ pub(crate) struct Decoded {
     pub action: Action,
     pub reads: RegisterSet,
     pub writes: RegisterSet,
-    pub loads: bool,
-    pub stores: bool,
 }
 
 pub(crate) struct Program {
@@ -132,24 +131,12 @@ impl Program {
             reads |= arguments.map(|register| RegisterSet::of(register).0).iter().sum::<u64>();
             writes |= 1 << self::RAX;
         }
-        let memory =
-            (0..instruction.op_count()).find(|&i| instruction.op_kind(i) == OpKind::Memory);
-        let access = memory.map_or(None, |operand| info.op_access(operand));
-        let is_prefetch = matches!(
-            instruction.mnemonic(),
-            Mnemonic::Prefetcht0
-                | Mnemonic::Prefetcht1
-                | Mnemonic::Prefetcht2
-                | Mnemonic::Prefetchw
-        );
         Decoded {
             instruction,
             bytes,
             action: Action::Unknown,
             reads: RegisterSet(reads),
             writes: RegisterSet(writes),
-            loads: is_read(access) || is_prefetch,
-            stores: is_written(access),
         }
     }
 

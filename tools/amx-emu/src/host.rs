@@ -6,11 +6,8 @@ use iced_x86::{CpuidFeature, Instruction};
 
 use crate::machine::XCR0_TILES;
 
-/// Whether the real CPU executes tile instructions. They then do not trap, so only [`run`] and
-/// [`trace`] emulate them.
-///
-/// [`run`]: crate::run
-/// [`trace`]: crate::trace()
+/// Whether the real CPU executes tile instructions. They then do not trap, so only
+/// [`run`](crate::run) emulates them.
 pub fn host_has_amx() -> bool {
     xcr0() & XCR0_TILES == XCR0_TILES
 }

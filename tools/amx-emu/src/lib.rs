@@ -1,7 +1,7 @@
 //! Runs AMX and AVX-512 instructions on x86-64 Linux machines that lack them.
 //!
 //! After [`install`], an instruction that the CPU refuses is emulated, on any thread, with the
-//! faults of the hardware. Inside [`run`] and [`trace`] every instruction goes through the
+//! faults of the hardware. Inside [`run`] every instruction goes through the
 //! emulator, which then also answers `cpuid`, `xgetbv` and the request for AMX as a [`Machine`]
 //! would. So an unmodified library that detects its CPU inside `run` uses AMX from then on.
 //!
@@ -19,10 +19,8 @@ mod products;
 mod registers;
 mod stepper;
 mod tiles;
-mod trace;
 mod trap;
 
 pub use host::{host_has_amx, runs_avx512};
 pub use machine::Machine;
-pub use trace::{Access, Executed, RegisterSet};
-pub use trap::{install, run, tile_products, trace};
+pub use trap::{install, run, tile_products};

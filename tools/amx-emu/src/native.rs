@@ -7,8 +7,9 @@ use std::mem::offset_of;
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 use memmap2::MmapMut;
 
+use crate::host;
+use crate::registers::RegisterSet;
 use crate::registers::{RSP, Registers, Vector};
-use crate::{RegisterSet, host};
 
 pub(crate) type Stub = unsafe extern "sysv64" fn(*mut Registers);
 

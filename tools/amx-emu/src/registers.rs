@@ -109,3 +109,38 @@ impl Registers {
         self.vectors[..16].iter_mut().for_each(|vector| vector.0[start..].fill(0));
     }
 }
+
+/// Some of the general, vector and mask registers and the flags. Each has a number below 64.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RegisterSet(pub u64);
+
+impl RegisterSet {
+    pub const VECTORS: usize = 16;
+    pub const MASKS: usize = 48;
+    pub const FLAGS: usize = 56;
+
+    /// The set of the whole register that `register` is part of. It is empty for other kinds.
+    pub fn of(register: Register) -> Self {
+        let first = match register {
+            _ if register.is_gpr() => 0,
+            _ if register.is_vector_register() => Self::VECTORS,
+            _ if register.is_k() => Self::MASKS,
+            _ => return Self(0),
+        };
+        Self(1 << (first + register.full_register().number()))
+    }
+
+    /// The number of each register in the set.
+    pub fn numbers(self) -> impl Iterator<Item = usize> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let number = (rest != 0).then(|| rest.trailing_zeros() as usize);
+            rest &= rest.wrapping_sub(1);
+            number
+        })
+    }
+
+    pub fn contains(self, number: usize) -> bool {
+        self.0 >> number & 1 != 0
+    }
+}

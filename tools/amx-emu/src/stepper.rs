@@ -7,20 +7,14 @@ use iced_x86::{Instruction, Mnemonic, OpKind};
 
 use crate::decode::{Action, Decoded, Program};
 use crate::native::Stub;
-use crate::registers::{RAX, RBX, RCX, RDI, RDX, RSI, RSP, Registers};
-use crate::tiles::{Accesses, Fault, Tiles, product_of};
-use crate::{Access, Executed, Machine, RegisterSet, avx512, host};
+use crate::registers::{RAX, RBX, RCX, RDI, RDX, RSI, RSP, RegisterSet, Registers};
+use crate::tiles::{Fault, Tiles, product_of};
+use crate::{Machine, avx512, host};
 
 /// After a trap, so many native instructions in a row cost as much as another trap.
 const PATIENCE: usize = 64;
 
 pub(crate) static TILE_PRODUCTS: AtomicU64 = AtomicU64::new(0);
-
-/// What [`trace`](crate::trace()) was given.
-pub(crate) struct Run<'a> {
-    pub machine: &'a mut Machine,
-    pub observer: &'a mut dyn FnMut(&Executed<'_>),
-}
 
 /// One thread's emulated state.
 pub(crate) struct Stepper {
@@ -34,22 +28,22 @@ impl Stepper {
         Self { registers: Zeroable::zeroed(), program: Program::new(), tiles: Zeroable::zeroed() }
     }
 
-    /// Goes on from an instruction that trapped, until the real CPU can take over again. With a
-    /// `run`, that is after its second marker.
+    /// Goes on from an instruction that trapped, until the real CPU can take over again. With the machine
+    /// of a `run`, that is after its second marker.
     ///
     /// # Safety
     ///
     /// `registers` must be those of a suspended thread, which is what this executes.
-    pub unsafe fn resume(&mut self, mut run: Option<Run<'_>>) -> Result<(), (Instruction, Fault)> {
+    pub unsafe fn resume(
+        &mut self,
+        mut run: Option<&mut Machine>,
+    ) -> Result<(), (Instruction, Fault)> {
         let Self { registers, program, tiles } = self;
         let (mut is_first, mut native_streak) = (true, 0);
         let holds_zmm = host::vector_bytes() == 64;
         loop {
             // SAFETY: it is the thread's next instruction.
-            let decoded = unsafe { program.at(registers.rip) };
-            let Decoded { instruction, action, reads, writes, .. } = decoded;
-            let mut accesses =
-                if run.is_some() { accesses(decoded, registers) } else { (None, None) };
+            let Decoded { instruction, action, .. } = unsafe { program.at(registers.rip) };
             let fail = |fault| (*instruction, fault);
             let mut next = instruction.next_ip();
             native_streak += 1;
@@ -62,8 +56,7 @@ impl Stepper {
                         return Ok(());
                     }
                     (Action::Tile, run) => {
-                        let machine = run.as_ref().map(|run| &*run.machine);
-                        accesses = tiles.execute(instruction, registers, machine).map_err(fail)?;
+                        tiles.execute(instruction, registers, run.as_deref()).map_err(fail)?;
                         if product_of(instruction.mnemonic()).is_some() {
                             TILE_PRODUCTS.fetch_add(1, Ordering::Relaxed);
                         }
@@ -84,7 +77,7 @@ impl Stepper {
                     (Action::ClearVectors(start), _) => registers.clear_vectors_from(start),
                     (Action::Nothing, _) => {}
                     (Action::Question(stub), Some(run)) => {
-                        answer(instruction, stub, registers, run.machine).map_err(fail)?;
+                        answer(instruction, stub, registers, run).map_err(fail)?;
                     }
                     (Action::Marker | Action::Question(_) | Action::Unknown, None) => {
                         // A call has led here, so no upper half holds anything.
@@ -98,16 +91,7 @@ impl Stepper {
             }
             (registers.rip, is_first) = (next, false);
 
-            if let Some(run) = &mut run {
-                let (load, store) = accesses;
-                (run.observer)(&Executed {
-                    instruction,
-                    reads: *reads,
-                    writes: *writes,
-                    load,
-                    store,
-                });
-            } else if native_streak > PATIENCE {
+            if run.is_none() && native_streak > PATIENCE {
                 // The real CPU would not clear upper halves that it does not have.
                 let is_clear = |index: usize| registers.vectors[index].0[32..] == [0; 32];
                 if holds_zmm || (0..16).all(is_clear) {
@@ -117,20 +101,6 @@ impl Stepper {
             }
         }
     }
-}
-
-/// What an instruction is about to read and write, unless it is a tile's.
-fn accesses(decoded: &Decoded, registers: &Registers) -> Accesses {
-    let instruction = &decoded.instruction;
-    let bytes = (instruction.memory_size().size() as u64).max(1);
-    if instruction.is_string_instruction() {
-        let count = if instruction.has_rep_prefix() { registers.general[RCX] } else { 1 };
-        let at = |register| Access::plain(registers.general[register], count * bytes);
-        let stores = instruction.op0_kind() == OpKind::MemoryESRDI;
-        return (decoded.reads.contains(RSI).then(|| at(RSI)), stores.then(|| at(RDI)));
-    }
-    let access = || Access::plain(registers.address(instruction), bytes);
-    (decoded.loads.then(access), decoded.stores.then(access))
 }
 
 /// Executes a jump, a call or a return, and gives the next address.

@@ -3,10 +3,10 @@
 use bytemuck::{Zeroable, must_cast_mut, must_cast_ref};
 use iced_x86::{Instruction, Mnemonic};
 
+use crate::Machine;
 use crate::machine::is_granted_to_process;
 use crate::products::{Elements, Tile, multiply};
 use crate::registers::Registers;
-use crate::{Access, Machine};
 
 /// Why an instruction did not complete.
 #[derive(Clone, Copy, Debug)]
@@ -32,9 +32,6 @@ pub(crate) struct Tiles {
     config: [u8; 64],
     data: [Tile; 8],
 }
-
-/// What an instruction read and wrote in memory.
-pub(crate) type Accesses = (Option<Access>, Option<Access>);
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -71,54 +68,51 @@ impl Tiles {
         instruction: &Instruction,
         registers: &Registers,
         machine: Option<&Machine>,
-    ) -> Result<Accesses, Fault> {
+    ) -> Result<(), Fault> {
         let allows = |has: fn(&Machine) -> bool| machine.is_none_or(has);
         require(allows(Machine::has_tiles), Fault::Undefined("the machine has no tiles"))?;
         let address = registers.address(instruction);
-        let config = Some(Access::plain(address, 64));
         match instruction.mnemonic() {
             Mnemonic::Ldtilecfg => {
                 // SAFETY: the instruction reads these bytes.
-                self.configure(unsafe { (address as *const [u8; 64]).read() })?;
-                return Ok((config, None));
+                return self.configure(unsafe { (address as *const [u8; 64]).read() });
             }
             Mnemonic::Sttilecfg => {
                 // SAFETY: the instruction writes these bytes.
                 unsafe { (address as *mut [u8; 64]).write(self.config) };
-                return Ok((None, config));
+                return Ok(());
             }
-            Mnemonic::Tilerelease => return self.configure([0; 64]).map(|()| (None, None)),
+            Mnemonic::Tilerelease => return self.configure([0; 64]),
             _ => {}
         }
         let is_granted = machine.map_or_else(is_granted_to_process, Machine::has_granted);
         require(is_granted, Fault::Undefined("AMX was not granted"))?;
 
         let tile = |operand| instruction.op_register(operand).number();
-        let mut accesses = (None, None);
         match instruction.mnemonic() {
             Mnemonic::Tilezero => {
                 self.usable(tile(0))?;
                 self.data[tile(0)] = Zeroable::zeroed();
             }
             Mnemonic::Tileloadd | Mnemonic::Tileloaddt1 => {
-                let (start, access) = self.rows_in_memory(tile(0), instruction, registers)?;
+                let (start, bytes, addresses) =
+                    self.rows_in_memory(tile(0), instruction, registers)?;
                 let rows = &mut self.data[tile(0)][start..];
                 rows.fill([0; 16]);
-                for (row, address) in rows.iter_mut().zip(access.starts()) {
+                for (row, address) in rows.iter_mut().zip(addresses) {
                     let row = must_cast_mut::<_, [u8; 64]>(row).as_mut_ptr();
                     // SAFETY: the instruction reads these bytes, and a row holds up to 64.
-                    unsafe { row.copy_from(address as *const u8, access.bytes as usize) };
+                    unsafe { row.copy_from(address as *const u8, bytes) };
                 }
-                accesses.0 = Some(access);
             }
             Mnemonic::Tilestored => {
-                let (start, access) = self.rows_in_memory(tile(1), instruction, registers)?;
-                for (row, address) in self.data[tile(1)][start..].iter().zip(access.starts()) {
+                let (start, bytes, addresses) =
+                    self.rows_in_memory(tile(1), instruction, registers)?;
+                for (row, address) in self.data[tile(1)][start..].iter().zip(addresses) {
                     let row = must_cast_ref::<_, [u8; 64]>(row).as_ptr();
                     // SAFETY: the instruction writes these bytes, and a row holds up to 64.
-                    unsafe { row.copy_to(address as *mut u8, access.bytes as usize) };
+                    unsafe { row.copy_to(address as *mut u8, bytes) };
                 }
-                accesses.1 = Some(access);
             }
             mnemonic => {
                 let elements = product_of(mnemonic).ok_or(Fault::Undefined("it is unknown"))?;
@@ -129,7 +123,7 @@ impl Tiles {
             }
         }
         self.config[START_ROW] = 0;
-        Ok(accesses)
+        Ok(())
     }
 
     fn configure(&mut self, config: [u8; 64]) -> Result<(), Fault> {
@@ -160,19 +154,19 @@ impl Tiles {
         Ok(shape)
     }
 
-    /// The row that a load or a store starts at, and the memory from there on.
+    /// The row that a load or a store starts at, the bytes of a row, and the address of each.
     fn rows_in_memory(
         &self,
         tile: usize,
         instruction: &Instruction,
         registers: &Registers,
-    ) -> Result<(usize, Access), Fault> {
+    ) -> Result<(usize, usize, impl Iterator<Item = u64> + use<>), Fault> {
         let Shape { rows, bytes } = self.of_whole_elements(tile)?;
         let (start, stride) = (self.config[START_ROW].into(), registers.scaled_index(instruction));
         require(start < rows, Fault::Undefined("the start row is outside the tile"))?;
-        let skipped = stride.wrapping_mul(start as u64);
-        let address = registers.base_address(instruction).wrapping_add(skipped);
-        Ok((start, Access { address, bytes: bytes as u64, rows: (rows - start) as u64, stride }))
+        let base = registers.base_address(instruction);
+        let address = move |row: usize| base.wrapping_add(stride.wrapping_mul(row as u64));
+        Ok((start, bytes, (start..rows).map(address)))
     }
 
     fn multiply(&mut self, elements: Elements, tiles: [usize; 3]) -> Result<(), Fault> {

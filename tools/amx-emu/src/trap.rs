@@ -16,9 +16,9 @@ use iced_x86::Instruction;
 use memmap2::MmapMut;
 
 use crate::registers::{RSP, Registers};
-use crate::stepper::{Run, Stepper, TILE_PRODUCTS};
+use crate::stepper::{Stepper, TILE_PRODUCTS};
 use crate::tiles::Fault;
-use crate::{Executed, Machine, host};
+use crate::{Machine, host};
 
 const STACK_BYTES: usize = 1 << 20;
 
@@ -69,22 +69,6 @@ pub fn install() {
 ///
 /// `body` must not start a thread or a process, or another run. Other threads see the real CPU.
 pub fn run<T>(machine: &mut Machine, body: impl FnOnce() -> T) -> T {
-    // SAFETY: the observer does nothing.
-    unsafe { trace(machine, &mut |_| (), body) }
-}
-
-/// [`run`]s `body`, and shows `observer` each of its instructions. A panic in the observer ends the
-/// process.
-///
-/// # Safety
-///
-/// The observer interrupts `body` anywhere, as a signal handler would, so it must not allocate or
-/// take a lock.
-pub unsafe fn trace<T>(
-    machine: &mut Machine,
-    observer: &mut (dyn FnMut(&Executed<'_>) + Send),
-    body: impl FnOnce() -> T,
-) -> T {
     struct Marked;
     impl Drop for Marked {
         fn drop(&mut self) {
@@ -98,7 +82,7 @@ pub unsafe fn trace<T>(
 
     install();
     assert!(RUN.get().is_null(), "runs cannot nest");
-    let mut run = Some(Run { machine, observer });
+    let mut run = Some(machine);
     RUN.set((&raw mut run).cast());
     marker();
     let _ends_the_run = Marked;
@@ -228,8 +212,9 @@ extern "sysv64" fn emulate(suspended: &mut Suspended) {
         let stepper = unsafe { &mut *thread.stepper.get() };
         let stepper = stepper.get_or_insert_with(|| Box::new(Stepper::new()));
         copy_real(&suspended.registers, &mut stepper.registers);
-        // SAFETY: the pointer is null, or `trace` is waiting at its first marker with a live run.
-        let run = unsafe { RUN.get().cast::<Option<Run<'_>>>().as_mut() }.and_then(Option::take);
+        // SAFETY: the pointer is null, or `run` is waiting at its first marker with a live machine.
+        let run =
+            unsafe { RUN.get().cast::<Option<&mut Machine>>().as_mut() }.and_then(Option::take);
         let is_run = run.is_some();
         // SAFETY: these are this thread's registers, and it is suspended until `enter` goes on.
         if let Err((instruction, fault)) = unsafe { stepper.resume(run) } {

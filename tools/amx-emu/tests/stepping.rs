@@ -18,29 +18,12 @@ fn workload() -> (String, bool) {
 
 #[test]
 fn ordinary_code_gives_the_same_result() {
-    let (expected, mut count) = (workload(), 0);
-    // SAFETY: the observer only counts.
-    let actual = unsafe { amx_emu::trace(&mut Machine::default(), &mut |_| count += 1, workload) };
-    assert_eq!(actual, expected);
-    assert!(count > 100_000);
-}
-
-#[test]
-fn a_trace_has_each_access() {
-    let (words, mut seen) = ([0_u64; 4], 0);
-    let address = words.as_ptr() as u64 + 8;
-    let mut observer = |executed: &amx_emu::Executed<'_>| {
-        seen += usize::from(
-            executed.load.is_some_and(|load| (load.address, load.bytes) == (address, 16)),
-        );
-    };
-    // SAFETY: the observer only counts. The body reads two of the words into a declared register.
-    unsafe {
-        amx_emu::trace(&mut Machine::default(), &mut observer, || {
-            asm!(".rept 5", "movups xmm0, [{} + 8]", ".endr", in(reg) &words, out("xmm0") _);
-        });
+    // Only the emulator can give tiles to a machine that has none, or take them away.
+    let has_tiles = || std::arch::x86_64::__cpuid_count(7, 0).edx >> 24 & 1 == 1;
+    for has_amx in [false, true] {
+        let machine = &mut Machine { has_amx, ..Machine::default() };
+        assert_eq!(amx_emu::run(machine, || (workload(), has_tiles())), (workload(), has_amx));
     }
-    assert_eq!(seen, 5);
 }
 
 #[test]

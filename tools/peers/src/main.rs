@@ -2,8 +2,6 @@
 
 mod compare;
 mod ggml;
-#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-mod modelled;
 mod output;
 mod served;
 mod suites;
@@ -41,7 +39,7 @@ struct Cli {
     #[arg(long)]
     backend: Option<Backend>,
     /// Hold qgemm and ggml to the instructions of an older CPU. Other peers are left out
-    #[arg(long, value_enum, conflicts_with_all = ["backend", "model_amx"])]
+    #[arg(long, value_enum, conflicts_with = "backend")]
     like: Option<Cpu>,
     /// Time qgemm with no back end above this one too, and give the speed over that
     #[arg(long, value_name = "BACKEND")]
@@ -55,9 +53,6 @@ struct Cli {
     /// Columns of X, in place of the suite's own
     #[arg(short)]
     k: Option<NonZero<usize>>,
-    /// Emulate AMX, and give the cost model's figures for one thread instead of timings
-    #[arg(long, conflicts_with_all = ["threads", "seconds", "versus"])]
-    model_amx: bool,
     /// Leave out the peers
     #[arg(long)]
     alone: bool,
@@ -118,13 +113,6 @@ fn main() -> Result<()> {
         if !cli.m.is_empty() {
             case.heights = cli.m.iter().map(|m| m.get()).collect();
         }
-    }
-    if cli.model_amx {
-        cases.retain(|case| !case.cold);
-        #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-        return modelled::run(&cli, &cases);
-        #[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
-        anyhow::bail!("the emulator needs x86-64 Linux");
     }
     let bench = Bench::new(&cli, &cases)?;
 
