@@ -35,13 +35,13 @@ fn kernels(criterion: &mut Criterion) {
     unstable::start_amx();
     for kernel in unstable::kernels().filter(|kernel| kernel.is_selectable()) {
         let Some(gemm) = kernel.force(SerialExecutor) else { continue };
-        let heights: &[usize] = match kernel.max_rows() {
-            _ if kernel.backend() == Backend::Scalar => &[1],
-            Some(most) => &[1, 4, most],
-            None => &[32, 512],
-        };
-        let takes = |&kind: &Kind| kernel.takes(&Case::random(kind, [0, 16, 256], 0).weights);
-        for kind in Kind::all().into_iter().filter(takes) {
+        let empty = |kind| Case::random(kind, [0, 16, 256], 0).weights;
+        for kind in Kind::all().into_iter().filter(|&kind| kernel.takes(&empty(kind))) {
+            let heights: &[usize] = match *kernel.rows(&empty(kind)).0.end() {
+                _ if kernel.backend() == Backend::Scalar => &[1],
+                most @ 5..usize::MAX => &[1, 4, most],
+                _ => &[32, 512],
+            };
             for (&m, (n, k)) in heights.iter().flat_map(|m| SHAPES.map(|shape| (m, shape))) {
                 bench_product(criterion, kernel.name(), &gemm, kind, [m, n, k]);
             }

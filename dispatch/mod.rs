@@ -1,37 +1,13 @@
-//! Everything between a checked call and a kernel: detection, selection, blocking, threads, ranges.
+//! Everything between a checked call and a kernel. Each folder may use only those before it.
+//!
+//! | Folder | Answers |
+//! |---|---|
+//! | [`cpu`] | What does this machine have, and what suits it? |
+//! | [`plan`] | Which kernel runs, and how is the work cut into tasks? |
+//! | [`runtime`] | Which threads and memory do the tasks get? |
+//! | [`ops`] | What is done, in what order? |
 
-mod apart;
-mod buffer;
-mod call;
-pub(crate) mod ceiling;
-mod crew;
-pub(crate) mod dealer;
-mod detect;
-mod driver;
-mod executor;
-pub(crate) mod host;
-mod mixture;
-#[cfg(target_os = "linux")]
-mod pages;
-mod parts;
-mod plan;
-mod pool;
-pub(crate) mod profile;
-mod rayon;
-mod schedule;
-mod scratch;
-mod select;
-#[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
-pub(crate) mod simulated;
-mod start_amx;
-pub(crate) mod stopwatch;
-pub(crate) mod table;
-
-pub use self::rayon::RayonExecutor;
-pub(crate) use buffer::Buffer;
-pub(crate) use call::Call;
-pub use executor::{Executor, SerialExecutor};
-pub(crate) use plan::workers;
-pub(crate) use scratch::ScratchPool;
-pub(crate) use select::{Obstacle, Selector, check_backend, features_up_to};
-pub(crate) use start_amx::{cpu, start_amx};
+pub(crate) mod cpu;
+pub(crate) mod ops;
+pub(crate) mod plan;
+pub(crate) mod runtime;

@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice::from_raw_parts_mut;
 
-use crate::element::FloatsMut;
-use crate::matrix::{Output, Shape};
+use crate::types::element::FloatsMut;
+use crate::types::{Output, Shape};
 
 #[derive(Clone, Copy)]
 enum ElementType {

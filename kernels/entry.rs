@@ -1,46 +1,87 @@
 //! The description of a kernel, and the arguments of its two steps.
 
-use super::{Cpu, Destination, Features};
-use crate::activations::{Calibration, Values};
+use super::{Cpu, Destination};
 use crate::quant::{Layout, Line, Panels};
-use crate::{Activations, Backend, Precision};
+use crate::types::{Activations, Calibration, KernelInfo, Values};
 
 /// One row of the kernel table.
 ///
-/// A product calls `prepare` on X, then `multiply` on each part of Y. Both are safe to call:
-/// they panic if the `Cpu` lacks `needs` or a slice is too short.
+/// A product calls `prepare` on X, then `multiply` on each task. Both are safe to call: they panic
+/// if the `Cpu` lacks what the kernel needs, or a slice is too short. It is correct at any M.
 pub struct Kernel {
-    pub(crate) name: &'static str,
-    pub(crate) backend: Backend,
-    pub(crate) needs: Features,
+    pub(crate) info: KernelInfo,
     pub(crate) takes: fn(Layout) -> bool,
-    pub(crate) precision: Precision,
-    /// The range of M that it is chosen for on a CPU. It is correct at any M.
-    pub(crate) min_rows: fn(Features, Layout) -> usize,
-    pub(crate) max_rows: fn(Features) -> usize,
-    /// Heights in that range which a later kernel's tiles fit better.
-    pub(crate) skipped_rows: &'static [usize],
-    pub(crate) tile: Tile,
-    /// The fewest panels that waste none of its work on so many rows. It divides the tile's.
+    /// `None` unless it is a decode kernel.
+    pub(crate) decodes: Option<Class>,
+    /// The rows and the panels of its tile, whose sums it holds in registers.
+    pub(crate) mr: usize,
+    pub(crate) nr: usize,
+    /// The fewest panels that waste none of its work on so many rows. It divides `nr`.
     pub(crate) narrowest: fn(rows: usize) -> usize,
-    /// The tallest task that suits the caches, and its width. Shorter ones may be wider.
-    pub(crate) task: Tile,
-    /// Prepared rows are padded to a multiple of this, which divides the tile's.
+    /// Prepared rows are padded to a multiple of this, which divides `mr`.
     pub(crate) row_unit: usize,
     /// 32-bit words that `prepare` writes for one row, given the blocks along K.
     pub(crate) row_words: fn(Layout, usize) -> usize,
     /// The length of [`Task::scratch`] for a task of up to this size.
-    pub(crate) scratch_lines: fn(rows: usize, panels: usize) -> usize,
-    /// Converts rows of X, from the edge of a tile on, to the form that `multiply` reads.
+    pub(crate) scratch_lines: fn(Layout, kc_lines: usize, rows: usize, panels: usize) -> usize,
+    /// Converts rows of X, from the edge of a tile on, to the order and the precision that `multiply` reads.
     pub(crate) prepare: fn(Cpu, Rows<'_>, &mut [u32]),
     pub(crate) multiply: fn(Cpu, Task<'_>),
 }
 
-/// A part of Y, such as the one that a kernel holds in registers.
+/// Kinds of weights that cost a kernel about the same to unpack, and so are tuned alike.
 #[derive(Clone, Copy)]
-pub(crate) struct Tile {
-    pub rows: usize,
-    pub panels: usize,
+pub(crate) enum Class {
+    /// Blocks of 32 whose codes take a shift and a mask at most.
+    Short,
+    ShortCostly,
+    /// Blocks of any other length up to 128.
+    Group,
+    Super,
+    SuperCostly,
+    /// Any codes, dequantized to floats.
+    Dequantized,
+    /// Dense floats of 16 bits.
+    Half,
+    F32,
+}
+
+impl Class {
+    pub const COUNT: usize = Self::F32 as usize + 1;
+
+    pub const fn is_super(self) -> bool {
+        matches!(self, Self::Super | Self::SuperCostly)
+    }
+
+    pub const fn is_dense(self) -> bool {
+        matches!(self, Self::Half | Self::F32)
+    }
+}
+
+/// What a kernel takes from the CPU's tuning. Any values give the same result.
+#[derive(Clone, Copy)]
+pub(crate) struct Params {
+    /// KC, as the lines of unpacked weights to keep in L1. One block is kept even if it takes more.
+    pub kc_lines: usize,
+    /// The panels that decoding reads at once.
+    pub streams: usize,
+    pub prefetch: Prefetch,
+    /// The most of X that a tile kernel expects to stay in L2.
+    pub resident_bytes: usize,
+}
+
+/// How decoding asks for weights ahead of their use, which is worth a quarter of its speed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Prefetch {
+    /// It is left to the hardware's prefetcher.
+    Off,
+    /// AVX2 takes this for `L1`.
+    L2,
+    L1,
+    /// On AVX2, only one trip to memory ahead.
+    L1Close,
+    /// On AVX2, even for Q8_0 at one row, which is otherwise left to the hardware.
+    L1Eager,
 }
 
 /// The rows of X from `first` on. `prepare` takes as many as its output has room for.
@@ -73,13 +114,14 @@ pub(crate) struct Task<'a> {
     /// What `prepare` made of those rows.
     pub activations: &'a [u32],
     pub weights: Panels<'a>,
-    pub ending: Ending<'a>,
+    pub epilogue: Epilogue<'a>,
+    pub params: Params,
     /// It starts as garbage.
     pub scratch: &'a mut [Line],
 }
 
 /// What becomes of a task's finished sums.
-pub(crate) struct Ending<'a> {
+pub(crate) struct Epilogue<'a> {
     pub correction: Option<Correction<'a>>,
     /// One value for each of the task's columns.
     pub bias: Option<&'a [f32]>,
@@ -96,6 +138,6 @@ pub(crate) struct Correction<'a> {
 
 impl std::fmt::Debug for Kernel {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name)
+        f.write_str(self.info.name)
     }
 }

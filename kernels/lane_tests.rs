@@ -13,7 +13,7 @@ use super::avx512::{Avx512, Avx512Bf16, Avx512Vnni, Model};
 use super::vector::bf16::Bf16Lanes;
 use super::vector::int8::{Products, Vnni};
 use super::vector::{LANES, Lanes};
-use crate::dispatch::cpu;
+use crate::dispatch::cpu::cpu;
 use crate::quant::Line;
 
 type Words = [u32; LANES];
@@ -185,7 +185,7 @@ fn the_wrappers_that_this_cpu_has_match_the_model() {
 #[cfg(target_os = "linux")]
 #[test]
 fn the_avx512_and_vnni_wrappers_match_the_model_on_the_emulator() {
-    use super::Features;
+    use crate::types::Features;
     amx_emu::install();
     let added = if amx_emu::runs_avx512() {
         Features::AVX512_VNNI_SET.with(Features::AVX_VNNI)

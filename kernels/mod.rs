@@ -1,4 +1,5 @@
-//! Microkernels and activation quantizers. Nothing here allocates or starts a thread.
+//! Microkernels and activation quantizers. Nothing here allocates, starts a thread, or knows a CPU
+//! by name.
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod amx;
@@ -11,15 +12,14 @@ mod destination;
 mod entry;
 #[cfg(target_arch = "x86_64")]
 mod entry_points;
-pub(crate) mod finish;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod lane_tests;
 mod nonlinear;
+pub(crate) mod post_ops;
 pub(crate) mod scalar;
 mod vector;
 
 pub(crate) use cpu::Cpu;
-pub use cpu::Features;
 pub(crate) use destination::Destination;
 pub use entry::Kernel;
-pub(crate) use entry::{Correction, Ending, Rows, Task, Tile};
+pub(crate) use entry::{Class, Correction, Epilogue, Params, Prefetch, Rows, Task};

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use half::{bf16, f16};
 
 use super::{Layout, MAX_SUB_BLOCKS, ScaleType, Shift};
-use crate::quant::halves::widen_f16;
+use crate::types::halves::widen_f16;
 
 /// One block of one output column, free of any byte order.
 ///
@@ -56,9 +56,6 @@ impl<const LEN: usize> Block<LEN> {
 
 /// A source format with `LEN` weights in a block, as it is stored in a file.
 pub(super) trait BlockFormat<const LEN: usize> {
-    const NAME: &'static str;
-    /// The format's number in ggml's `ggml_type` and in GGUF files.
-    const GGML_TYPE: u32;
     const BYTES: usize;
     const LAYOUT: Layout;
 

@@ -4,12 +4,10 @@ use half::f16;
 
 use super::block::{Block, BlockFormat};
 use super::{Codes, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, RUN_LEN, ScaleType, Shift};
-use crate::element::{Floats, FloatsMut};
+use crate::types::element::{Floats, FloatsMut};
 
 /// A format with its type erased. Its routines work on whole rows.
 pub(crate) struct Codec {
-    pub name: &'static str,
-    pub ggml_type: u32,
     /// The weights in one stored block.
     pub block_len: usize,
     pub block_bytes: usize,
@@ -17,7 +15,7 @@ pub(crate) struct Codec {
     /// An error is the index of a block that the format cannot hold.
     pub quantize: fn(Floats<'_>, &mut [u8]) -> Result<(), usize>,
     pub dequantize: fn(&[u8], out: &mut FloatsMut<'_>, start: usize),
-    /// Repacks up to 16 rows of `k` weights each, `stride` bytes apart, into one zeroed panel.
+    /// Repacks the first rows, up to 16 of `k` weights and `stride` bytes apart, into a zeroed panel.
     pub pack_panel: fn(rows: &[u8], stride: usize, k: usize, panel: &mut [Line]),
     /// Gives back the row that became one column of a panel.
     pub unpack_row: fn(panel: &[Line], column: usize, row: &mut [u8]),
@@ -31,8 +29,6 @@ impl Codec {
         assert!(!matches!(shift, Shift::Offset) || codes.width() < 8 && !codes.are_levels());
         assert!(!matches!(scale, ScaleType::Power) || codes.are_levels() && sub_len.is_none());
         Self {
-            name: F::NAME,
-            ggml_type: F::GGML_TYPE,
             block_len: LEN,
             block_bytes: F::BYTES,
             layout: F::LAYOUT,

@@ -7,7 +7,7 @@ use half::f16;
 use super::block::Block;
 use super::round::{extreme, range, reciprocal};
 use super::{Layout, MAX_SUB_BLOCKS, Shift};
-use crate::quant::halves::{narrow_f16, widen_f16};
+use crate::types::halves::{narrow_f16, widen_f16};
 
 /// How far past the end of the codes the extreme is tried, in steps between the first two codes.
 const OVERSHOOTS: [f32; 9] = [0.0, -0.2, 0.2, -0.4, 0.4, -0.6, 0.6, -0.9, 0.9];

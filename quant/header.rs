@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable, must_cast_mut, must_cast_ref, must_cast_slice, must_cast_slice_mut};
 use half::{bf16, f16};
 
-use super::{LINE_BYTES, Layout, PANEL_COLUMNS};
-use crate::quant::halves::widen_f16;
+use super::{LINE_BYTES, PANEL_COLUMNS};
+use crate::types::halves::widen_f16;
 
 /// One byte for each column. Headers are measured in these.
 pub(crate) type Quarter = [u32; PANEL_COLUMNS / 4];
@@ -98,30 +98,8 @@ impl Header {
         must_cast_mut(part_mut::<{ 2 * QUARTERS }>(panel, start))
     }
 
-    #[inline(always)]
-    pub fn scales(&self, layout: Layout) -> Field<'_> {
-        match layout.scale {
-            ScaleType::None => Field::Absent,
-            ScaleType::F16 => Field::F16(must_cast_ref(part::<2>(&self.0, 0))),
-            ScaleType::Bf16 | ScaleType::Power => Field::Bf16(must_cast_ref(part::<2>(&self.0, 0))),
-            ScaleType::F32 => Field::F32(must_cast_ref(part::<4>(&self.0, 0))),
-        }
-    }
-
-    /// The zero points or the offsets.
-    #[inline(always)]
-    pub fn shifts(&self, layout: Layout) -> Field<'_> {
-        // Whatever has a shift has a scale.
-        let start = if layout.scale == ScaleType::F32 { 4 } else { 2 };
-        match layout.shift {
-            Shift::None => Field::Absent,
-            Shift::Zero => Field::U8(must_cast_ref(part::<1>(&self.0, start))),
-            Shift::Offset => Field::F16(must_cast_ref(part::<2>(&self.0, start))),
-            Shift::FloatZero => Field::F32(must_cast_ref(part::<4>(&self.0, start))),
-        }
-    }
-
     /// One of the header's fields, as it is stored: `QUARTERS` is the size of a `T`.
+    #[inline(always)]
     pub(super) fn field<T: Pod, const QUARTERS: usize>(&self, start: usize) -> &[T; PANEL_COLUMNS] {
         must_cast_ref(part::<QUARTERS>(&self.0, start))
     }

@@ -31,15 +31,10 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable, must_cast_slice, must_cast_slice_mut};
+use bytemuck::{must_cast_slice, must_cast_slice_mut};
 
-use super::header::{Header, QUARTERS, Quarter, ScaleType, Shift, SubHeader};
-use super::{Codes, Levels, RUN_LEN};
-
-/// Output columns in a panel: the 32-bit lanes of a line.
-pub(crate) const PANEL_COLUMNS: usize = 16;
-
-pub(crate) const LINE_BYTES: usize = size_of::<Line>();
+use super::header::{Field, Header, QUARTERS, Quarter, ScaleType, Shift, SubHeader};
+use super::{Codes, Levels, Line, RUN_LEN};
 
 /// A block is a whole number of *units* of this many values along K.
 pub(crate) const UNIT_LEN: usize = 16;
@@ -52,11 +47,6 @@ pub(crate) const SUPER_BLOCK_LEN: usize = 256;
 
 pub(crate) const MAX_BLOCK_LEN: usize = SUPER_BLOCK_LEN;
 pub(crate) const MAX_SUB_BLOCKS: usize = SUPER_BLOCK_LEN / UNIT_LEN;
-
-/// A cache line: one AVX-512 register, or two of AVX2's.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub(crate) struct Line(pub [[u8; 4]; PANEL_COLUMNS]);
 
 /// How codes are stored and what they mean. Formats that agree on this share kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,6 +181,31 @@ impl Layout {
     #[inline(always)]
     pub fn place(self, index: usize) -> Place {
         self.geometry().place(index)
+    }
+}
+
+impl Header {
+    #[inline(always)]
+    pub fn scales(&self, layout: Layout) -> Field<'_> {
+        match layout.scale {
+            ScaleType::None => Field::Absent,
+            ScaleType::F16 => Field::F16(self.field::<_, 2>(0)),
+            ScaleType::Bf16 | ScaleType::Power => Field::Bf16(self.field::<_, 2>(0)),
+            ScaleType::F32 => Field::F32(self.field::<_, 4>(0)),
+        }
+    }
+
+    /// The zero points or the offsets.
+    #[inline(always)]
+    pub fn shifts(&self, layout: Layout) -> Field<'_> {
+        // Whatever has a shift has a scale.
+        let start = if layout.scale == ScaleType::F32 { 4 } else { 2 };
+        match layout.shift {
+            Shift::None => Field::Absent,
+            Shift::Zero => Field::U8(self.field::<_, 1>(start)),
+            Shift::Offset => Field::F16(self.field::<_, 2>(start)),
+            Shift::FloatZero => Field::F32(self.field::<_, 4>(start)),
+        }
     }
 }
 

@@ -8,18 +8,23 @@ mod codes;
 mod fit;
 mod formats;
 pub(crate) mod grouped;
-pub(crate) mod halves;
 mod header;
 mod layout;
+mod line;
 mod panels;
 mod planes;
 mod round;
+mod scheme;
+mod weights;
 
 pub(crate) use codes::{Bits, Codes, Levels, RUN_LEN, RUN_QUADS};
-pub use formats::Format;
 pub(crate) use header::{Field, ScaleType, Shift};
 pub(crate) use layout::{
-    LINE_BYTES, Layout, Line, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS,
-    PanelBlock, SUPER_BLOCK_LEN, UNIT_LEN,
+    Layout, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PanelBlock, SUPER_BLOCK_LEN,
+    UNIT_LEN,
 };
+pub(crate) use line::{LINE_BYTES, Line, PANEL_COLUMNS};
 pub(crate) use panels::{Panels, Stored, Table};
+pub use scheme::Scheme;
+pub use weights::PackedWeights;
+pub(crate) use weights::{Description, Source};

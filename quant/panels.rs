@@ -5,7 +5,7 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use super::{Codes, Layout, Line, MAX_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_QUADS, Shift};
-use crate::quant::halves::widen_f16;
+use crate::types::halves::widen_f16;
 
 /// The values that [`Codes::Indices`] stand for.
 pub(crate) type Table = [f32; 16];

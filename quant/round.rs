@@ -2,7 +2,7 @@
 
 use super::block::Block;
 use super::{Codes, RUN_LEN};
-use crate::quant::halves::narrow_f16;
+use crate::types::halves::narrow_f16;
 
 /// `1 / scale`, or zero for the scale of an all-zero block.
 pub(super) fn reciprocal(scale: f32) -> f32 {

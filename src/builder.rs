@@ -1,13 +1,13 @@
-//! The settings of a [`Gemm`].
+//! Making a [`Gemm`].
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::dispatch::{self, Selector, host};
-use crate::{Backend, Error, Executor, Gemm, Precision, RayonExecutor, Result, names};
-
-/// The environment variable that caps the back end of a deployed program.
-pub(crate) const BACKEND_VARIABLE: &str = "QGEMM_BACKEND";
+use crate::backend::{BACKEND_VARIABLE, environment_cap};
+use crate::dispatch::plan::{Selector, check_backend, features_up_to};
+use crate::host::SMALL_ALLOCATIONS;
+use crate::types::memory::check_room;
+use crate::{Backend, Error, Executor, Gemm, Precision, RayonExecutor, Result};
 
 /// Settings for a [`Gemm`], from [`Gemm::builder`].
 ///
@@ -27,6 +27,30 @@ pub struct GemmBuilder {
     backend: Option<Backend>,
     precision: Precision,
     executor: Option<Arc<dyn Executor>>,
+}
+
+impl Gemm {
+    /// The fastest kernels that this CPU has, [`Precision::Int8`], and every core that the process
+    /// may use. On a CPU with AMX it asks the operating system for that: see [`GemmBuilder::backend`].
+    ///
+    /// If `QGEMM_BACKEND` names a back end that is unknown or unavailable, each call on this value
+    /// returns that error. [`GemmBuilder::build`] returns it at once.
+    pub fn new() -> Self {
+        let builder = Self::builder();
+        let selector = builder.selector();
+        builder.assemble(selector)
+    }
+
+    /// Starts from the settings of [`Gemm::new`].
+    pub fn builder() -> GemmBuilder {
+        GemmBuilder::default()
+    }
+}
+
+impl Default for Gemm {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl GemmBuilder {
@@ -60,33 +84,25 @@ impl GemmBuilder {
     /// If the back end named here or in `QGEMM_BACKEND` is unknown or cannot run on this machine,
     /// or memory runs out.
     pub fn build(self) -> Result<Gemm> {
-        host::check_room(host::SMALL_ALLOCATIONS)?;
+        check_room(SMALL_ALLOCATIONS)?;
         let selector = self.selector()?;
         Ok(self.assemble(Ok(selector)))
     }
 
-    pub(crate) fn selector(&self) -> Result<Selector> {
+    fn selector(&self) -> Result<Selector> {
         let deployed = environment_cap()?;
         let cap = self.backend.into_iter().chain(deployed).min();
         if let Some(backend) = self.backend {
-            dispatch::check_backend(backend, cap)?;
+            check_backend(backend, cap)?;
         }
         if let Some(backend) = deployed {
-            dispatch::check_backend(backend, cap).map_err(blame_variable)?;
+            check_backend(backend, cap).map_err(blame_variable)?;
         }
-        Ok(Selector::new(dispatch::features_up_to(cap), cap, self.precision))
+        Ok(Selector::new(features_up_to(cap), cap, self.precision))
     }
 
-    pub(crate) fn assemble(self, selector: Result<Selector>) -> Gemm {
+    fn assemble(self, selector: Result<Selector>) -> Gemm {
         Gemm::from_parts(selector, self.executor.unwrap_or_else(|| Arc::new(RayonExecutor::new())))
-    }
-}
-
-pub(crate) fn environment_cap() -> Result<Option<Backend>> {
-    let value = std::env::var_os(BACKEND_VARIABLE).unwrap_or_default();
-    match value.to_string_lossy().trim() {
-        "" => Ok(None),
-        name => names::parse(BACKEND_VARIABLE, name, Backend::ALL).map(Some),
     }
 }
 

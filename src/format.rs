@@ -1,8 +1,9 @@
 //! What callers can do with a [`Format`]: sizes, and conversion to and from floats.
 
-use crate::error::{check_length, try_filled, unsupported};
-use crate::matrix::{Input, Output, Shape};
-use crate::{Element, Error, Format, MatMut, MatRef, Result, ggml_types};
+use crate::types::error::{check_length, unsupported};
+use crate::types::memory::try_filled;
+use crate::types::{Input, Output, Shape, ggml_name};
+use crate::{Element, Error, Format, MatMut, MatRef, Result};
 
 impl Format {
     /// The format with this `ggml_type` number, as a GGUF file gives it for each tensor.
@@ -13,17 +14,12 @@ impl Format {
     pub fn from_ggml_type(ggml_type: u32) -> Result<Self> {
         let found = Self::ALL.iter().copied().find(|format| format.ggml_type() == ggml_type);
         found.ok_or_else(|| {
-            let name = ggml_types::name(ggml_type).unwrap_or("unknown");
+            let name = ggml_name(ggml_type);
             unsupported(
                 "ggml_type",
                 format_args!("is {ggml_type} ({name}), which is not supported"),
             )
         })
-    }
-
-    /// The format's `ggml_type` number.
-    pub fn ggml_type(self) -> u32 {
-        self.codec().ggml_type
     }
 
     /// The weights in one block. K must be a multiple of this.

@@ -1,15 +1,18 @@
-//! The product, and the validation of its arguments.
+//! The products.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::dispatch::{self, Call, ScratchPool, Selector, profile};
-use crate::error::{invalid, try_filled};
+use crate::dispatch::ops::Call;
+use crate::dispatch::plan::{Problem, Selector};
+use crate::dispatch::runtime::ScratchPool;
 use crate::kernels::Destination;
+use crate::profile::{self, Audience};
+use crate::types::error::invalid;
 use crate::{
-    Activations, Element, Error, Executor, GemmBuilder, MatMut, MatRef, MatmulOptions,
-    PackedWeights, PassedOver, Precision, Report, Result, Routing, SerialExecutor, Target,
-    in_default_float_mode,
+    Activations, Element, Error, Executor, MatMut, MatmulOptions, PackedWeights, PassedOver,
+    Report, Result, Routing, SerialExecutor, Target, in_default_float_mode,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
@@ -25,22 +28,6 @@ pub struct Gemm {
 }
 
 impl Gemm {
-    /// The fastest kernels that this CPU has, [`Precision::Int8`], and every core that the process
-    /// may use. On a CPU with AMX it asks the operating system for that: see [`GemmBuilder::backend`].
-    ///
-    /// If `QGEMM_BACKEND` names a back end that is unknown or unavailable, each call on this value
-    /// returns that error. [`GemmBuilder::build`] returns it at once.
-    pub fn new() -> Self {
-        let builder = Self::builder();
-        let selector = builder.selector();
-        builder.assemble(selector)
-    }
-
-    /// Starts from the settings of [`Gemm::new`].
-    pub fn builder() -> GemmBuilder {
-        GemmBuilder::default()
-    }
-
     pub(crate) fn from_parts(selector: Result<Selector>, executor: Arc<dyn Executor>) -> Self {
         Self { selector, executor, scratch: ScratchPool::default() }
     }
@@ -51,7 +38,7 @@ impl Gemm {
 
     /// Overwrites `y` with `x · weightsᵀ`. Any dimension may be zero.
     ///
-    /// `x` is a [`MatRef`] of floats, or [`Activations`] for static quantization.
+    /// `x` is a [`MatRef`](crate::MatRef) of floats, or [`Activations`] for static quantization.
     ///
     /// # Errors
     ///
@@ -93,7 +80,7 @@ impl Gemm {
         y: MatMut<'_, Y>,
         options: MatmulOptions<'_>,
     ) -> Result<Report> {
-        self.run(x.into(), &mut [Target::new(weights, y).with(options)], true)
+        self.matmul_many(x, &mut [Target::new(weights, y).with(options)])
     }
 
     /// Multiplies one X by several matrices, such as those of Q, K and V.
@@ -130,7 +117,7 @@ impl Gemm {
         x: impl Into<Activations<'x>>,
         targets: &mut [Target<'_>],
     ) -> Result<Report> {
-        self.run(x.into(), targets, true)
+        self.run(x.into(), targets, None, Audience::current)
     }
 
     /// A mixture of experts: multiplies each token by the `experts` that `routing` names for it.
@@ -181,25 +168,29 @@ impl Gemm {
         y: MatMut<'_, Y>,
         options: MatmulOptions<'_>,
     ) -> Result<Report> {
-        self.mix(
-            x.into(),
-            Target { weights: experts, y: Destination::new(y.erase()), options },
-            routing,
-        )
+        let target = Target { weights: experts, y: Destination::new(y.erase()), options };
+        self.run(x.into(), &mut [target], Some(routing), Audience::current)
     }
 
     /// What a product of `m` rows with `weights` would run on, without running it. It takes X to
-    /// be plain floats: static quantization may run in a more exact [`Precision`], and so on another
+    /// be plain floats: static quantization may run in a more exact [`Precision`](crate::Precision), and so on another
     /// back end.
     ///
     /// # Errors
     ///
-    /// Only a bad `QGEMM_BACKEND`: see [`Gemm::new`].
+    /// If `QGEMM_BACKEND` is bad (see [`Gemm::new`]), or memory runs out.
     pub fn plan(&self, m: usize, weights: &PackedWeights) -> Result<Report> {
-        let kernel = self.selector()?.select(weights.panels().layout, m);
-        Ok(Report {
-            kernel,
-            threads: dispatch::workers(kernel, m, weights.panels(), &*self.executor),
+        let problem = Problem {
+            x_rows: m,
+            routing: None,
+            selector: *self.selector()?,
+            most_workers: &|| self.executor.workers(),
+            known_workers: OnceCell::new(),
+        };
+        let targets = [Target::new::<f32>(weights, MatMut::new(&mut [], 0, 0)?)];
+        self.scratch.lend(|scratch| {
+            scratch.plan.choose(&problem, &targets, 0)?;
+            Ok(scratch.plan.report(&problem, &targets))
         })
     }
 
@@ -209,85 +200,37 @@ impl Gemm {
     ///
     /// Only a bad `QGEMM_BACKEND`: see [`Gemm::new`].
     pub fn passed_over(&self, m: usize, weights: &PackedWeights) -> Result<Vec<PassedOver>> {
-        let obstacles = self.selector()?.obstacles(weights.panels().layout, m);
-        Ok(obstacles.map(|(backend, obstacle)| PassedOver { backend, obstacle }).collect())
+        Ok(self.selector()?.passed_over(weights.description.layout, m).collect())
     }
 
     fn selector(&self) -> Result<&Selector> {
         self.selector.as_ref().map_err(Error::clone)
     }
 
-    /// Only the baseline of a benchmark is not `observable`.
+    /// Every product starts here. Only the baseline of a benchmark has another `audience`.
     pub(crate) fn run(
         &self,
         x: Activations<'_>,
         targets: &mut [Target<'_>],
-        observable: bool,
+        routing: Option<Routing<'_>>,
+        audience: fn() -> Option<Audience>,
     ) -> Result<Report> {
-        if targets.is_empty() {
-            return Err(invalid("targets", format_args!("is empty")));
-        }
-        targets.iter().try_for_each(|target| target.check(x.shape.rows, x.shape.cols))?;
-        in_default_float_mode(|| self.call(x, targets, observable)?.multiply(targets))
-    }
-
-    fn mix(
-        &self,
-        x: Activations<'_>,
-        mut target: Target<'_>,
-        routing: Routing<'_>,
-    ) -> Result<Report> {
-        let rows = routing.check(target.weights.len(), x.shape.rows)?;
-        target.check(rows, x.shape.cols)?;
-        in_default_float_mode(|| {
-            self.call(x, std::slice::from_ref(&target), true)?.mix(&mut target, routing)
-        })
+        let first = targets.first().ok_or_else(|| invalid("targets", format_args!("is empty")))?;
+        let y_rows = routing
+            .map_or(Ok(x.shape.rows), |routing| routing.check(first.weights.len(), x.shape.rows))?;
+        targets.iter().try_for_each(|target| target.check(y_rows, x.shape.cols))?;
+        in_default_float_mode(|| self.call(x, routing)?.run(targets, audience()))
     }
 
     pub(crate) fn call<'a>(
         &'a self,
         x: Activations<'a>,
-        targets: &[Target<'_>],
-        is_observable: bool,
+        routing: Option<Routing<'a>>,
     ) -> Result<Call<'a>> {
         // An observer may hold a lock that workers are waiting for, or be inside the executor.
-        let is_nested = is_observable && profile::is_in_observer();
-        let executor = if is_nested { &SerialExecutor } else { &*self.executor };
+        let executor = if profile::is_in_observer() { &SerialExecutor } else { &*self.executor };
         let selector = self.selector()?.for_activations(&x);
-        let call =
-            Call { x, corrects: true, selector, executor, pool: &self.scratch, is_observable };
-        if x.shape.rows > 0 && x.calibration.is_some_and(|calibration| calibration.zero != 0) {
-            targets
-                .iter()
-                .flat_map(Target::matrices)
-                .try_for_each(|weights| sum_rows(weights, &call))?;
-        }
-        Ok(call)
-    }
-}
-
-/// Has the weights keep the sum along K of each row, padding included, if the call will need it.
-fn sum_rows(weights: &PackedWeights, call: &Call<'_>) -> Result<()> {
-    let (n, k, panels) = (weights.n(), weights.k(), weights.panels());
-    if weights.sums.get().is_some()
-        || panels.lines.is_empty()
-        || call.selector.select(panels.layout, 1).precision != Precision::Int8
-    {
-        return Ok(());
-    }
-    let (ones, mut sums) = (try_filled(k, 1_i8)?, try_filled(n, 0.0_f32)?);
-    // Codes that all equal their zero point, so that the padding gets ones too.
-    let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 1)?;
-    let target = Target::new(weights, MatMut::new(&mut sums, 1, n)?);
-    Call { x, corrects: false, ..*call }
-        .multiply(&mut [target.with(MatmulOptions::new().label("weight sums"))])?;
-    weights.sums.get_or_init(|| sums);
-    Ok(())
-}
-
-impl Default for Gemm {
-    fn default() -> Self {
-        Self::new()
+        Ok(Call { x, routing, selector, executor, pool: &self.scratch })
     }
 }
 

@@ -35,57 +35,54 @@
 //! opt-level = 3
 //! ```
 
-#[path = "../dispatch/mod.rs"]
-mod dispatch;
-// Other architectures run only the scalar kernels, unless tests ask for the lane model.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports, unused_macros))]
-#[path = "../kernels/mod.rs"]
-mod kernels;
+// Each of these folders may use only those before it.
+#[path = "../host/mod.rs"]
+mod host;
+
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[path = "../types/mod.rs"]
+mod types;
+
+#[path = "../profile/mod.rs"]
+pub mod profile;
+
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports))]
 #[path = "../quant/mod.rs"]
 mod quant;
 
-mod activations;
+// Other architectures run only the scalar kernels, unless tests ask for the lane model.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports, unused_macros))]
+#[path = "../kernels/mod.rs"]
+mod kernels;
+
+#[path = "../dispatch/mod.rs"]
+mod dispatch;
+
 mod backend;
 mod builder;
-mod element;
-mod error;
+mod ceilings;
 mod format;
 mod gemm;
-mod ggml_types;
-mod matrix;
-mod names;
-mod options;
-mod precision;
-mod report;
-mod routing;
 mod shard;
-mod target;
+mod validate;
 mod weights;
 
-pub mod profile;
 #[doc(hidden)]
 pub mod unstable;
 pub mod woq;
 
-pub use activations::{ActivationCode, Activations};
-pub use backend::Backend;
 pub use builder::GemmBuilder;
-pub use dispatch::host::in_default_float_mode;
-pub use dispatch::{Executor, RayonExecutor, SerialExecutor};
-pub use element::Element;
-pub use error::{Error, Result};
+pub use dispatch::plan::{MatmulOptions, PassedOver, Target};
+pub use dispatch::runtime::{Executor, RayonExecutor, SerialExecutor};
 pub use gemm::Gemm;
 pub use half::{bf16, f16};
-pub use matrix::{MatMut, MatRef};
-pub use options::{MatmulOptions, Nonlinearity};
-pub use precision::Precision;
-pub use quant::Format;
-pub use report::{PassedOver, Report};
-pub use routing::Routing;
+pub use host::in_default_float_mode;
+pub use quant::PackedWeights;
 pub use shard::Shard;
-pub use target::Target;
-pub use weights::PackedWeights;
+pub use types::{
+    ActivationCode, Activations, Backend, Element, Error, Format, MatMut, MatRef, Nonlinearity,
+    Precision, Report, Result, Routing,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

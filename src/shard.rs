@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::error::invalid;
+use crate::types::error::invalid;
 
 /// The part of an N × K matrix that one process or device holds, where an engine splits a layer.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,16 +2,23 @@
 //!
 //! **Nothing here is a promise.** It may change or vanish in any release.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-pub use crate::dispatch::ceiling::{ArithmeticCeiling, COLD_BYTES, CeilingThreads, ReadCeiling};
-pub use crate::dispatch::dealer::{Deal, Dealer, Hand};
+pub use crate::dispatch::cpu::Tuning;
 #[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
-pub use crate::dispatch::simulated::SimulatedCpu;
-pub use crate::dispatch::stopwatch::Region;
-use crate::dispatch::{self, Selector, table};
-pub use crate::kernels::{Features, Kernel};
+pub use crate::dispatch::cpu::simulated::SimulatedCpu;
+use crate::dispatch::cpu::{self, table};
+pub use crate::dispatch::ops::ceiling::{
+    ArithmeticCeiling, COLD_BYTES, CeilingThreads, ReadCeiling,
+};
+use crate::dispatch::ops::stopwatch;
+pub use crate::dispatch::ops::stopwatch::Region;
+use crate::dispatch::plan::Selector;
+pub use crate::dispatch::runtime::counter::{Claim, Cursor, TaskCounter};
+pub use crate::kernels::Kernel;
 use crate::quant::PANEL_COLUMNS;
+pub use crate::types::Features;
 use crate::{
     Backend, Executor, Gemm, MatMut, MatRef, PackedWeights, Precision, Report, Result,
     SerialExecutor, Target,
@@ -19,12 +26,30 @@ use crate::{
 
 /// What has been found on this machine. It has AMX only once something has started that.
 pub fn features() -> Features {
-    dispatch::cpu().features()
+    cpu::cpu().features()
+}
+
+/// This machine's row of the tuning table.
+pub fn tuning() -> &'static Tuning {
+    cpu::tuning()
+}
+
+/// Every row of the tuning table, and one that is derived for the smallest caches.
+pub fn tunings() -> impl Iterator<Item = &'static Tuning> + Clone {
+    cpu::tuning::all()
+}
+
+/// `gemm`, with another CPU's tuning.
+pub fn tuned(gemm: Gemm, tuning: &'static Tuning) -> Gemm {
+    gemm.map_selector(|mut selector| {
+        selector.tuning = tuning;
+        selector
+    })
 }
 
 /// Starts AMX where there are tiles, even if only the lane model's kernels can use them.
 pub fn start_amx() {
-    dispatch::start_amx(Features::NONE);
+    cpu::start_amx(Features::NONE);
 }
 
 /// Every kernel of this build, whether or not this CPU can run it. The lane model's need the
@@ -35,7 +60,7 @@ pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
 
 /// The scalar kernels that specify `precision`, on the calling thread. `Bf16` has only `F32`'s.
 pub fn reference(precision: Precision) -> Gemm {
-    let specification = table::specifications().find(|kernel| kernel.precision == precision);
+    let specification = table::specifications().find(|kernel| kernel.info.precision == precision);
     let selector = match specification {
         Some(kernel) => Selector::forcing(Features::NONE, kernel),
         None => Selector::new(Features::NONE, None, precision),
@@ -43,9 +68,32 @@ pub fn reference(precision: Precision) -> Gemm {
     Gemm::from_parts(Ok(selector), Arc::new(SerialExecutor))
 }
 
+/// `gemm`, choosing its kernels by other features. A product panics if this CPU lacks them.
+pub fn with_features(gemm: Gemm, features: Features) -> Gemm {
+    gemm.map_selector(|mut selector| {
+        selector.features = features;
+        selector
+    })
+}
+
 /// `gemm`, as it would be on this CPU without VNNI of either width.
 pub fn without_vnni(gemm: Gemm) -> Gemm {
-    gemm.map_selector(|selector| selector.without(Features::AVX512VNNI.with(Features::AVX_VNNI)))
+    with_features(gemm, features().less("avx512_vnni").less("avx_vnni"))
+}
+
+#[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
+impl SimulatedCpu {
+    /// Has `gemm` choose its kernels and cut its tasks as this CPU would.
+    ///
+    /// # Safety
+    ///
+    /// It must run here, and `amx-emu` must be installed and have granted its tiles, if it has AMX
+    /// or has AVX-VNNI without AVX-512.
+    pub unsafe fn simulate(self, gemm: Gemm) -> Gemm {
+        // SAFETY: the caller's promise.
+        let host = unsafe { self.host() };
+        tuned(gemm, self.tuning()).map_selector(|selector| selector.simulating(self.features, host))
+    }
 }
 
 /// [`Gemm::matmul`] as it would be if the library had no ranges.
@@ -55,7 +103,7 @@ pub fn matmul_without_ranges(
     weights: &PackedWeights,
     y: MatMut<'_, f32>,
 ) -> Result<Report> {
-    gemm.run(x.into(), &mut [Target::new(weights, y)], false)
+    gemm.run(x.into(), &mut [Target::new(weights, y)], None, || None)
 }
 
 /// Cuts [`Gemm::matmul`] up for the executor's workers, but runs and times each task on the caller.
@@ -67,39 +115,35 @@ pub fn time_tasks(
 ) -> Result<Vec<Region>> {
     let mut targets = [Target::new(weights, y)];
     targets[0].check(x.rows(), x.cols())?;
-    dispatch::stopwatch::time_tasks(&gemm.call(x.into(), &targets, false)?, &mut targets)
+    stopwatch::time_tasks(&gemm.call(x.into(), None)?, &mut targets)
 }
 
 impl Kernel {
     pub fn needs(&self) -> Features {
-        self.needs
+        self.info.needs
     }
 
     pub fn name(&self) -> &'static str {
-        self.name
+        self.info.name
     }
 
     pub fn backend(&self) -> Backend {
-        self.backend
+        self.info.backend
     }
 
     pub fn precision(&self) -> Precision {
-        self.precision
+        self.info.precision
     }
 
     /// The rows and columns of its tile.
     pub fn tile(&self) -> (usize, usize) {
-        (self.tile.rows, self.tile.panels * PANEL_COLUMNS)
+        (self.mr, self.nr * PANEL_COLUMNS)
     }
 
-    /// The largest M that selection gives it on this CPU, if there is one.
-    pub fn max_rows(&self) -> Option<usize> {
-        Some((self.max_rows)(features())).filter(|&rows| rows < usize::MAX)
-    }
-
-    /// The heights below that which go to another kernel.
-    pub fn skipped_rows(&self) -> &'static [usize] {
-        self.skipped_rows
+    /// The heights at which it is chosen for `weights` on this CPU, unless an earlier kernel is.
+    /// The second part lists those that it leaves out.
+    pub fn rows(&self, weights: &PackedWeights) -> (RangeInclusive<usize>, &'static [usize]) {
+        tuning().rows(self, weights.description.layout)
     }
 
     /// Whether selection can choose it. The others are for tests.
@@ -117,7 +161,7 @@ impl Kernel {
     }
 
     pub fn runs_here(&self) -> bool {
-        features().contains(self.needs)
+        features().contains(self.info.needs)
     }
 
     /// A [`Gemm`] that runs this kernel at every M, or `None` if this CPU cannot.

@@ -228,7 +228,7 @@ fn weights_on_huge_pages_take_no_more_addresses_than_their_size() {
 }
 
 #[test]
-fn packing_allocates_one_copy_and_nothing_else() {
+fn packing_allocates_one_copy_and_a_row_of_x() {
     look_for_observers();
     for &format in Format::ALL {
         for (n, k) in [(192, 576), (576, 1536), (4096, 96), (1000, 4096)] {
@@ -240,7 +240,14 @@ fn packing_allocates_one_copy_and_nothing_else() {
             });
             // On Linux, one that fills a huge page is mapped.
             let is_mapped = cfg!(target_os = "linux") && packed >= 2 << 20;
-            assert_eq!(requested, if is_mapped { 0 } else { packed });
+            // It also asks whether there are 64 KiB to spare, and sums the rows with a prepared row of ones.
+            let others = requested - if is_mapped { 0 } else { packed } - (64 << 10);
+            let is_integer = Kind::from(format).is_integer();
+            assert!(
+                others <= if is_integer { 4 * k + 64 } else { 0 },
+                "{format}, {n} × {k}: {others}"
+            );
+            let packed = packed - if is_integer { 4 * n.next_multiple_of(16) } else { 0 };
             let percent = match format {
                 Format::Q2K => 120,
                 Format::Q3K | Format::Mxfp4 => 110,

@@ -75,7 +75,8 @@ fn the_report_names_the_precision_that_ran() {
 #[test]
 fn bf16_runs_on_many_rows_where_it_pays() {
     on_every_cpu(|cpu| {
-        let has_bf16 = cpu.has("amx_bf16") || (cpu.has("avx512_bf16") && cpu.has("amd"));
+        let has_bf16 =
+            cpu.has("amx_bf16") || (cpu.has("avx512_bf16") && cpu.name().starts_with("Zen"));
         let gemm = cpu.build(Gemm::builder().precision(Precision::Bf16));
         for kind in Kind::all() {
             let report = gemm.plan(64, &Case::random(kind, [1, 2, 32], 0).weights).unwrap();
@@ -114,4 +115,68 @@ fn a_bad_environment_cap_is_never_ignored() {
             assert_eq!(y, [7.0; 2]);
         }
     }
+}
+
+/// A CPU that lacks some of its usual features. It can plan, on any machine, but not multiply.
+#[cfg(target_arch = "x86_64")]
+fn planner(name: &str, lacking: &[&str], builder: qgemm::GemmBuilder) -> Gemm {
+    use qgemm::unstable::{SimulatedCpu, tuned, with_features};
+    let cpu = SimulatedCpu::ALL.into_iter().find(|cpu| cpu.name == name).unwrap();
+    let features = lacking.iter().fold(cpu.features, |features, name| features.less(name));
+    with_features(tuned(builder.build().unwrap(), cpu.tuning()), features)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_features_and_the_tuning_choose_the_kernel() {
+    for (cpu, lacking, format, m, expected) in [
+        ("Ice Lake", &[][..], Format::Q4K, 512, "avx512-q4k-prefill"),
+        ("Skylake", &[], Format::Q4K, 512, "avx512-bw-q4k-prefill"),
+        ("Alder Lake", &[], Format::Q4K, 512, "avx2-vnni-q4k-prefill"),
+        ("Ice Lake", &["avx512f"], Format::Q4K, 512, "avx2-q4k-prefill"),
+        ("Zen 4", &[], Format::Q4_0, 30, "avx512-q4-decode"),
+        ("Zen 5", &[], Format::Q4_0, 30, "avx512-q4-prefill"),
+        // A skipped height stays on its back end.
+        ("Zen 3", &[], Format::Q6K, 8, "avx2-q6k-decode"),
+        ("Zen 3", &[], Format::Q6K, 10, "avx2-q6k-prefill"),
+        ("Zen 3", &[], Format::Q6K, 12, "avx2-q6k-decode"),
+    ] {
+        let weights = Case::random(format, [0, 1, 256], 0).weights;
+        assert_eq!(
+            planner(cpu, lacking, Gemm::builder()).plan(m, &weights).unwrap().kernel(),
+            expected
+        );
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn each_obstacle_is_named() {
+    use Precision::*;
+    let reasons = |cpu, lacking: &[&str], builder| -> Vec<String> {
+        let others = planner(cpu, lacking, builder).passed_over(1, &small().weights).unwrap();
+        others.iter().map(|other| format!("{}: {other}", other.backend())).collect()
+    };
+    let amx = |precision| {
+        reasons(
+            "Sapphire Rapids",
+            &["avx512_bf16", "amx_bf16"],
+            Gemm::builder().precision(precision),
+        )
+    };
+    assert_eq!(amx(Int8), ["amx: it pays only from 9 rows on"]);
+    assert_eq!(amx(F32), ["amx: it has no f32 kernel for the format"]);
+    assert_eq!(amx(Bf16), ["amx: this CPU lacks avx512_bf16, amx_bf16"]);
+    assert_eq!(
+        reasons("Sapphire Rapids", &[], Gemm::builder().backend(Backend::Scalar))[..2],
+        ["amx: the back end is capped at scalar", "avx512: the back end is capped at scalar"]
+    );
+    assert_eq!(
+        reasons("Skylake", &["avx512bw"], Gemm::builder())[1],
+        "avx512: this CPU lacks avx512bw"
+    );
+    assert_eq!(
+        reasons("Skylake", &["os-zmm"], Gemm::builder())[1],
+        "avx512: the operating system has not enabled its registers"
+    );
 }

@@ -48,8 +48,8 @@ fn a_large_team_gives_the_same_bits_on_every_back_end() {
 }
 
 #[test]
-fn rows_in_later_slabs_equal_the_same_rows_alone() {
-    // Prepared, these rows take 10 MB or more, which is more than one slab.
+fn rows_in_later_chunks_equal_the_same_rows_alone() {
+    // Prepared, these rows take 10 MB or more, which is more than one chunk.
     let [m, n, k] = [301, 17, 32768];
     let case = Case::random(Format::Q4_0, [m, n, k], 1);
     let y = case.run(&Gemm::new());

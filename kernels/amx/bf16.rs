@@ -1,5 +1,5 @@
 //! [`Precision::Bf16`]: weights are dequantized and rounded once for all rows, and the sums stay
-//! in tiles for a whole stretch. A step is 32 values: a line for each row of X, and for each two
+//! in tiles for a whole KC. A step is 32 values: a line for each row of X, and for each two
 //! places along K of a panel.
 
 use std::marker::PhantomData;
@@ -7,22 +7,22 @@ use std::marker::PhantomData;
 use bytemuck::Zeroable;
 use half::bf16;
 
-use super::chores::Chores;
-use super::method::{TileMethod, Visit, Work};
+use super::method::{State, TileCall, TileMethod};
+use super::prefetch::NextPass;
 use super::tiles::{FullBf16, MAX_DEPTH, TILE_M, each_tile};
-use super::{PANELS, ROWS, TileLanes};
-use crate::Precision;
+use super::{MR, NR, TileLanes};
 use crate::kernels::vector::bf16::{Bf16Lanes, UNIT_PAIRS, round_units, weight_pair};
 use crate::kernels::vector::float::{Source, with_source};
-use crate::kernels::vector::{Block, LANES, Slot, unroll};
+use crate::kernels::vector::{Block, LANES, RowWords, unroll};
 use crate::quant::{Layout, Line, Panels, UNIT_LEN};
+use crate::types::Precision;
 
 const TILE_K: usize = MAX_DEPTH / size_of::<bf16>();
 const STEP_LINES: usize = TILE_K / 2;
 
 /// The next tile's sums are fetched into L1 during the last steps of this one.
 const SUMS_STEPS: usize = 8;
-const SUMS_PACE: usize = PANELS * ROWS / SUMS_STEPS;
+const SUMS_PACE: usize = NR * MR / SUMS_STEPS;
 
 /// The sums that are in the tiles.
 #[derive(Clone, Copy, PartialEq, Zeroable)]
@@ -42,9 +42,6 @@ impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
     const BLOCKS: usize = 1;
     const WORDS: usize = LANES;
     const LINES: usize = STEP_LINES;
-    /// 20 KiB of weights. Two tiles' sums and what is prefetched pass through L1 beside them.
-    const STRETCH: usize = 10;
-
     const SHARES: usize = 1;
 
     fn takes(_: Layout) -> bool {
@@ -57,36 +54,29 @@ impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
     }
 
     #[inline(always)]
-    fn prepare_block(lanes: L, Block { units, .. }: Block<'_>, mut slot: Slot<'_>) {
-        slot.part(0, LANES).copy_from_slice(&round_units(lanes, [&units[0], &units[1]]));
+    fn prepare_block(lanes: L, Block { units, .. }: Block<'_>, mut out: RowWords<'_>) {
+        out.part(0, LANES).copy_from_slice(&round_units(lanes, [&units[0], &units[1]]));
     }
 
     #[inline(always)]
-    fn unpack(
-        lanes: L,
-        weights: &Panels<'_>,
-        pair: [&[Line]; PANELS],
-        index: usize,
-        out: &mut [Line],
-    ) {
+    fn unpack(lanes: L, weights: &Panels<'_>, pair: [&[Line]; NR], index: usize, out: &mut [Line]) {
         with_source!(weights.layout, S => dequantize::<L, S>(lanes, weights, pair, index * TILE_K, out));
     }
 
     #[inline(always)]
     fn multiply(
         lanes: L,
-        work: &mut Work<'_, Self>,
-        visit: Visit<'_>,
-        chores: &mut Chores<'_, Self>,
+        state: &mut State<'_, Self>,
+        call: TileCall<'_>,
+        next_pass: &mut NextPass<'_, L>,
     ) {
-        let Visit { weights, x, rows, place, is_first, is_last } = visit;
-        let Work { tiles, sums, pending, .. } = work;
+        let TileCall { weights, x, rows, place, is_first, is_last } = call;
+        let State { tiles, sums, pending, .. } = state;
         let held = std::mem::replace(pending, Held { rows, place });
         let [top, bottom] = x.map(|x| x.as_chunks::<{ TILE_M * LANES }>().0);
         let next_sums = sums.as_ptr().wrapping_add(place + 1).cast::<Line>();
         for (step, x) in top.iter().zip(bottom).enumerate() {
-            let (x, pair) =
-                ([x.0, x.1], &weights[step * PANELS * STEP_LINES..][..PANELS * STEP_LINES]);
+            let (x, pair) = ([x.0, x.1], &weights[step * NR * STEP_LINES..][..NR * STEP_LINES]);
             let changes_sums = step == 0 && held != *pending;
             each_tile!(HALF, PANEL => {
                 let is_used = rows > HALF * TILE_M;
@@ -108,13 +98,13 @@ impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
                     tiles.multiply::<HALF, PANEL>();
                 }
             });
-            chores.prefetch_weights(1);
-            chores.prefetch_rows();
+            next_pass.prefetch_weights(1);
+            next_pass.prefetch_rows();
             if is_last {
-                chores.unpack(step, weights);
-            } else if let Some(turn) = (step + SUMS_STEPS).checked_sub(top.len()) {
-                let first = next_sums.wrapping_add(turn * SUMS_PACE);
-                (0..SUMS_PACE).for_each(|line| lanes.prefetch_near(first.wrapping_add(line)));
+                Self::unpack_next(lanes, next_pass, step, weights);
+            } else if let Some(share) = (step + SUMS_STEPS).checked_sub(top.len()) {
+                let first = next_sums.wrapping_add(share * SUMS_PACE);
+                (0..SUMS_PACE).for_each(|line| lanes.prefetch_l1(first.wrapping_add(line)));
             }
         }
     }
@@ -125,7 +115,7 @@ impl<L: TileLanes + Bf16Lanes> TileMethod for Bf16<L> {
 fn dequantize<L: Bf16Lanes, S: Source>(
     lanes: L,
     weights: &Panels<'_>,
-    pair: [&[Line]; PANELS],
+    pair: [&[Line]; NR],
     first: usize,
     out: &mut [Line],
 ) {

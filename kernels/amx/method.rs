@@ -2,15 +2,15 @@
 
 use bytemuck::Zeroable;
 
-use super::chores::Chores;
+use super::prefetch::NextPass;
 use super::tiles::{Shape, TileSums, Tiles};
-use super::{PANELS, ROWS, TileLanes};
-use crate::Precision;
-use crate::kernels::vector::{Block, Slot};
+use super::{MR, NR, TileLanes};
+use crate::kernels::vector::{Block, RowWords};
 use crate::quant::{Layout, Line, Panels};
+use crate::types::Precision;
 
 /// The f32 sums of 2 × 2 tiles: for each panel, the top half and the bottom one.
-pub(super) type Sums = [[TileSums; 2]; PANELS];
+pub(super) type Sums = [[TileSums; 2]; NR];
 
 /// Zeroes so many rows.
 #[inline(always)]
@@ -20,19 +20,19 @@ pub(super) fn clear(sums: &mut Sums, rows: usize) {
     }
 }
 
-/// A method may take so many more steps to finish one. It stays busy from one visit to the next.
+/// A method may take so many more steps to finish one. It stays busy from one call to the next.
 pub(super) const LAG: usize = 2;
 
 /// The [`Sums`] that a method may use for its own ends.
 pub(super) const RING: usize = 4;
 
-/// One stretch of one pair of panels meets one tile of rows.
-pub(super) struct Visit<'a> {
+/// One KC of one pair of panels meets one tile of rows.
+pub(super) struct TileCall<'a> {
     /// Each step's panel 0, then its panel 1.
     pub weights: &'a mut [Line],
-    /// The stretch of each half. A missing half repeats the first.
+    /// That KC of each half. A missing half repeats the first.
     pub x: [&'a [u32]; 2],
-    /// Without any, it only lets earlier visits finish.
+    /// Without any, it only lets earlier calls finish.
     pub rows: usize,
     /// Which of the task's sums it adds to.
     pub place: usize,
@@ -51,11 +51,11 @@ pub(super) struct Heights {
 }
 
 impl Heights {
-    pub const WHOLE: Self = Self { loading: ROWS, storing: ROWS, rescaling: ROWS };
+    pub const WHOLE: Self = Self { loading: MR, storing: MR, rescaling: MR };
 }
 
 /// What a method keeps through a task.
-pub(super) struct Work<'a, M: TileMethod> {
+pub(super) struct State<'a, M: TileMethod> {
     pub tiles: &'a Tiles<M::Shape>,
     pub sums: &'a mut [Sums],
     pub ring: &'a mut [Sums; RING],
@@ -73,8 +73,6 @@ pub(super) trait TileMethod: Sized {
     const BLOCKS: usize;
     const WORDS: usize;
     const LINES: usize;
-    /// The most steps in a stretch.
-    const STRETCH: usize;
     /// The shares in which a step prefetches weights. On few rows they are many lines, and a burst
     /// of those would stall the core.
     const SHARES: usize;
@@ -90,23 +88,43 @@ pub(super) trait TileMethod: Sized {
     }
 
     /// Writes one row's share of one block of X. No units are a block past the end of K.
-    fn prepare_block(lanes: Self::Lanes, block: Block<'_>, slot: Slot<'_>);
+    fn prepare_block(lanes: Self::Lanes, block: Block<'_>, out: RowWords<'_>);
 
     /// Writes step number `index` of a pair of `weights`' panels.
     fn unpack(
         lanes: Self::Lanes,
         weights: &Panels<'_>,
-        pair: [&[Line]; PANELS],
+        pair: [&[Line]; NR],
         index: usize,
         out: &mut [Line],
     );
 
-    /// Adds a visit's products to its sums, within [`LAG`] more steps. It is inlined into
+    /// Replaces one step of `unpacked` with the next pass's.
+    #[inline(always)]
+    fn unpack_next(
+        lanes: Self::Lanes,
+        next_pass: &NextPass<'_, Self::Lanes>,
+        step: usize,
+        unpacked: &mut [Line],
+    ) {
+        if step < next_pass.next_steps.len() {
+            let out = &mut unpacked[step * NR * Self::LINES..][..NR * Self::LINES];
+            Self::unpack(
+                lanes,
+                &next_pass.weights,
+                next_pass.next_panels,
+                next_pass.next_steps.start + step,
+                out,
+            );
+        }
+    }
+
+    /// Adds a call's products to its sums, within [`LAG`] more steps. It is inlined into
     /// [`Lanes::enter`](crate::kernels::vector::Lanes::enter).
     fn multiply(
         lanes: Self::Lanes,
-        work: &mut Work<'_, Self>,
-        visit: Visit<'_>,
-        chores: &mut Chores<'_, Self>,
+        state: &mut State<'_, Self>,
+        call: TileCall<'_>,
+        next_pass: &mut NextPass<'_, Self::Lanes>,
     );
 }

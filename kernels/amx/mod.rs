@@ -2,15 +2,19 @@
 //!
 //! A kernel keeps 2 × 2 tiles of sums: 32 rows of X by a *pair* of panels. It takes K a *step* at
 //! a time. Vector work goes through [`TileLanes`], so the kernels also run on the lane model.
+//!
+//! While tiles are in use, 512-bit multiply-adds and conversions have one port instead of two.
+//! Rescaling a block of 32 then takes 32 cycles where its tile product takes 16, which limits such
+//! blocks to a quarter of the peak.
 
 mod bf16;
-mod chores;
 mod int8;
 mod lanes;
 mod method;
 #[cfg(feature = "lane-model")]
 mod model;
 mod nest;
+mod prefetch;
 mod prepare;
 mod probe;
 mod store;
@@ -18,45 +22,17 @@ mod super_block;
 mod tiles;
 
 use bf16::Bf16;
-use int8::{Exact, Extra, Int8, Offset, Operands, Plain, Power, Rescaled, Short, Zero};
+use int8::{Exact, Int8, Offset, Plain, Power, Rescaled, Short, Zero};
 pub(super) use lanes::TileLanes;
 use method::TileMethod;
 pub(crate) use probe::multiplies_correctly;
 use super_block::SuperBlock;
-use tiles::{FullInt8, HalfInt8, TILE_M};
+use tiles::{FullInt8, HalfInt8, MR, NR, TILE_M};
 
+use super::Kernel;
 use super::avx512::{Avx512Bf16, Avx512Vnni};
 use super::vector::Lanes;
-use super::{Features, Kernel, Tile};
-use crate::quant::{Codes, Layout};
-use crate::{Backend, Precision};
-
-/// The rows and the panels of 2 × 2 tiles.
-const ROWS: usize = 2 * TILE_M;
-const PANELS: usize = 2;
-
-/// Weights are unpacked once for this many rows. The sums, 512 KiB, and two stretches of X, up to
-/// 320 KiB each, stay in a 2 MiB L2.
-const TASK: Tile = Tile { rows: 512, panels: 16 };
-
-/// The rows from which tiles measure ahead of what would run instead, with weights from memory.
-/// Tiles need all weights unpacked, and short blocks spend most of their time on rescaling.
-fn min_rows(precision: Precision, layout: Layout) -> usize {
-    let extra = Exact::blocks(layout).map(|(_, extra)| extra);
-    let is_plain = matches!(layout.codes, Codes::Nibbles | Codes::Bytes);
-    match (precision, layout.block_len) {
-        (Precision::Bf16, _) if layout.codes.are_integers() || layout.codes == Codes::Bf16 => 5,
-        (Precision::Bf16, _) => 7,
-        (Precision::Int8Fast, 64) => 33,
-        (Precision::Int8Fast, 32) if layout.codes == Codes::Bytes => 17,
-        (Precision::Int8Fast, _) => 9,
-        (_, 16) => 64,
-        (_, 32) if extra == Some(Extra::Power) => 48,
-        (_, 32) if extra == Some(Extra::Zero) || !is_plain => 24,
-        (_, 128) => 7,
-        _ => 9,
-    }
-}
+use crate::types::{Backend, Features, KernelInfo, Precision};
 
 const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
     let mut needs = M::Lanes::NEEDS.with(Features::TILES_CHECKED);
@@ -64,17 +40,12 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
         needs = needs.with(Features::AMX_BF16);
     }
     Kernel {
-        name,
-        backend: Backend::Amx,
-        needs,
+        info: KernelInfo { name, backend: Backend::Amx, precision: M::PRECISION, needs },
         takes: M::takes,
-        precision: M::PRECISION,
-        min_rows: |_, layout| min_rows(M::PRECISION, layout),
-        max_rows: |_| usize::MAX,
-        skipped_rows: &[],
-        tile: Tile { rows: ROWS, panels: PANELS },
-        narrowest: |_| PANELS,
-        task: TASK,
+        decodes: None,
+        mr: MR,
+        nr: NR,
+        narrowest: |_| NR,
         row_unit: TILE_M,
         row_words: prepare::row_words::<M>,
         scratch_lines: nest::scratch_lines::<M>,
@@ -110,9 +81,9 @@ macro_rules! kernels {
     };
 }
 
-pub(crate) static KERNELS: &[Kernel] = &kernels!(Avx512Vnni, Avx512Bf16, "");
+pub(crate) const KERNELS: &[Kernel] = &kernels!(Avx512Vnni, Avx512Bf16, "");
 
-/// The same tile instructions, with the vector work on the lane model. Selection never sees them.
-#[cfg(all(feature = "lane-model", not(test)))]
-pub(crate) static MODEL_KERNELS: &[Kernel] =
+/// The same tile instructions, with the vector state on the lane model. Selection never sees them.
+#[cfg(feature = "lane-model")]
+pub(crate) const MODEL_KERNELS: &[Kernel] =
     &kernels!(super::avx512::Model, super::avx512::Model, "-model");

@@ -8,11 +8,12 @@
 use super::method::TileMethod;
 use super::tiles::TILE_M;
 use crate::kernels::vector::int8::Rounding;
-use crate::kernels::vector::{Block, LANES, Lanes, Slot, Walker};
+use crate::kernels::vector::prefetch;
+use crate::kernels::vector::{Block, BlockReader, LANES, Lanes, RowWords};
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{Layout, Line, Panels};
 
-/// A row is an odd number of these, 256 bytes. With a power of two, the same stretch of every
+/// A row is an odd number of these, 256 bytes. With a power of two, the same KC of every
 /// half would fall on the same sets of L2.
 const ROW_UNIT_WORDS: usize = 64;
 
@@ -37,7 +38,7 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                 ..rows.weights
             };
             let (block_words, steps) = (M::WORDS / M::BLOCKS, M::steps(layout, blocks));
-            let mut walker = Walker::new(lanes, &rows, cut);
+            let mut reader = BlockReader::new(lanes, &rows, cut);
             for (index, half) in out.chunks_exact_mut(TILE_M * row_words).enumerate() {
                 let left = rows.count().saturating_sub(rows.first + index * TILE_M);
                 let (next, ahead) =
@@ -46,16 +47,18 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                 for row in 0..height.min(left.next_multiple_of(RESCALED_ROWS)) {
                     // Stores lie far apart and would each wait for memory, so the next half's are fetched.
                     for word in (row * ahead..(row + 1) * ahead).step_by(LANES) {
-                        lanes.prefetch(next.wrapping_add(word).cast::<Line>());
+                        prefetch(lanes, next.wrapping_add(word).cast::<Line>());
                     }
                     let mut slots = half.chunks_exact_mut(height * block_words);
-                    walker.walk(
+                    reader.read_row(
                         M::PRECISION,
                         index * TILE_M + row,
                         block_len,
                         &mut slots,
                         #[inline(always)]
-                        |block, words| M::prepare_block(lanes, block, Slot { words, row, height }),
+                        |block, words| {
+                            M::prepare_block(lanes, block, RowWords { words, row, height })
+                        },
                     );
                     const { assert!(M::BLOCKS <= 2) };
                     if const { M::BLOCKS > 1 }
@@ -63,7 +66,7 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                     {
                         // Past the end of K the weights' scale is zero. Adding −0 then changes no sum.
                         let block = Block { units: &[], rounding: Rounding::Zeros, scale: -0.0 };
-                        M::prepare_block(lanes, block, Slot { words, row, height });
+                        M::prepare_block(lanes, block, RowWords { words, row, height });
                     }
                 }
             }

@@ -6,8 +6,9 @@ use bytemuck::{Zeroable, must_cast, must_cast_slice};
 use half::bf16;
 
 use super::tiles::{FullBf16, FullInt8, MAX_DEPTH, Shape, TILE_M, TileSums, Tiles};
-use crate::kernels::{Cpu, Features};
+use crate::kernels::Cpu;
 use crate::quant::{Line, PANEL_COLUMNS};
+use crate::types::Features;
 
 // Values of both signs over the range of i8. They and their sums are exact in floats too.
 fn x(row: usize, k: usize) -> i8 {

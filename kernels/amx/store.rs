@@ -1,11 +1,11 @@
 //! Writes the finished sums of 2 × 2 tiles to Y.
 
 use super::method::Sums;
-use super::{PANELS, ROWS};
-use crate::kernels::Ending;
+use super::{MR, NR};
+use crate::kernels::Epilogue;
 use crate::kernels::vector::{LANES, Lanes, store_sums};
 
-const COLUMNS: usize = PANELS * LANES;
+const COLUMNS: usize = NR * LANES;
 
 /// Rows of Y often fall on the same sets of L1, so only a few can be fetched ahead.
 const AHEAD_ROWS: usize = 4;
@@ -16,25 +16,25 @@ pub(super) fn store<L: Lanes>(
     sums: &Sums,
     first_row: usize,
     pair: usize,
-    ending: &mut Ending<'_>,
+    epilogue: &mut Epilogue<'_>,
 ) {
-    let (rows, column) = (first_row..ending.y.rows().min(first_row + ROWS), pair * COLUMNS);
-    let ahead = AHEAD_ROWS * ending.y.stride_bytes();
+    let (rows, column) = (first_row..epilogue.y.rows().min(first_row + MR), pair * COLUMNS);
+    let ahead = AHEAD_ROWS * epilogue.y.stride_bytes();
     let [left, right] = [sums[0].as_flattened(), sums[1].as_flattened()];
     // The usual case goes row by row, so that it fetches each line of Y once.
     if let (None, Some(rows)) =
-        (ending.correction, ending.y.f32_columns::<COLUMNS>(rows.clone(), column))
+        (epilogue.correction, epilogue.y.f32_columns::<COLUMNS>(rows.clone(), column))
     {
-        let bias = ending.bias.map(|bias| bias[column..][..COLUMNS].as_chunks().0);
+        let bias = epilogue.bias.map(|bias| bias[column..][..COLUMNS].as_chunks().0);
         return lanes.enter(
             #[inline(always)]
             move || {
                 // The one value whose addition changes nothing, not even the sign of a zero.
-                let bias = bias.unwrap_or(&[[-0.0; LANES]; PANELS]);
+                let bias = bias.unwrap_or(&[[-0.0; LANES]; NR]);
                 let bias = [lanes.load_f32(&bias[0]), lanes.load_f32(&bias[1])];
                 for (y, (left, right)) in rows.zip(left.iter().zip(right)) {
                     for column in [0, LANES - 1, COLUMNS - 1] {
-                        lanes.prefetch_near(y[column..].as_ptr().wrapping_byte_add(ahead).cast());
+                        lanes.prefetch_l1(y[column..].as_ptr().wrapping_byte_add(ahead).cast());
                     }
                     let y = y.as_chunks_mut().0;
                     lanes.store_f32(lanes.add(lanes.load_line(left), bias[0]), &mut y[0]);
@@ -43,8 +43,8 @@ pub(super) fn store<L: Lanes>(
             },
         );
     }
-    let panels = pair * PANELS..ending.y.columns().div_ceil(LANES);
+    let panels = pair * NR..epilogue.y.columns().div_ceil(LANES);
     for (sums, panel) in [left, right].into_iter().zip(panels) {
-        store_sums(lanes, &sums[..rows.len()], first_row, panel, ending);
+        store_sums(lanes, &sums[..rows.len()], first_row, panel, epilogue);
     }
 }

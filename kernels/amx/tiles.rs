@@ -14,11 +14,16 @@ use std::marker::PhantomData;
 
 use bytemuck::Zeroable;
 
-use crate::kernels::{Cpu, Features};
+use crate::kernels::Cpu;
 use crate::quant::{LINE_BYTES, Line};
+use crate::types::Features;
 
 /// The rows of a tile. It is a panel wide.
 pub(super) const TILE_M: usize = 16;
+
+/// The rows and the panels of 2 × 2 tiles.
+pub(super) const MR: usize = 2 * TILE_M;
+pub(super) const NR: usize = 2;
 
 /// The most bytes along K that one product takes.
 pub(super) const MAX_DEPTH: usize = 64;

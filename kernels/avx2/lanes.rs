@@ -6,11 +6,10 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
-use crate::Backend;
-use crate::kernels::entry_points;
-use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
-use crate::kernels::{Cpu, Features};
-use crate::quant::{Codes, Levels, Line, Table};
+use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::{Cpu, entry_points};
+use crate::quant::{Levels, Line, Table};
+use crate::types::{Backend, Features};
 
 /// Proof that the CPU has AVX2, FMA and F16C, and with `VNNI` AVX-VNNI too.
 #[derive(Clone, Copy)]
@@ -57,27 +56,11 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     const BACKEND: Backend = Backend::Avx2;
     const NEEDS: Features =
         Features::AVX2_BACKEND.with(if VNNI { Features::AVX_VNNI } else { Features::NONE });
-    /// Eight of the 16 registers.
-    const TILE_VECTORS: usize = 4;
-    /// 24 KiB of a 32 KiB L1.
-    const INT8_STRETCH_LINES: usize = 384;
-    /// 16 KiB, since a tile of X is 6 KiB more.
-    const FLOAT_STRETCH_LINES: usize = 256;
-    // With twice the instructions for each line, only some layouts gain from one more.
-    const LOOKS_AHEAD: bool = false;
+    const REGISTERS: usize = 8;
 
     fn new(cpu: Cpu) -> Self {
         assert!(cpu.features().contains(Self::NEEDS));
         Self(())
-    }
-
-    fn reading(cpu: Cpu, _: usize, blocks: BlockKind) -> Reading {
-        match (cpu.features(), blocks) {
-            (cpu, BlockKind::Dense(Codes::F32)) if reads_f32_unaided(cpu) => Reading::FourUnaided,
-            (cpu, _) if cpu.contains(Features::EARLY_ZEN) => Reading::FourClose,
-            (cpu, _) if cpu.contains(Features::AMD) => Reading::FourNear,
-            _ => Reading::FourEager,
-        }
     }
 
     #[inline(always)]
@@ -93,14 +76,15 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const Line) {
+    fn prefetch_l1(self, address: *const Line) {
         // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
 
     #[inline(always)]
-    fn prefetch_near(self, address: *const Line) {
-        self.prefetch(address);
+    fn prefetch_l2(self, address: *const Line) {
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     #[inline(always)]
@@ -340,11 +324,6 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
             _mm_shuffle_epi32::<0b11_01_10_00>(_mm_packs_epi16(a, b))
         }))
     }
-}
-
-/// Lines of f32 go by so fast that asking for each costs Zen 3 a tenth or more.
-pub(super) fn reads_f32_unaided(cpu: Features) -> bool {
-    cpu.contains(Features::AMD) && !cpu.contains(Features::EARLY_ZEN)
 }
 
 /// Hides a running sum from LLVM, which otherwise regroups the additions and spills their terms.

@@ -6,10 +6,10 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
-use crate::Backend;
-use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
-use crate::kernels::{Cpu, Features, entry_points};
+use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::{Cpu, entry_points};
 use crate::quant::{Levels, Line, Table};
+use crate::types::{Backend, Features};
 
 /// Proof that the CPU has AVX-512 F, BW and VL, and the extensions that are named.
 #[derive(Clone, Copy)]
@@ -48,19 +48,11 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     const NEEDS: Features = Features::AVX512_BACKEND
         .with(if VNNI { Features::AVX512VNNI } else { Features::NONE })
         .with(if BF16 { Features::AVX512BF16 } else { Features::NONE });
-    const TILE_VECTORS: usize = super::TILE_VECTORS;
-    const INT8_STRETCH_LINES: usize =
-        if VNNI { super::INT8_STRETCH_LINES } else { super::PLAIN_STRETCH_LINES };
-    const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
-    const LOOKS_AHEAD: bool = true;
+    const REGISTERS: usize = 32;
 
     fn new(cpu: Cpu) -> Self {
         assert!(cpu.features().contains(Self::NEEDS));
         Self(())
-    }
-
-    fn reading(cpu: Cpu, rows: usize, blocks: BlockKind) -> Reading {
-        super::reading(cpu.features(), rows, blocks)
     }
 
     #[inline(always)]
@@ -78,13 +70,13 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const Line) {
+    fn prefetch_l2(self, address: *const Line) {
         // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
     #[inline(always)]
-    fn prefetch_near(self, address: *const Line) {
+    fn prefetch_l1(self, address: *const Line) {
         // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }

@@ -5,13 +5,14 @@
 use bytemuck::{Zeroable, must_cast};
 use half::{bf16, f16};
 
-use crate::Backend;
+use crate::kernels::Cpu;
 use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::kernels::vector::int8::{Products, Vnni};
-use crate::kernels::vector::{BlockKind, LANES, Lanes, Reading};
-use crate::kernels::{Cpu, Features};
-use crate::quant::halves::{narrow_f16, widen_f16};
+use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::{Levels, Line, Table};
+use crate::types::Backend;
+use crate::types::Features;
+use crate::types::halves::{narrow_f16, widen_f16};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Model;
@@ -119,8 +120,9 @@ impl Vnni for Model {
     }
 }
 
+#[inline(always)]
 fn flush(value: f32) -> f32 {
-    if value.is_subnormal() { value * 0.0 } else { value }
+    if value.abs() < f32::MIN_POSITIVE { 0.0_f32.copysign(value) } else { value }
 }
 
 impl Bf16Lanes for Model {
@@ -137,10 +139,12 @@ impl Bf16Lanes for Model {
 
     #[inline(never)]
     fn dot_pairs(self, sum: Floats, a: Ints, b: Ints) -> Floats {
-        [1, 0].into_iter().fold(each(sum, flush), |sum, position| {
-            let [a, b] = [a, b].map(|pairs| each(self.bf16_as_float(pairs, position), flush));
-            each(self.mul_add(a, b, sum), flush)
-        })
+        let mut sum = each(sum, flush);
+        for position in [1, 0] {
+            let (a, b) = (self.bf16_as_float(a, position), self.bf16_as_float(b, position));
+            sum = each(self.mul_add(each(a, flush), each(b, flush), sum), flush);
+        }
+        sum
     }
 }
 
@@ -151,29 +155,19 @@ impl Lanes for Model {
 
     const BACKEND: Backend = Backend::Avx512;
     const NEEDS: Features = Features::NONE;
-    const TILE_VECTORS: usize = super::TILE_VECTORS;
-    const INT8_STRETCH_LINES: usize = super::INT8_STRETCH_LINES;
-    const FLOAT_STRETCH_LINES: usize = super::FLOAT_STRETCH_LINES;
-    const LOOKS_AHEAD: bool = true;
+    const REGISTERS: usize = 32;
 
     fn new(_: Cpu) -> Self {
         Self
-    }
-
-    /// CPUs take turns, so that tests meet each number of streams on any machine.
-    fn reading(_: Cpu, rows: usize, blocks: BlockKind) -> Reading {
-        let is_zen5 = rows <= Reading::TWO_STREAM_ROWS || rows.is_multiple_of(2);
-        let cpu = if is_zen5 { Features::ZEN5 } else { Features::NONE };
-        super::reading(cpu, rows, blocks)
     }
 
     fn enter(self, body: impl FnOnce()) {
         body();
     }
 
-    fn prefetch(self, _: *const Line) {}
+    fn prefetch_l2(self, _: *const Line) {}
 
-    fn prefetch_near(self, _: *const Line) {}
+    fn prefetch_l1(self, _: *const Line) {}
 
     fn load(self, line: &Line) -> Ints {
         must_cast(*line)
@@ -229,12 +223,12 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn byte_as_float(self, line: Ints, position: usize) -> Floats {
-        each(line, |lane| lane.to_ne_bytes()[position].into())
+        each(line, |lane| f32::from((lane >> (8 * position)) as u8))
     }
 
     #[inline(never)]
     fn bf16_as_float(self, line: Ints, position: usize) -> Floats {
-        each(line, |lane| must_cast::<_, [bf16; 2]>(lane)[position].into())
+        each(line, |lane| f32::from_bits((lane as u32 >> (16 * position)) << 16))
     }
 
     fn table(self, values: &Table) -> Table {
@@ -301,6 +295,16 @@ impl Lanes for Model {
 
     #[inline(never)]
     fn mul_add(self, a: Floats, b: Floats, c: Floats) -> Floats {
+        #[cfg(target_arch = "x86_64")]
+        if std::arch::is_x86_feature_detected!("fma") {
+            /// Without the feature each lane is a call, which is most of the time of the tests.
+            #[target_feature(enable = "fma")]
+            fn in_hardware(a: Floats, b: Floats, c: Floats) -> Floats {
+                from_fn(|i| a[i].mul_add(b[i], c[i]))
+            }
+            // SAFETY: the CPU has the feature.
+            return unsafe { in_hardware(a, b, c) };
+        }
         from_fn(|i| a[i].mul_add(b[i], c[i]))
     }
 
@@ -346,7 +350,7 @@ impl Lanes for Model {
     }
 }
 
+#[inline(always)]
 fn nibble(lane: i32, position: usize) -> u8 {
-    let byte = lane.to_ne_bytes()[position % 4];
-    if position < 4 { byte & 0x0f } else { byte >> 4 }
+    (lane >> (position % 4 * 8 + position / 4 * 4)) as u8 & 0x0f
 }

@@ -3,12 +3,12 @@
 use std::arch::asm;
 
 use super::Peak;
-use crate::kernels::{Cpu, Features, Kernel};
-use crate::{Backend, Precision};
+use crate::kernels::Cpu;
+use crate::types::{Backend, Features, KernelInfo, Precision};
 
 impl Peak {
     /// With the instructions of `kernel`. `None` if it is scalar, or the CPU lacks them.
-    pub(crate) fn of(cpu: Cpu, kernel: &Kernel) -> Option<Self> {
+    pub(crate) fn of(cpu: Cpu, kernel: &KernelInfo) -> Option<Self> {
         let uses = |feature| kernel.needs.contains(feature);
         let (avx2, avx512, amx) =
             (Features::AVX2_BACKEND, Features::AVX512_BACKEND, Features::TILES_CHECKED);
@@ -35,7 +35,7 @@ impl Peak {
                 }
                 _ => return None,
             };
-        let peak = Self { spin, operations_per_turn: 2 * multiply_adds };
+        let peak = Self { spin, operations_per_iteration: 2 * multiply_adds };
         cpu.features().contains(needs).then_some(peak)
     }
 }
@@ -43,13 +43,13 @@ impl Peak {
 /// Defines a function that repeats these lines of assembly, on registers that start as zero.
 macro_rules! spin {
     ($name:ident: $($line:literal),*) => {
-        fn $name(turns: usize) {
+        fn $name(iterations: usize) {
             // SAFETY: `Peak::of` hands this out only where the CPU has its instructions. The
             // loop touches no memory, and every register that it writes is declared.
             unsafe {
                 asm!(
                     "vzeroall", "2:", $($line,)* "dec rax", "jnz 2b", "vzeroupper",
-                    inout("rax") turns => _,
+                    inout("rax") iterations => _,
                     clobber_abi("sysv64"),
                     options(nomem, nostack),
                 );
@@ -58,7 +58,7 @@ macro_rules! spin {
     };
 }
 
-// Products first, then sums: Zen 3 runs this 6% faster than pair by pair.
+// Products first, then sums: some CPUs run this 6% faster than pair by pair.
 spin!(spin_avx2:
     ".rept 2",
     ".irp i, 0,1,2,3,4,5", "vpmaddubsw ymm1\\i, ymm8, ymm9", ".endr",
@@ -83,16 +83,17 @@ spin!(spin_avx2_f32:
 spin!(spin_avx512_f32:
     ".irp sum, 0,1,2,3,4,5,6,7,8,9,10,11", "vfmadd231ps zmm\\sum, zmm14, zmm15", ".endr"
 );
-// Twelve sums do not quite hide its latency on Zen 5. Its speed depends on no value.
+// Twelve sums do not quite hide its latency everywhere. Its speed depends on no value.
 spin!(spin_avx512_bf16:
     ".irp sum, 0,1,2,3,4,5,6,7,8,9,20,21,22,23,24,25,26,27,28,29",
     "vdpbf16ps zmm\\sum, zmm14, zmm15", ".endr"
 );
 
-/// Defines a function that repeats a product on four tiles of sums.
+/// Defines a function that repeats a product on four tiles of sums. Real data slows the clock
+/// more than this loop does, so shares of it are on the low side.
 macro_rules! spin_tiles {
     ($name:ident: $product:literal) => {
-        fn $name(turns: usize) {
+        fn $name(iterations: usize) {
             // Palette 1, with eight whole tiles. Then room for the thread's own configuration.
             let mut configs = [[0_u8; 64]; 2];
             configs[0][0] = 1;
@@ -106,7 +107,7 @@ macro_rules! spin_tiles {
                     "2:", ".irp sum, 0,1,2,3", concat!($product, " tmm\\sum, tmm4, tmm5"), ".endr",
                     "dec rax", "jnz 2b", "ldtilecfg [rsi + 64]",
                     in("rsi") &raw mut configs,
-                    inout("rax") turns => _,
+                    inout("rax") iterations => _,
                     clobber_abi("sysv64"),
                     options(nostack),
                 );

@@ -9,22 +9,22 @@ pub(crate) use reading::{WALKS, Walk};
 /// Multiply-adds with no loads and no dependencies.
 #[derive(Clone, Copy)]
 pub struct Peak {
-    /// It takes at least one turn.
+    /// It takes at least one iteration.
     spin: fn(usize),
     /// Two for each multiply-add.
-    pub operations_per_turn: usize,
+    pub operations_per_iteration: usize,
 }
 
 impl Peak {
     /// Runs the loop.
-    pub fn spin(self, turns: usize) {
-        if turns > 0 {
-            (self.spin)(turns);
+    pub fn spin(self, iterations: usize) {
+        if iterations > 0 {
+            (self.spin)(iterations);
         }
     }
 
     #[cfg(not(target_arch = "x86_64"))]
-    pub(crate) fn of(_: super::Cpu, _: &super::Kernel) -> Option<Self> {
+    pub(crate) fn of(_: super::Cpu, _: &crate::types::KernelInfo) -> Option<Self> {
         None
     }
 }

@@ -18,7 +18,7 @@ fn read<const STREAMS: usize>(cpu: Cpu, lines: &[Line]) {
     {
         use std::arch::x86_64::{__m256i, _mm256_xor_si256, _mm512_xor_si512};
 
-        use crate::kernels::Features;
+        use crate::types::Features;
 
         #[target_feature(enable = "avx512f")]
         fn avx512<const STREAMS: usize>(lines: &[Line]) {

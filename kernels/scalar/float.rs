@@ -8,7 +8,7 @@ pub(super) fn block_words(layout: Layout) -> usize {
 }
 
 pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
-    super::for_each_block(&rows, out, block_words, |values, record| {
+    super::loops::for_each_block(&rows, out, block_words, |values, record| {
         record.copy_from_slice(bytemuck::must_cast_slice(values));
     });
 }

@@ -2,9 +2,9 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::activations::Calibration;
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{Layout, MAX_BLOCK_LEN, Panels, ScaleType, Shift};
+use crate::types::Calibration;
 
 /// 2⁹⁶. Times any dot product, it is finite.
 pub(crate) const LARGEST_POWER: f32 = (1_u128 << 96) as f32;
@@ -15,7 +15,7 @@ pub(super) fn block_words(layout: Layout) -> usize {
 }
 
 pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
-    super::for_each_block(&rows, out, block_words, |values, record| {
+    super::loops::for_each_block(&rows, out, block_words, |values, record| {
         let scale = quantize(values, rows.x.calibration, cast_slice_mut(&mut record[1..]));
         record[0] = scale.to_bits();
     });

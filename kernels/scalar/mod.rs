@@ -4,17 +4,19 @@
 pub(super) mod fast;
 mod float;
 pub(super) mod int8;
+mod loops;
 
-use super::{Correction, Features, Kernel, Rows, Task, Tile};
-use crate::quant::{Layout, MAX_BLOCK_LEN, PANEL_COLUMNS, Panels};
-use crate::{Backend, Precision};
+use loops::multiply;
 
-pub(crate) static KERNELS: [Kernel; 2] = [
+use super::Kernel;
+use crate::quant::PANEL_COLUMNS;
+use crate::types::{Backend, Features, KernelInfo, Precision};
+
+pub(crate) const KERNELS: [Kernel; 2] = [
     INT8,
     Kernel {
-        name: "scalar-f32",
+        info: KernelInfo { name: "scalar-f32", precision: Precision::F32, ..INT8.info },
         takes: |_| true,
-        precision: Precision::F32,
         row_words: |layout, blocks| blocks * float::block_words(layout),
         prepare: float::prepare,
         multiply: |_, task| multiply(task, float::block_words, float::adder),
@@ -24,9 +26,8 @@ pub(crate) static KERNELS: [Kernel; 2] = [
 
 /// What the faster kernels of this precision are tested against.
 pub(crate) static INT8_FAST: Kernel = Kernel {
-    name: "scalar-int8-fast",
+    info: KernelInfo { name: "scalar-int8-fast", precision: Precision::Int8Fast, ..INT8.info },
     takes: fast::takes,
-    precision: Precision::Int8Fast,
     row_words: |layout, blocks| {
         let (layout, blocks) = fast::long(layout, blocks);
         blocks * int8::block_words(layout)
@@ -40,69 +41,20 @@ pub(crate) static INT8_FAST: Kernel = Kernel {
 };
 
 const INT8: Kernel = Kernel {
-    name: "scalar-int8",
-    backend: Backend::Scalar,
-    needs: Features::NONE,
+    info: KernelInfo {
+        name: "scalar-int8",
+        backend: Backend::Scalar,
+        precision: Precision::Int8,
+        needs: Features::NONE,
+    },
     takes: |layout| layout.codes.are_integers(),
-    precision: Precision::Int8,
-    min_rows: |_, _| 0,
-    max_rows: |_| usize::MAX,
-    skipped_rows: &[],
-    tile: Tile { rows: 1, panels: 1 },
+    decodes: None,
+    mr: 1,
+    nr: 1,
     narrowest: |_| 1,
-    task: Tile { rows: 128, panels: 16 },
     row_unit: 1,
     row_words: |layout, blocks| blocks * int8::block_words(layout),
-    scratch_lines: |rows, _| rows.div_ceil(PANEL_COLUMNS),
+    scratch_lines: |_, _, rows, _| rows.div_ceil(PANEL_COLUMNS),
     prepare: int8::prepare,
     multiply: |_, task| multiply(task, int8::block_words, int8::adder),
 };
-
-/// Gives `write` the values of each block of each row, and that block's part of `out`.
-fn for_each_block(
-    rows: &Rows<'_>,
-    out: &mut [u32],
-    block_words: fn(Layout) -> usize,
-    write: impl Fn(&[f32], &mut [u32]),
-) {
-    let Panels { layout, blocks, .. } = rows.weights;
-    for (index, record) in out.chunks_exact_mut(block_words(layout)).enumerate() {
-        let (row, mut values) = (rows.get(index / blocks), [0.0; MAX_BLOCK_LEN]);
-        for (value, source) in values.iter_mut().zip(rows.weights.sources(index % blocks)) {
-            *value = source.map_or(0.0, |column| row.get(column));
-        }
-        write(&values[..layout.block_len], record);
-    }
-}
-
-/// Each sum starts at zero, takes in its blocks in K order, and gets its bias last.
-fn multiply<Add: Fn(f32, &[u32]) -> f32>(
-    task: Task<'_>,
-    block_words: fn(Layout) -> usize,
-    adder: impl Fn(&Panels<'_>, usize, usize) -> Add,
-) {
-    let Task { activations, weights, mut ending, scratch } = task;
-    let words = block_words(weights.layout);
-    let blocks = activations.len() / ending.y.rows() / words;
-    let sums: &mut [f32] = &mut bytemuck::must_cast_slice_mut(scratch)[..ending.y.rows()];
-    for column in 0..weights.columns {
-        sums.fill(0.0);
-        for index in 0..blocks {
-            let add = adder(&weights, column, index);
-            for (row, sum) in sums.iter_mut().enumerate() {
-                *sum = add(*sum, &activations[(row * blocks + index) * words..][..words]);
-            }
-        }
-        for (row, &sum) in sums.iter().enumerate() {
-            let mut value = sum;
-            if let Some(Correction { weight_sums, calibration }) = ending.correction {
-                let weight_sum = weight_sums.map_or(0.0, |sums| sums[column]);
-                value = weight_sum.mul_add(-f32::from(calibration.zero), value) * calibration.scale;
-            }
-            if let Some(bias) = ending.bias {
-                value += bias[column];
-            }
-            ending.y.row(row).narrow(column, &[value]);
-        }
-    }
-}

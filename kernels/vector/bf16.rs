@@ -8,13 +8,14 @@ use bytemuck::{Zeroable, must_cast_ref};
 use half::bf16;
 
 use super::float::{
-    Factors, Source, add_pieces, cut, for_each_unit, load_totals, store_totals, with_source,
+    Factors, Source, add_blocks, cut, for_each_unit, load_totals, store_totals, with_source,
 };
 use super::macros::unroll;
-use super::method::{Block, Slot, Sums};
-use super::{BlockKind, Decode, Family, LANES, Lanes, Lookahead, Method, Prefill, Unpack};
-use crate::Precision;
+use super::method::{Block, RowWords, Sums, accumulators};
+use super::{Decode, Family, LANES, Lanes, Method, Prefetcher, Unpack};
+use crate::kernels::Class;
 use crate::quant::{Codes, Layout, Line, PanelBlock, ScaleType, Table, UNIT_LEN};
+use crate::types::Precision;
 
 /// Pairs of values in a unit.
 pub(crate) const UNIT_PAIRS: usize = UNIT_LEN / 2;
@@ -77,7 +78,7 @@ impl<L: Bf16Lanes> Family for Pairs<L> {
     type Lanes = L;
     type Method = Self;
 
-    const BLOCKS: BlockKind = BlockKind::Floats;
+    const CLASS: Class = Class::Dequantized;
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
@@ -101,29 +102,13 @@ impl<L: Bf16Lanes> Method for Pairs<L> {
     }
 
     #[inline(always)]
-    fn prepare_block(lanes: L, _: i32, Block { units, .. }: Block<'_>, mut slot: Slot<'_>) {
+    fn prepare_block(lanes: L, _: i32, Block { units, .. }: Block<'_>, mut out: RowWords<'_>) {
         for (index, unit) in units.iter().enumerate() {
             let words = round_units(lanes, [unit; 2]);
-            slot.part(index * UNIT_PAIRS, UNIT_PAIRS).copy_from_slice(&words[..UNIT_PAIRS]);
+            out.part(index * UNIT_PAIRS, UNIT_PAIRS).copy_from_slice(&words[..UNIT_PAIRS]);
         }
     }
-}
 
-impl<L: Bf16Lanes> Unpack for Pairs<L> {
-    fn unpack<const PANELS: usize>(
-        lanes: L,
-        layout: Layout,
-        table: &Table,
-        panels: &[&[Line]; PANELS],
-        first: usize,
-        out: &mut [Line],
-    ) {
-        with_source!(layout, S => dequantize::<L, S, PANELS>(lanes, layout, table, panels, first, out));
-    }
-}
-
-impl<L: Bf16Lanes> Prefill for Pairs<L> {
-    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
     const PADS: bool = false;
 
     #[inline(always)]
@@ -132,14 +117,14 @@ impl<L: Bf16Lanes> Prefill for Pairs<L> {
     }
 
     #[inline(always)]
-    fn add_unpacked<'a, const ROWS: usize, const PANELS: usize>(
+    fn add_unpacked<'a, const MR: usize, const NR: usize>(
         lanes: L,
         _: Layout,
         blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
         next_tile: usize,
-        sums: &mut Sums<ROWS, PANELS>,
+        sums: &mut Sums<MR, NR>,
     ) {
-        add_pieces(
+        add_blocks(
             lanes,
             blocks,
             next_tile,
@@ -150,6 +135,19 @@ impl<L: Bf16Lanes> Prefill for Pairs<L> {
     }
 }
 
+impl<L: Bf16Lanes> Unpack for Pairs<L> {
+    fn unpack<const NR: usize>(
+        lanes: L,
+        layout: Layout,
+        table: &Table,
+        panels: &[&[Line]; NR],
+        first: usize,
+        out: &mut [Line],
+    ) {
+        with_source!(layout, S => dequantize::<L, S, NR>(lanes, layout, table, panels, first, out));
+    }
+}
+
 /// BF16 weights, whose lines are operands as they are packed.
 pub(crate) struct PackedPairs<L>(PhantomData<L>);
 
@@ -157,7 +155,7 @@ impl<L: Bf16Lanes> Family for PackedPairs<L> {
     type Lanes = L;
     type Method = Pairs<L>;
 
-    const BLOCKS: BlockKind = BlockKind::Dense(Codes::Bf16);
+    const CLASS: Class = Class::Half;
 
     #[inline(always)]
     fn known(_: Layout) -> Layout {
@@ -166,30 +164,30 @@ impl<L: Bf16Lanes> Family for PackedPairs<L> {
 }
 
 impl<L: Bf16Lanes> Decode for PackedPairs<L> {
-    const TILE_VECTORS: usize = L::TILE_VECTORS * 3 / 2;
+    const ACCUMULATORS: usize = accumulators::<L>() * 3 / 2;
 
     #[inline(always)]
-    fn add_packed<const ROWS: usize, const PANELS: usize>(
+    fn add_packed<const MR: usize, const NR: usize>(
         lanes: L,
         _: Layout,
-        lookahead: Lookahead,
+        prefetcher: Prefetcher,
         _: &L::Table,
-        weights: &[PanelBlock<'_>; PANELS],
+        weights: &[PanelBlock<'_>; NR],
         x: &[u32],
-        sums: &mut Sums<ROWS, PANELS>,
+        sums: &mut Sums<MR, NR>,
     ) {
         let mut totals = load_totals(lanes, sums);
-        for (unit, x) in x.chunks_exact(ROWS * UNIT_PAIRS).enumerate() {
+        for (unit, x) in x.chunks_exact(MR * UNIT_PAIRS).enumerate() {
             unroll!(pair < UNIT_PAIRS => {
-                let (mut lines, mut places) = ([lanes.splat(0); PANELS], [std::ptr::null(); PANELS]);
-                for panel in 0..PANELS {
+                let (mut lines, mut places) = ([lanes.splat(0); NR], [std::ptr::null(); NR]);
+                for panel in 0..NR {
                     let line = &weights[panel].codes[unit * UNIT_PAIRS + pair];
                     (lines[panel], places[panel]) = (lanes.load(line), std::ptr::from_ref(line));
                 }
-                lookahead.ask(lanes, places, 1);
-                for row in 0..ROWS {
+                prefetcher.prefetch_ahead(lanes, places, 1);
+                for row in 0..MR {
                     let x = lanes.splat(x[row * UNIT_PAIRS + pair]);
-                    for panel in 0..PANELS {
+                    for panel in 0..NR {
                         totals[row][panel] = lanes.dot_pairs(totals[row][panel], x, lines[panel]);
                     }
                 }
@@ -199,11 +197,11 @@ impl<L: Bf16Lanes> Decode for PackedPairs<L> {
     }
 }
 
-fn dequantize<L: Bf16Lanes, S: Source, const PANELS: usize>(
+fn dequantize<L: Bf16Lanes, S: Source, const NR: usize>(
     lanes: L,
     layout: Layout,
     table: &Table,
-    panels: &[&[Line]; PANELS],
+    panels: &[&[Line]; NR],
     first: usize,
     out: &mut [Line],
 ) {
@@ -211,7 +209,7 @@ fn dequantize<L: Bf16Lanes, S: Source, const PANELS: usize>(
         #[inline(always)]
         move || {
             let (layout, table) = (S::known(layout), lanes.table(table));
-            for_each_unit::<L, S, PANELS, UNIT_PAIRS>(
+            for_each_unit::<L, S, NR, UNIT_PAIRS>(
                 lanes,
                 layout,
                 panels,

@@ -55,16 +55,45 @@ pub(crate) trait Coded {
     }
 }
 
-macro_rules! coded {
-    ($($name:ident),*) => {
-        $(
-            pub(crate) struct $name;
+pub(crate) struct TwoBits;
+pub(crate) struct ThreeBits;
+pub(crate) struct Nibbles;
+pub(crate) struct FiveBits;
+pub(crate) struct SixBits;
+pub(crate) struct Bytes;
+pub(crate) struct NarrowLevels;
+pub(crate) struct WideLevels;
 
-            impl Coded for $name {
-                const CODES: Codes = Codes::$name;
-            }
-        )*
-    };
+impl Coded for TwoBits {
+    const CODES: Codes = Codes::TwoBits;
+}
+
+impl Coded for ThreeBits {
+    const CODES: Codes = Codes::ThreeBits;
+}
+
+impl Coded for Nibbles {
+    const CODES: Codes = Codes::Nibbles;
+}
+
+impl Coded for FiveBits {
+    const CODES: Codes = Codes::FiveBits;
+}
+
+impl Coded for SixBits {
+    const CODES: Codes = Codes::SixBits;
+}
+
+impl Coded for Bytes {
+    const CODES: Codes = Codes::Bytes;
+}
+
+impl Coded for NarrowLevels {
+    const CODES: Codes = Codes::NarrowLevels;
+}
+
+impl Coded for WideLevels {
+    const CODES: Codes = Codes::WideLevels;
 }
 
 /// Evaluates `$body` with `$coded` as the type for `$codes`, which must be integers.
@@ -85,8 +114,6 @@ macro_rules! with_codes {
 }
 #[cfg(target_arch = "x86_64")]
 pub(crate) use with_codes;
-
-coded!(TwoBits, ThreeBits, Nibbles, FiveBits, SixBits, Bytes, NarrowLevels, WideLevels);
 
 /// Writes the quads of one unit of any integer codes. It is a call of its own, for kernels that do
 /// so much with each weight that they need not be compiled for each kind.

@@ -9,51 +9,48 @@ use bytemuck::Zeroable;
 
 use super::macros::{unroll, with_height};
 use super::method::Sums;
+use super::prefetch::{NextPanels, prefetches_every_line};
 use super::store::store_sums;
-use super::turn::Turn;
-use super::{BlockKind, Decode, Lanes, Method, Reading};
-use crate::Precision;
-use crate::kernels::{Cpu, Ending, Task};
+use super::{Decode, Lanes, Method, Prefetcher};
+use crate::kernels::{Cpu, Epilogue, Prefetch, Task};
 use crate::quant::{Line, Panels, ScaleType};
+use crate::types::Precision;
 
-pub(super) fn multiply<F: Decode, const ROWS: usize, const STREAMS: usize>(
-    cpu: Cpu,
-    task: Task<'_>,
-) {
+pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cpu, task: Task<'_>) {
     let lanes = F::Lanes::new(cpu);
-    let Task { weights, activations, mut ending, .. } = task;
+    let Task { weights, activations, mut epilogue, params, .. } = task;
     let row_words = weights.blocks * F::Method::block_words(weights.layout);
-    let rows = ending.y.rows();
-    let reading = match F::Lanes::reading(cpu, rows, F::BLOCKS) {
-        _ if weights.count() <= 2 && may_read_two::<F::Method>(rows) => Reading::TwoNear,
-        Reading::AllFar if idles_four_streams(weights.count()) => Reading::FourFar,
-        best => best,
+    let rows = epilogue.y.rows();
+    let used = match params.streams.min(STREAMS) {
+        wanted if wanted.min(weights.count()) <= 2 && may_read_two::<F::Method>(rows) => 2,
+        8 if !idles_four_streams(weights.count()) => 8,
+        _ => 4,
     };
-    let used = reading.streams(STREAMS);
     let run = weights.count().div_ceil(used);
     let lead = lead(run);
     for first in 0..run {
-        let (streams, indices) = Streams::<STREAMS>::new(&weights, reading, first, run, lead);
-        for (index, x) in activations.chunks(ROWS * row_words).enumerate() {
+        let (streams, indices) =
+            Streams::<STREAMS>::new(&weights, used, params.prefetch, first, run, lead);
+        for (index, x) in activations.chunks(MR * row_words).enumerate() {
             let height = x.len() / row_words;
-            let turn = if rows >= ROWS + Turn::FEWEST_ROWS && first + 1 < run {
-                Turn::sharing(&weights, index * ROWS, height, rows)
+            let next_panels = if rows >= MR + NextPanels::FEWEST_ROWS && first + 1 < run {
+                NextPanels::sharing(&weights, index * MR, height, rows)
             } else {
-                Turn::idle(index * ROWS)
+                NextPanels::idle(index * MR)
             };
-            with_height!(HEIGHT = height, below ROWS + 1 => {
+            with_height!(HEIGHT = height, below MR + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
-                if const { may_read_two::<F::Method>(HEIGHT) } && reading == Reading::TwoNear {
-                    streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, turn, &mut sums);
-                } else if const { HEIGHT * 4 <= F::TILE_VECTORS } {
-                    streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, turn, &mut sums);
-                } else if const { HEIGHT * 2 <= F::TILE_VECTORS } {
-                    streams.sweep::<F, HEIGHT, 2, STREAMS>(lanes, x, turn, &mut sums);
+                if const { may_read_two::<F::Method>(HEIGHT) } && used == 2 {
+                    streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, next_panels, &mut sums);
+                } else if const { HEIGHT * 4 <= F::ACCUMULATORS } {
+                    streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, next_panels, &mut sums);
+                } else if const { HEIGHT * 2 <= F::ACCUMULATORS } {
+                    streams.sweep::<F, HEIGHT, 2, STREAMS>(lanes, x, next_panels, &mut sums);
                 } else {
-                    streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, turn, &mut sums);
+                    streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, next_panels, &mut sums);
                 }
-                store(lanes, sums.as_flattened(), HEIGHT, index * ROWS, &indices[..used], &mut ending);
+                store(lanes, sums.as_flattened(), HEIGHT, index * MR, &indices[..used], &mut epilogue);
             });
         }
     }
@@ -72,16 +69,16 @@ fn store<L: Lanes>(
     height: usize,
     row: usize,
     panels: &[usize],
-    ending: &mut Ending<'_>,
+    epilogue: &mut Epilogue<'_>,
 ) {
     for (sums, &panel) in sums.chunks(height).zip(panels) {
-        store_sums(lanes, sums, row, panel, ending);
+        store_sums(lanes, sums, row, panel, epilogue);
     }
 }
 
 /// How many panels further into its run each stream starts than the one before.
 ///
-/// Zen's L1 confuses addresses that are 33 times a large power of two apart, which costs a fifth
+/// Some L1 caches confuse addresses that are 33 times a large power of two apart, which costs a fifth
 /// of the speed. Groups of 128 have that factor, so the distance must add no 2, 3 or 11.
 fn lead(run: usize) -> usize {
     let is_safe = |lead: &usize| [2, 3, 11].iter().all(|&p| !(run + lead).is_multiple_of(p));
@@ -92,8 +89,9 @@ pub(super) fn fewest_streams<M: Method>(rows: usize) -> usize {
     if may_read_two::<M>(rows) { 2 } else { 4 }
 }
 
+/// More rows gain nothing from two streams, so no such loop is compiled for them.
 const fn may_read_two<M: Method>(rows: usize) -> bool {
-    rows <= Reading::TWO_STREAM_ROWS && matches!(M::PRECISION, Precision::Int8)
+    rows <= 1 && matches!(M::PRECISION, Precision::Int8)
 }
 
 #[inline(always)]
@@ -107,7 +105,8 @@ fn cut<const STREAMS: usize>(mut panels: [&[Line]; STREAMS], length: usize) -> [
 /// The panel that each stream has reached.
 struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
-    reading: Reading,
+    used: usize,
+    prefetch: Prefetch,
     panels: [&'a [Line]; STREAMS],
     /// The panels after these.
     upcoming: [*const Line; STREAMS],
@@ -118,7 +117,8 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
     #[inline(never)]
     fn new(
         weights: &'a Panels<'a>,
-        reading: Reading,
+        used: usize,
+        prefetch: Prefetch,
         first: usize,
         run: usize,
         lead: usize,
@@ -126,7 +126,7 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
         let (length, last) = (weights.layout.lines(weights.blocks), weights.count() - 1);
         let (mut panels, mut indices) = ([&weights.lines[..length]; STREAMS], [0; STREAMS]);
         let mut upcoming = [std::ptr::null(); STREAMS];
-        for stream in 0..reading.streams(STREAMS) {
+        for stream in 0..used {
             // A stream that has run off the end repeats the last panel.
             let index = |place: usize| (place + stream * run).min(last);
             let place = (first + stream * lead) % run;
@@ -135,20 +135,20 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
             panels[stream] = &weights.lines[index(place) * length..][..length];
             upcoming[stream] = weights.lines.as_ptr().wrapping_add(index(next) * length);
         }
-        (Self { weights, reading, panels, upcoming }, indices)
+        (Self { weights, used, prefetch, panels, upcoming }, indices)
     }
 
-    /// Multiplies one tile of rows by the panels in use, up to `MOST`, `PANELS` of them at a time,
+    /// Multiplies one tile of rows by the panels in use, up to `MOST`, `NR` of them at a time,
     /// along all of K.
-    fn sweep<F: Decode, const ROWS: usize, const PANELS: usize, const MOST: usize>(
+    fn sweep<F: Decode, const MR: usize, const NR: usize, const MOST: usize>(
         &self,
         lanes: F::Lanes,
         x: &[u32],
-        turn: Turn,
-        sums: &mut Sums<ROWS, STREAMS>,
+        next_panels: NextPanels,
+        sums: &mut Sums<MR, STREAMS>,
     ) {
-        const { assert!(MOST.is_multiple_of(PANELS) && MOST <= STREAMS) };
-        let used = self.reading.streams(STREAMS);
+        const { assert!(MOST.is_multiple_of(NR) && MOST <= STREAMS) };
+        let used = self.used;
         assert!(used <= MOST);
         lanes.enter(
             #[inline(always)]
@@ -156,42 +156,45 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                 let (layout, table) =
                     (F::known(self.weights.layout), lanes.table(self.weights.table));
                 let geometry = layout.geometry();
-                let lookahead = self.reading.lookahead::<F::Lanes>(ROWS, MOST == 2, turn.is_first);
+                let prefetcher = Prefetcher::new::<F::Lanes>(
+                    self.prefetch,
+                    MR,
+                    MOST == 2,
+                    next_panels.is_first_tile,
+                );
                 // Cut to one length, the panels share one bounds check.
                 let length = self.panels[0].len();
                 let panels = cut(self.panels, length);
                 // Hidden, the sums of a block that is not being worked on stay in L1.
                 let sums = black_box(sums);
-                for (index, x) in x.chunks_exact(ROWS * F::Method::block_words(layout)).enumerate()
-                {
+                for (index, x) in x.chunks_exact(MR * F::Method::block_words(layout)).enumerate() {
                     let place = geometry.place(index);
-                    let groups = panels[..MOST].as_chunks::<PANELS>().0.iter();
+                    let groups = panels[..MOST].as_chunks::<NR>().0.iter();
                     for (group, (panels, sums)) in groups.zip(sums.as_chunks_mut().0).enumerate() {
-                        if group * PANELS >= 4 && used == 4 {
+                        if group * NR >= 4 && used == 4 {
                             break;
                         }
-                        if const { ROWS >= Turn::FEWEST_ROWS } {
-                            turn.fetch(lanes, &self.upcoming[group * PANELS..][..PANELS], index);
+                        if const { MR >= NextPanels::FEWEST_ROWS } {
+                            next_panels.prefetch(lanes, &self.upcoming[group * NR..][..NR], index);
                         }
-                        let mut blocks = [place.of(&panels[0][..length]); PANELS];
-                        let mut headers = [std::ptr::null(); PANELS];
-                        unroll!(panel < PANELS => {
+                        let mut blocks = [place.of(&panels[0][..length]); NR];
+                        let mut headers = [std::ptr::null(); NR];
+                        unroll!(panel < NR => {
                             blocks[panel] = place.of(&panels[panel][..length]);
                             headers[panel] = std::ptr::from_ref(blocks[panel].header).cast();
                         });
-                        if const { F::Lanes::LOOKS_AHEAD && !matches!(F::BLOCKS, BlockKind::Super) }
-                        {
+                        if const { prefetches_every_line::<F::Lanes>() && !F::CLASS.is_super() } {
                             // The method asks for the codes, a few lines at a time.
-                            lookahead.ask(
+                            prefetcher.prefetch_ahead(
                                 lanes,
                                 headers,
                                 usize::from(layout.scale != ScaleType::None),
                             );
-                        } else if let Some(own) = F::own_lookahead(PANELS) {
-                            own.ask(lanes, headers, 1);
+                        } else if let Some(own) = F::own_prefetcher(NR) {
+                            own.prefetch_ahead(lanes, headers, 1);
                         }
-                        F::add_packed::<ROWS, PANELS>(
-                            lanes, layout, lookahead, &table, &blocks, x, sums,
+                        F::add_packed::<MR, NR>(
+                            lanes, layout, prefetcher, &table, &blocks, x, sums,
                         );
                     }
                 }

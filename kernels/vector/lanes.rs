@@ -3,10 +3,9 @@
 use bytemuck::{must_cast_mut, must_cast_ref};
 use half::{bf16, f16};
 
-use super::{BlockKind, Reading};
-use crate::Backend;
-use crate::kernels::{Cpu, Features};
+use crate::kernels::Cpu;
 use crate::quant::{Levels, Line, PANEL_COLUMNS, Table};
+use crate::types::{Backend, Features};
 
 /// Lanes in a vector: one for each column of a panel.
 pub(crate) const LANES: usize = PANEL_COLUMNS;
@@ -20,28 +19,18 @@ pub(crate) trait Lanes: Copy {
 
     const BACKEND: Backend;
     const NEEDS: Features;
-    /// Vectors of sums that fit in registers while weights are unpacked there.
-    const TILE_VECTORS: usize;
-    /// The size of the prefill kernels' unpacked weights, which must stay in L1.
-    const INT8_STRETCH_LINES: usize;
-    const FLOAT_STRETCH_LINES: usize;
-    /// Whether [`reading`](Self::reading) alone says what decoding prefetches. Otherwise each method
-    /// asks only where that pays, and leaves the rest to the hardware's prefetcher.
-    const LOOKS_AHEAD: bool;
+    /// How many vectors its registers hold.
+    const REGISTERS: usize;
 
     /// Panics if `cpu` lacks [`Self::NEEDS`], which selection rules out.
     fn new(cpu: Cpu) -> Self;
 
-    /// How to decode so many rows on this CPU.
-    fn reading(cpu: Cpu, rows: usize, blocks: BlockKind) -> Reading;
-
     /// Runs `body`, which must be `#[inline(always)]`, compiled for this instruction set.
     fn enter(self, body: impl FnOnce());
 
-    /// Asks for the line at `address`, which need not be valid, ahead of its use.
-    fn prefetch(self, address: *const Line);
-    /// [`prefetch`](Self::prefetch) into L1.
-    fn prefetch_near(self, address: *const Line);
+    /// These ask for the line at `address`, which need not be valid, ahead of its use.
+    fn prefetch_l1(self, address: *const Line);
+    fn prefetch_l2(self, address: *const Line);
 
     fn load(self, line: &Line) -> Self::Ints;
     fn store(self, ints: Self::Ints, line: &mut Line);

@@ -13,99 +13,82 @@ pub(super) mod int8;
 mod lanes;
 mod macros;
 mod method;
+mod prefetch;
 mod prefill;
 mod prepare;
-mod reading;
 mod store;
-mod turn;
 
 pub(super) use lanes::{LANES, Lanes};
-pub(super) use method::{BlockKind, Decode, Family, Method, Prefill, Unpack};
-use reading::Lookahead;
-pub(super) use reading::Reading;
+pub(super) use method::{Decode, Family, Method, Unpack};
+use prefetch::Prefetcher;
+pub(super) use prefetch::prefetch;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {
     header::{load_field, split_power},
     macros::unroll,
-    method::{Block, Slot},
-    prepare::Walker,
+    method::{Block, RowWords},
+    prepare::BlockReader,
     store::store_sums,
 };
 
-use super::{Cpu, Features, Kernel, Task, Tile};
-use crate::Precision;
+use super::{Cpu, Kernel, Task};
 use crate::quant::Layout;
-
-/// A stretch of these rows' activations, up to 200 KiB, stays in a 512 KiB L2 beside 128 KiB of
-/// sums. Unpacking the weights again for each task then costs about 1%.
-const TASK: Tile = Tile { rows: 128, panels: 16 };
-
-/// Dequantizing to floats costs twice that share, and the float kernels prefetch their activations.
-const FLOAT_TASK: Tile = Tile { rows: 256, ..TASK };
+use crate::types::KernelInfo;
 
 /// A kernel for few rows: it unpacks weights in registers and reads `STREAMS` panels at once.
-pub(super) const fn decode_kernel<F: Decode, const ROWS: usize, const STREAMS: usize>(
+pub(super) const fn decode_kernel<F: Decode, const MR: usize, const STREAMS: usize>(
     name: &'static str,
-    max_rows: fn(Features) -> usize,
 ) -> Kernel {
     Kernel {
-        max_rows,
+        decodes: Some(F::CLASS),
         narrowest: decode::fewest_streams::<F::Method>,
-        ..kernel::<F, ROWS, STREAMS>(name, decode::multiply::<F, ROWS, STREAMS>)
+        ..kernel::<F, MR, STREAMS>(name, decode::multiply::<F, MR, STREAMS>)
     }
 }
 
 /// A kernel for many rows: it unpacks weights into L1 once, for all of them.
-pub(super) const fn prefill_kernel<F: Unpack, const ROWS: usize, const PANELS: usize>(
+pub(super) const fn prefill_kernel<F: Unpack, const MR: usize, const NR: usize>(
     name: &'static str,
 ) -> Kernel {
     let multiply: fn(Cpu, Task<'_>) =
-        |cpu, task| prefill::multiply::<F::Method, ROWS, PANELS>(cpu, task, F::unpack::<PANELS>);
+        |cpu, task| prefill::multiply::<F::Method, MR, NR>(cpu, task, F::unpack::<NR>);
     Kernel {
-        scratch_lines: prefill::scratch_lines::<F::Method, ROWS, PANELS>,
-        row_unit: if F::Method::PADS { ROWS } else { 1 },
-        ..kernel::<F, ROWS, PANELS>(name, multiply)
+        scratch_lines: prefill::scratch_lines::<F::Method, MR, NR>,
+        row_unit: if F::Method::PADS { MR } else { 1 },
+        ..kernel::<F, MR, NR>(name, multiply)
     }
 }
 
-const fn kernel<F: Family, const ROWS: usize, const PANELS: usize>(
+const fn kernel<F: Family, const MR: usize, const NR: usize>(
     name: &'static str,
     multiply: fn(Cpu, Task<'_>),
 ) -> Kernel {
     Kernel {
-        name,
-        backend: F::Lanes::BACKEND,
-        needs: F::Lanes::NEEDS,
+        info: KernelInfo {
+            name,
+            backend: F::Lanes::BACKEND,
+            precision: F::Method::PRECISION,
+            needs: F::Lanes::NEEDS,
+        },
         takes: |layout| layout == F::known(layout),
-        precision: F::Method::PRECISION,
-        min_rows: any_rows,
-        max_rows: no_limit,
-        skipped_rows: &[],
-        tile: Tile { rows: ROWS, panels: PANELS },
-        narrowest: whole_tile::<PANELS>,
-        task: if matches!(F::Method::PRECISION, Precision::Int8) { TASK } else { FLOAT_TASK },
+        decodes: None,
+        mr: MR,
+        nr: NR,
+        narrowest: whole_tile::<NR>,
         row_unit: 1,
         row_words: row_words::<F::Method>,
         scratch_lines: no_scratch,
-        prepare: prepare::prepare::<F::Method, ROWS>,
+        prepare: prepare::prepare::<F::Method, MR>,
         multiply,
     }
 }
 
 // As closures, these would be compiled again for each kernel.
-fn any_rows(_: Features, _: Layout) -> usize {
-    0
+fn whole_tile<const NR: usize>(_: usize) -> usize {
+    NR
 }
 
-fn no_limit(_: Features) -> usize {
-    usize::MAX
-}
-
-fn whole_tile<const PANELS: usize>(_: usize) -> usize {
-    PANELS
-}
-
-fn no_scratch(_: usize, _: usize) -> usize {
+fn no_scratch(_: Layout, _: usize, _: usize, _: usize) -> usize {
     0
 }
 

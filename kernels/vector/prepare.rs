@@ -2,24 +2,23 @@
 
 use std::slice::ChunksExactMut;
 
-use half::{bf16, f16};
-
 use super::int8::Scales;
-use super::method::{Block, Slot};
+use super::method::{Block, RowWords};
+use super::prefetch::prefetch;
 use super::{LANES, Lanes, Method};
-use crate::Precision;
-use crate::activations::Values;
-use crate::element::Floats;
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{MAX_BLOCK_LEN, Panels};
+use crate::types::Precision;
+use crate::types::Values;
+use crate::types::element::Floats;
 
 /// Values of a row that are widened or measured at a time, into 4 KiB of stack.
 const BATCH_LEN: usize = 4 * MAX_BLOCK_LEN;
 
 type Batch = [f32; BATCH_LEN];
 
-pub(super) fn prepare<M: Method, const ROWS: usize>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) {
-    in_tiles::<M>(cpu, rows, ROWS, out);
+pub(super) fn prepare<M: Method, const MR: usize>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) {
+    in_tiles::<M>(cpu, rows, MR, out);
 }
 
 /// Tiles of every height share this.
@@ -33,18 +32,18 @@ fn in_tiles<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u3
             let (words, blocks) =
                 (M::block_words(layout), rows.weights.blocks_of(layout.block_len));
             let centre = layout.centre();
-            let mut walker = Walker::new(lanes, &rows, rows.weights);
+            let mut reader = BlockReader::new(lanes, &rows, rows.weights);
             for (index, tile) in out.chunks_mut(tile_rows * blocks * words).enumerate() {
                 let height = tile.len() / (blocks * words);
                 for row in 0..height {
-                    walker.walk(
+                    reader.read_row(
                         M::PRECISION,
                         index * tile_rows + row,
                         layout.block_len,
                         &mut tile.chunks_exact_mut(height * words),
                         #[inline(always)]
                         |block, words| {
-                            M::prepare_block(lanes, centre, block, Slot { words, row, height })
+                            M::prepare_block(lanes, centre, block, RowWords { words, row, height })
                         },
                     );
                 }
@@ -54,7 +53,7 @@ fn in_tiles<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u3
 }
 
 /// Cuts rows of X into blocks.
-pub(crate) struct Walker<'a, L> {
+pub(crate) struct BlockReader<'a, L> {
     lanes: L,
     rows: &'a Rows<'a>,
     /// The order along K, and the places to cover.
@@ -63,7 +62,7 @@ pub(crate) struct Walker<'a, L> {
     buffer: Option<Batch>,
 }
 
-impl<'a, L: Lanes> Walker<'a, L> {
+impl<'a, L: Lanes> BlockReader<'a, L> {
     #[inline(always)]
     pub fn new(lanes: L, rows: &'a Rows<'a>, weights: Panels<'a>) -> Self {
         Self { lanes, rows, weights, scales: Scales::default(), buffer: None }
@@ -71,7 +70,7 @@ impl<'a, L: Lanes> Walker<'a, L> {
 
     /// Gives `write` each block of `row`, with the next of `slots`.
     #[inline(always)]
-    pub fn walk(
+    pub fn read_row(
         &mut self,
         precision: Precision,
         row: usize,
@@ -95,14 +94,14 @@ impl<'a, L: Lanes> Walker<'a, L> {
                 if is_usual {
                     for ((index, units), words) in blocks {
                         if needs_scales {
-                            prefetch_ahead(self.lanes, units);
+                            prefetch_x(self.lanes, units);
                         }
                         let (rounding, scale) = self.scales.usual(index);
                         write(Block { units, rounding, scale }, words);
                     }
                 } else {
                     for ((index, units), words) in blocks {
-                        prefetch_ahead(self.lanes, units);
+                        prefetch_x(self.lanes, units);
                         let (rounding, scale) = self.scales.any(index, calibration);
                         write(Block { units, rounding, scale }, words);
                     }
@@ -114,9 +113,9 @@ impl<'a, L: Lanes> Walker<'a, L> {
 
 /// Measuring reads X in bursts, which would each wait for memory.
 #[inline(always)]
-fn prefetch_ahead<L: Lanes>(lanes: L, units: &[[f32; LANES]]) {
+fn prefetch_x<L: Lanes>(lanes: L, units: &[[f32; LANES]]) {
     for unit in units {
-        lanes.prefetch(unit.as_ptr().wrapping_add(2 * BATCH_LEN).cast());
+        prefetch(lanes, unit.as_ptr().wrapping_add(2 * BATCH_LEN).cast());
     }
 }
 
@@ -142,8 +141,24 @@ fn batch<'a, L: Lanes>(
         #[inline(always)]
         || match row {
             Values::Floats(Floats::F32(row)) => arrange(row, start, order, out, 0.0),
-            Values::Floats(Floats::F16(row)) => widen(lanes, row, start, order, out),
-            Values::Floats(Floats::Bf16(row)) => widen(lanes, row, start, order, out),
+            Values::Floats(Floats::F16(row)) => widen(
+                lanes,
+                row,
+                start,
+                order,
+                out,
+                #[inline(always)]
+                |unit| lanes.load_f16(unit),
+            ),
+            Values::Floats(Floats::Bf16(row)) => widen(
+                lanes,
+                row,
+                start,
+                order,
+                out,
+                #[inline(always)]
+                |unit| lanes.load_bf16(unit),
+            ),
             Values::Codes(row, decoder) => {
                 let mut codes = [0; BATCH_LEN];
                 arrange(row, start, order, &mut codes[..len], decoder.zero());
@@ -174,34 +189,17 @@ fn arrange<T: Copy>(row: &[T], start: usize, order: Option<&[u32]>, out: &mut [T
 }
 
 #[inline(always)]
-fn widen<L: Lanes, T: Half>(
+fn widen<L: Lanes, T: Copy + Default>(
     lanes: L,
     row: &[T],
     start: usize,
     order: Option<&[u32]>,
     out: &mut [f32],
+    load: impl Fn(&[T; LANES]) -> L::Floats,
 ) {
     let mut halves = [T::default(); BATCH_LEN];
     arrange(row, start, order, &mut halves[..out.len()], T::default());
     for (out, unit) in out.as_chunks_mut().0.iter_mut().zip(halves.as_chunks().0) {
-        lanes.store_f32(T::load(lanes, unit), out);
-    }
-}
-
-trait Half: Copy + Default {
-    fn load<L: Lanes>(lanes: L, values: &[Self; LANES]) -> L::Floats;
-}
-
-impl Half for f16 {
-    #[inline(always)]
-    fn load<L: Lanes>(lanes: L, values: &[Self; LANES]) -> L::Floats {
-        lanes.load_f16(values)
-    }
-}
-
-impl Half for bf16 {
-    #[inline(always)]
-    fn load<L: Lanes>(lanes: L, values: &[Self; LANES]) -> L::Floats {
-        lanes.load_bf16(values)
+        lanes.store_f32(load(unit), out);
     }
 }

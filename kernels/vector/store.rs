@@ -1,11 +1,11 @@
 //! The end of a tile: add the bias and round into Y.
 
-use half::{bf16, f16};
+use half::bf16;
 
 use super::{LANES, Lanes};
-use crate::element::FloatsMut;
-use crate::kernels::{Correction, Ending};
+use crate::kernels::{Correction, Epilogue};
 use crate::quant::Line;
+use crate::types::element::FloatsMut;
 
 /// Stores one panel's finished `sums`, one for each row from `first_row` on.
 ///
@@ -16,25 +16,25 @@ pub(crate) fn store_sums<L: Lanes>(
     sums: &[Line],
     first_row: usize,
     panel: usize,
-    ending: &mut Ending<'_>,
+    epilogue: &mut Epilogue<'_>,
 ) {
     lanes.enter(
         #[inline(always)]
         move || {
-            let bias = match ending.bias {
+            let bias = match epilogue.bias {
                 Some(bias) => load_partial(lanes, &bias[panel * LANES..]),
                 // The one value whose addition changes nothing, not even the sign of a zero.
                 None => lanes.splat_f32(-0.0),
             };
-            let weight_sums = match ending.correction.and_then(|correction| correction.weight_sums)
-            {
-                Some(sums) => load_partial(lanes, &sums[panel * LANES..]),
-                None => lanes.splat_f32(0.0),
-            };
+            let weight_sums =
+                match epilogue.correction.and_then(|correction| correction.weight_sums) {
+                    Some(sums) => load_partial(lanes, &sums[panel * LANES..]),
+                    None => lanes.splat_f32(0.0),
+                };
             // The usual case, with nothing to decide for each row.
             let rows = first_row..first_row + sums.len();
             if let (None, Some(rows)) =
-                (ending.correction, ending.y.f32_columns(rows, panel * LANES))
+                (epilogue.correction, epilogue.y.f32_columns(rows, panel * LANES))
             {
                 for (y, sum) in rows.zip(sums) {
                     lanes.store_f32(lanes.add(lanes.load_line(sum), bias), y);
@@ -43,16 +43,28 @@ pub(crate) fn store_sums<L: Lanes>(
             }
             for (row, sum) in (first_row..).zip(sums) {
                 let mut values = lanes.load_line(sum);
-                if let Some(Correction { calibration, .. }) = ending.correction {
+                if let Some(Correction { calibration, .. }) = epilogue.correction {
                     let zero = lanes.splat_f32(-f32::from(calibration.zero));
                     values = lanes.mul_add(weight_sums, zero, values);
                     values = lanes.mul(values, lanes.splat_f32(calibration.scale));
                 }
                 let values = lanes.add(values, bias);
-                match ending.y.row(row) {
-                    FloatsMut::F32(y) => store_partial(lanes, values, &mut y[panel * LANES..]),
-                    FloatsMut::F16(y) => store_partial(lanes, values, &mut y[panel * LANES..]),
-                    FloatsMut::Bf16(y) => store_partial(lanes, values, &mut y[panel * LANES..]),
+                match epilogue.y.row(row) {
+                    FloatsMut::F32(y) => store_partial(
+                        &mut y[panel * LANES..],
+                        #[inline(always)]
+                        |out| lanes.store_f32(values, out),
+                    ),
+                    FloatsMut::F16(y) => store_partial(
+                        &mut y[panel * LANES..],
+                        #[inline(always)]
+                        |out| lanes.store_f16(values, out),
+                    ),
+                    FloatsMut::Bf16(y) => store_partial(
+                        &mut y[panel * LANES..],
+                        #[inline(always)]
+                        |out| store_bf16(lanes, values, out),
+                    ),
                 }
             }
         },
@@ -70,44 +82,23 @@ fn load_partial<L: Lanes>(lanes: L, values: &[f32]) -> L::Floats {
     lanes.load_f32(&padded)
 }
 
-/// Stores sixteen values, or as many as there is room for.
+/// Has `store` write sixteen values, of which `out` gets as many as it has room for.
 #[inline(always)]
-fn store_partial<L: Lanes, T: Rounded>(lanes: L, values: L::Floats, out: &mut [T]) {
+fn store_partial<T: Copy + Default>(out: &mut [T], store: impl Fn(&mut [T; LANES])) {
     if let Some(whole) = out.first_chunk_mut() {
-        return T::store(lanes, values, whole);
+        return store(whole);
     }
     let mut padded = [T::default(); LANES];
-    T::store(lanes, values, &mut padded);
+    store(&mut padded);
     out.copy_from_slice(&padded[..out.len()]);
 }
 
-/// An element type of Y.
-trait Rounded: Copy + Default {
-    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]);
-}
-
-impl Rounded for f32 {
-    #[inline(always)]
-    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]) {
-        lanes.store_f32(values, out);
-    }
-}
-
-impl Rounded for f16 {
-    #[inline(always)]
-    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]) {
-        lanes.store_f16(values, out);
-    }
-}
-
-impl Rounded for bf16 {
-    // Neither back end has an instruction for this; the compiler vectorizes the loop.
-    #[inline(always)]
-    fn store<L: Lanes>(lanes: L, values: L::Floats, out: &mut [Self; LANES]) {
-        let mut wide = [0.0; LANES];
-        lanes.store_f32(values, &mut wide);
-        for (out, value) in out.iter_mut().zip(wide) {
-            *out = Self::from_f32(value);
-        }
+/// Neither back end has an instruction for this. The compiler vectorizes the loop.
+#[inline(always)]
+fn store_bf16<L: Lanes>(lanes: L, values: L::Floats, out: &mut [bf16; LANES]) {
+    let mut wide = [0.0; LANES];
+    lanes.store_f32(values, &mut wide);
+    for (out, value) in out.iter_mut().zip(wide) {
+        *out = bf16::from_f32(value);
     }
 }

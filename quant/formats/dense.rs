@@ -3,13 +3,13 @@
 use bytemuck::{Pod, bytes_of, must_cast_mut, must_cast_ref, pod_read_unaligned};
 use half::{bf16, f16};
 
-use crate::Element;
-use crate::element::{Floats, FloatsMut};
 use crate::quant::codec::Codec;
 use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS};
+use crate::types::Element;
+use crate::types::element::{Floats, FloatsMut};
 
-pub(super) const BF16: Codec = codec::<bf16>("bf16", 30, Codes::Bf16);
-pub(super) const F32: Codec = codec::<f32>("f32", 0, Codes::F32);
+pub(super) const BF16: Codec = codec::<bf16>(Codes::Bf16);
+pub(super) const F32: Codec = codec::<f32>(Codes::F32);
 
 pub(super) const F16: Codec = Codec {
     pack_panel: |rows, stride, k, panel| {
@@ -22,13 +22,11 @@ pub(super) const F16: Codec = Codec {
         let halves = panel.iter().flat_map(must_cast_ref::<_, [[[u8; 2]; PANEL_COLUMNS]; 2]>);
         row.as_chunks_mut().0.iter_mut().zip(halves).for_each(|(out, half)| *out = half[column]);
     },
-    ..codec::<f16>("f16", 1, Codes::F16)
+    ..codec::<f16>(Codes::F16)
 };
 
-const fn codec<T: Pod + Element>(name: &'static str, ggml_type: u32, codes: Codes) -> Codec {
+const fn codec<T: Pod + Element>(codes: Codes) -> Codec {
     Codec {
-        name,
-        ggml_type,
         block_len: 1,
         block_bytes: size_of::<T>(),
         layout: Layout::dense(codes),

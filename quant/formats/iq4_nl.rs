@@ -11,8 +11,6 @@ const LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 3
 type CodeBits = Plane<2, 4, 16>;
 
 impl BlockFormat<32> for Iq4Nl {
-    const NAME: &'static str = "iq4_nl";
-    const GGML_TYPE: u32 = 20;
     const BYTES: usize = 18;
     const LAYOUT: Layout = Layout::of_levels(LEVELS);
 

@@ -12,8 +12,6 @@ type CodeBits = Plane<8, 4, 16>;
 type ScaleBits = (Plane<4, 4, 1>, Plane<2, 2, 1>);
 
 impl BlockFormat<256> for Iq4Xs {
-    const NAME: &'static str = "iq4_xs";
-    const GGML_TYPE: u32 = 23;
     const BYTES: usize = 136;
     const LAYOUT: Layout = Iq4Nl::LAYOUT.with_sub_blocks(32);
 

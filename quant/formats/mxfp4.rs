@@ -22,8 +22,6 @@ fn scale_bits(exponent: u8) -> u16 {
 }
 
 impl BlockFormat<32> for Mxfp4 {
-    const NAME: &'static str = "mxfp4";
-    const GGML_TYPE: u32 = 39;
     const BYTES: usize = 17;
     const LAYOUT: Layout = Layout { scale: ScaleType::Power, ..Layout::of_levels(LEVELS) };
 

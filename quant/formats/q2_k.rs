@@ -14,8 +14,6 @@ type FactorBits = Plane<0, 4, 16>;
 type CodeBits = Plane<16, 2, 32>;
 
 impl BlockFormat<256> for Q2K {
-    const NAME: &'static str = "q2_k";
-    const GGML_TYPE: u32 = 10;
     const BYTES: usize = 84;
     const LAYOUT: Layout = Layout::short(Codes::TwoBits, Shift::Offset).with_sub_blocks(16);
 

@@ -11,8 +11,6 @@ type CodeBits = (Plane<32, 2, 32>, Plane<0, 1, 32>);
 type ScaleBits = (Plane<96, 4, 8>, Plane<104, 2, 4>);
 
 impl BlockFormat<256> for Q3K {
-    const NAME: &'static str = "q3_k";
-    const GGML_TYPE: u32 = 11;
     const BYTES: usize = 110;
     const LAYOUT: Layout = Layout::short(Codes::ThreeBits, Shift::None).with_sub_blocks(16);
 

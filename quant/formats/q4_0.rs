@@ -9,8 +9,6 @@ pub(super) struct Q4_0;
 type CodeBits = Plane<2, 4, 16>;
 
 impl BlockFormat<32> for Q4_0 {
-    const NAME: &'static str = "q4_0";
-    const GGML_TYPE: u32 = 2;
     const BYTES: usize = 18;
     const LAYOUT: Layout = Layout::short(Codes::Nibbles, Shift::None);
 

@@ -9,8 +9,6 @@ pub(super) struct Q4_1;
 type CodeBits = Plane<4, 4, 16>;
 
 impl BlockFormat<32> for Q4_1 {
-    const NAME: &'static str = "q4_1";
-    const GGML_TYPE: u32 = 3;
     const BYTES: usize = 20;
     const LAYOUT: Layout = Layout::short(Codes::Nibbles, Shift::Offset);
 

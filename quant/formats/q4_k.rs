@@ -39,8 +39,6 @@ pub(super) fn write_header(block: &Block<256>, bytes: &mut [u8]) {
 }
 
 impl BlockFormat<256> for Q4K {
-    const NAME: &'static str = "q4_k";
-    const GGML_TYPE: u32 = 12;
     const BYTES: usize = 144;
     const LAYOUT: Layout = Layout::short(Codes::Nibbles, Shift::Offset).with_sub_blocks(32);
 

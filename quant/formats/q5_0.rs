@@ -9,8 +9,6 @@ pub(super) struct Q5_0;
 type CodeBits = (Plane<6, 4, 16>, Plane<2, 1, 1>);
 
 impl BlockFormat<32> for Q5_0 {
-    const NAME: &'static str = "q5_0";
-    const GGML_TYPE: u32 = 6;
     const BYTES: usize = 22;
     const LAYOUT: Layout = Layout::short(Codes::FiveBits, Shift::None);
 

@@ -9,8 +9,6 @@ pub(super) struct Q5_1;
 type CodeBits = (Plane<8, 4, 16>, Plane<4, 1, 1>);
 
 impl BlockFormat<32> for Q5_1 {
-    const NAME: &'static str = "q5_1";
-    const GGML_TYPE: u32 = 7;
     const BYTES: usize = 24;
     const LAYOUT: Layout = Layout::short(Codes::FiveBits, Shift::Offset);
 

@@ -10,8 +10,6 @@ pub(super) struct Q5K;
 type CodeBits = (Plane<48, 4, 32>, Plane<16, 1, 32>);
 
 impl BlockFormat<256> for Q5K {
-    const NAME: &'static str = "q5_k";
-    const GGML_TYPE: u32 = 13;
     const BYTES: usize = 176;
     const LAYOUT: Layout = Layout::short(Codes::FiveBits, Shift::Offset).with_sub_blocks(32);
 

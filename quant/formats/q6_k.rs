@@ -11,8 +11,6 @@ type CodeBits = (Plane<0, 4, 64>, Plane<128, 2, 32>);
 type ScaleBits = Plane<192, 8, 16>;
 
 impl BlockFormat<256> for Q6K {
-    const NAME: &'static str = "q6_k";
-    const GGML_TYPE: u32 = 14;
     const BYTES: usize = 210;
     const LAYOUT: Layout = Layout::short(Codes::SixBits, Shift::None).with_sub_blocks(16);
 

@@ -1,8 +1,8 @@
 //! Q8_0: an f16 scale, then 32 signed bytes. A weight is `byte · scale`.
 
 use crate::quant::block::{Block, BlockFormat, read_u16, write_u16};
-use crate::quant::halves::narrow_f16;
 use crate::quant::{Codes, Layout, Shift, round};
+use crate::types::halves::narrow_f16;
 
 pub(super) struct Q8_0;
 
@@ -10,8 +10,6 @@ pub(super) struct Q8_0;
 const SIGN: u8 = 0x80;
 
 impl BlockFormat<32> for Q8_0 {
-    const NAME: &'static str = "q8_0";
-    const GGML_TYPE: u32 = 8;
     const BYTES: usize = 34;
     const LAYOUT: Layout = Layout::short(Codes::Bytes, Shift::None);
 

@@ -6,9 +6,9 @@
 use std::ops::Range;
 
 use super::Grouped;
-use crate::Result;
-use crate::error::try_filled;
 use crate::quant::{MAX_GROUP_BLOCK_LEN, UNIT_LEN};
+use crate::types::Result;
+use crate::types::memory::try_filled;
 
 /// What a block costs besides its codes, in weights: in time and in memory it is about this.
 const BLOCK_COST: usize = 8;

@@ -3,8 +3,8 @@
 use half::{bf16, f16};
 
 use super::Grid;
-use crate::quant::halves::{narrow_f16, widen_f16};
 use crate::quant::{PANEL_COLUMNS, ScaleType};
+use crate::types::halves::{narrow_f16, widen_f16};
 
 /// Scales or zero points, by row and group.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl Numbers<'_> {
     ) -> [f32; PANEL_COLUMNS] {
         let mut values = [rest; PANEL_COLUMNS];
         if let Self::Floats { bytes, kind: ScaleType::F16, down, across } = *self {
-            // Apart from the gathering, the widening is vectorized.
+            // CachePadded from the gathering, the widening is vectorized.
             let mut halves = [narrow_f16(rest); PANEL_COLUMNS];
             for (half, row) in halves.iter_mut().zip(first..n) {
                 *half = f16::from_le_bytes(bytes.as_chunks().0[row * down + group * across]);

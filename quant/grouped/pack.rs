@@ -5,11 +5,11 @@ use half::bf16;
 
 use super::lines::{self, Words, bit_of};
 use super::{Arrangement, Grouped, Numbers};
-use crate::Result;
-use crate::error::try_filled;
-use crate::quant::halves::{narrow_f16, widen_f16};
 use crate::quant::header::Header;
 use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS, ScaleType, Shift};
+use crate::types::Result;
+use crate::types::halves::{narrow_f16, widen_f16};
+use crate::types::memory::try_filled;
 
 pub(crate) struct Packer<'a> {
     source: &'a Grouped<'a>,

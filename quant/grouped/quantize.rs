@@ -2,8 +2,8 @@
 
 use half::{bf16, f16};
 
-use crate::quant::halves::widen_f16;
 use crate::quant::{Codes, ScaleType, Table};
+use crate::types::halves::widen_f16;
 
 /// NormalFloat4, from Dettmers et al., "QLoRA" (2023), with the bits that bitsandbytes uses.
 pub(crate) const NF4: Table = [

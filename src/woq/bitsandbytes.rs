@@ -1,9 +1,9 @@
 //! bitsandbytes' 4-bit tables. It cuts the flattened matrix into blocks, so one may span two rows.
 
 use super::{Dtype, Layer, Scheme, Tensor};
-use crate::error::{check_length, invalid, unsupported};
 use crate::quant::UNIT_LEN;
 use crate::quant::grouped::{Grid, Nested, Numbers, Packing};
+use crate::types::error::{check_length, invalid, unsupported};
 use crate::{Error, Result};
 
 /// What decodes `absmax` in a bitsandbytes checkpoint with double quantization.
@@ -35,7 +35,8 @@ impl<'a> NestedAbsmax<'a> {
 }
 
 impl<'a> Layer<'a> {
-    /// bitsandbytes' NF4 or FP4. The layer's `quant_state` holds N, K and the `blocksize`.
+    /// bitsandbytes' NF4 or FP4. The layer's `quant_state` holds N, K and the `blocksize`. It is
+    /// JSON in the bytes of the tensor `weight.quant_state.bitsandbytes__nf4` or `__fp4`.
     ///
     /// If blocks span rows, the layer's own groups are the greatest common divisor of K and
     /// `block_size`, which must be 16 or more.

@@ -1,9 +1,13 @@
 //! GPTQ's layout, whose writers disagree on how zero points are stored.
 
+use std::fmt;
+use std::str::FromStr;
+
 use super::layer::{INTEGERS, floats_by_group};
 use super::{Dtype, Layer, Scheme, Tensor};
-use crate::error::ambiguous;
 use crate::quant::grouped::{Grid, Numbers, Packing, Words};
+use crate::types::error::ambiguous;
+use crate::types::parse;
 use crate::{Error, Result};
 
 /// How a GPTQ checkpoint's `qzeros` holds its zero points.
@@ -154,5 +158,23 @@ impl Stored<'_> {
              in different ways: GPTQModel as `borrow`, and Neural Compressor as `wrap`"
         );
         Err(ambiguous("qzeros", reason))
+    }
+}
+
+impl fmt::Display for GptqZeros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Plain => "plain",
+            Self::Borrow => "borrow",
+            Self::Wrap => "wrap",
+        })
+    }
+}
+
+impl FromStr for GptqZeros {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse("reading of zero points", name, Self::ALL)
     }
 }

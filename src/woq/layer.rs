@@ -3,10 +3,11 @@
 use std::fmt;
 
 use super::{Dtype, Scheme, Tensor};
-use crate::error::{check_dimension, invalid, try_filled};
-use crate::matrix::Output;
 use crate::quant::grouped::{Grid, Grouped, Numbers, Packing};
 use crate::quant::{Codes, PANEL_COLUMNS, ScaleType};
+use crate::types::Output;
+use crate::types::error::{check_dimension, invalid};
+use crate::types::memory::try_filled;
 use crate::{Element, Error, MatMut, Result};
 
 /// With these two limits, a block's integer dot product times its scale cannot overflow.

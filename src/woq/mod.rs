@@ -29,12 +29,11 @@ mod checkpoints;
 mod gptq;
 mod layer;
 mod quantizer;
-mod scheme;
 mod tensor;
 
+pub use crate::quant::Scheme;
 pub use bitsandbytes::NestedAbsmax;
 pub use gptq::GptqZeros;
 pub use layer::Layer;
 pub use quantizer::{Quantized, Quantizer};
-pub use scheme::Scheme;
 pub use tensor::{Dtype, Tensor};

@@ -6,10 +6,11 @@ use half::bf16;
 
 use super::layer::{INTEGERS, LARGEST_SCALE, check_k};
 use super::{Dtype, Layer, Scheme, Tensor};
-use crate::error::{invalid, try_filled};
-use crate::matrix::{Input, Shape};
 use crate::quant::grouped::GroupQuantizer;
-use crate::quant::halves::narrow_f16;
+use crate::types::error::invalid;
+use crate::types::halves::narrow_f16;
+use crate::types::memory::try_filled;
+use crate::types::{Input, Shape};
 use crate::{Element, Error, MatRef, Result};
 
 /// Rounds each weight to its nearest code, with a scale that reaches its group's largest magnitude.

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::dispatch::host::{SMALL_ALLOCATIONS, check_room};
-use crate::error::{check_length, invalid};
+use crate::host::SMALL_ALLOCATIONS;
 use crate::quant::ScaleType;
+use crate::types::error::{check_length, invalid};
+use crate::types::memory::check_room;
 use crate::{Error, Result};
 
 /// More dimensions than any layout has.

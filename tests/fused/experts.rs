@@ -169,7 +169,7 @@ impl Executor for Growing {
 }
 
 #[test]
-fn later_slabs_are_right_too() {
+fn later_chunks_are_right_too() {
     // These slots have 79 MB of results. The last tokens have an expert of their own.
     let rng = &mut Rng::with_seed(0);
     let ids = (0..1200).map(|slot| if slot < 1190 { rng.u32(..2) } else { 2 }).collect();

@@ -3,9 +3,9 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-mod endings;
 mod experts;
 mod many;
+mod post_ops;
 mod shards;
 
 use fastrand::Rng;

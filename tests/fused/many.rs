@@ -55,12 +55,12 @@ fn each_y_equals_its_own_product() {
 }
 
 #[test]
-fn later_slabs_are_right_too() {
+fn later_chunks_are_right_too() {
     // Prepared for two formats, these rows take 20 MB or more.
     let (rng, [m, k]) = (&mut Rng::with_seed(0), [301, 32768]);
     let [a, b] = [Format::Q4_0, Format::Q4K].map(|format| random_weights(format, 17, k, rng));
     let all = [(&a, MatmulOptions::new()), (&b, MatmulOptions::new().gate(&a))];
-    check(&Gemm::new(), &random_floats(m * k, rng), m, &all, "slabs");
+    check(&Gemm::new(), &random_floats(m * k, rng), m, &all, "chunks");
 }
 
 #[test]

@@ -11,6 +11,7 @@ checks![CHECKS:
     codes_of_either_type_lose_nothing,
     extreme_activation_codes_saturate_nothing,
     a_zero_point_overflows_nothing_at_the_largest_scale,
+    the_packed_sums_of_the_rows_round_as_a_product_does,
     calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone,
 ];
 
@@ -28,10 +29,10 @@ fn multiply(gemm: &Gemm, x: Activations<'_>, case: &Case) -> Vec<f32> {
 fn run_codes(subject: Subject, case: &Case, codes: &[u8], zero: u8) -> Vec<f32> {
     let (m, n, k) = (case.m, case.weights.n(), case.weights.k());
     let x = Activations::quantized(MatRef::new(codes, m, k).unwrap(), SCALE, zero).unwrap();
-    let y = multiply(&subject.gemm(), x, case);
-    // Packed afresh, so that the reference finds its own sums of the weights.
-    let fresh = Case::new([m, n, k], Vec::new(), case.source.clone());
-    subject.assert_same(&y, &multiply(&reference(subject.precision()), x, &fresh), case);
+    let mut y = vec![f32::NAN; m * n];
+    let report = subject.gemm().matmul(x, &case.weights, MatMut::new(&mut y, m, n).unwrap());
+    subject.assert_ran(report.unwrap(), &case.weights);
+    subject.assert_same(&y, &multiply(&reference(subject.precision()), x, case), case);
 
     let signed = |code: u8| (i16::from(code) - 128) as i8;
     let shifted: Vec<i8> = codes.iter().copied().map(signed).collect();
@@ -80,6 +81,14 @@ fn a_zero_point_overflows_nothing_at_the_largest_scale(subject: Subject) {
     let case = Case::new([1, n, k], Vec::new(), extreme_weights(subject.kind, n, k, true));
     let x = Activations::quantized(MatRef::new(&[0_u8; 256], 1, k).unwrap(), 2_f32.powi(120), 0);
     assert_eq!(multiply(&subject.gemm(), x.unwrap(), &case), vec![0.0; n]);
+}
+
+/// Codes of one, at a zero point of one, leave each product less its row's sum.
+fn the_packed_sums_of_the_rows_round_as_a_product_does(subject: Subject) {
+    let case = Case::random(subject.kind, [1, 150, 700], 3);
+    let ones = vec![1_i8; case.weights.k()];
+    let x = Activations::quantized(MatRef::new(&ones, 1, ones.len()).unwrap(), SCALE, 1).unwrap();
+    assert_eq!(multiply(&subject.gemm(), x, &case), vec![0.0; 150]);
 }
 
 fn calibrated_floats_are_rounded_and_clamped_by_integer_kernels_alone(subject: Subject) {

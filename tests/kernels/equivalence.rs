@@ -3,9 +3,10 @@
 use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use qgemm::{Backend, Element, MatMut, MatRef, MatmulOptions, RayonExecutor, bf16, f16};
+use qgemm::{Backend, Element, MatMut, MatRef, MatmulOptions, RayonExecutor, bf16, f16, unstable};
 
 use crate::common::{Case, Kind, assert_same_bits, random_floats};
+use crate::shared::assert_within_bound;
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -13,7 +14,10 @@ checks![CHECKS:
     heights_around_each_tile_edge_equal_the_reference,
     a_row_has_the_same_bits_in_any_batch,
 ];
-checks![SLOW_CHECKS: products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads];
+checks![SLOW_CHECKS:
+    products_of_many_tasks_and_kc_equal_the_reference_on_any_threads,
+    every_tuning_gives_the_same_bits,
+];
 
 trait Float: Element + Into<f32> {
     const NARROW: fn(f32) -> Self;
@@ -41,7 +45,7 @@ struct Trial {
 }
 
 fn random_products_equal_the_reference(subject: Subject) {
-    // Small shapes meet every edge. The others are long enough for several stretches of K.
+    // Small shapes meet every edge. The others are long enough for several KC.
     let shape =
         prop_oneof![3 => [1..24_usize, 1..150, 1..256], 1 => [1..8_usize, 1..80, 256..2880]];
     let parts = (shape, [0..20_usize, 0..20], (0..3_usize, 0..3_usize), any::<(bool, u64)>());
@@ -93,7 +97,7 @@ fn compare<X: Float, Y: Float>(subject: Subject, trial: &Trial) {
         MatMut::with_stride(&mut y, m, n, y_stride).unwrap(),
         if trial.has_bias { plain.bias(&bias) } else { plain },
     );
-    product.unwrap();
+    subject.assert_ran(product.unwrap(), &case.weights);
     let y: Vec<f32> = y.into_iter().map(Y::into).collect();
     assert_same_bits(&y, &expected, format_args!("{trial:?}"));
 }
@@ -101,11 +105,11 @@ fn compare<X: Float, Y: Float>(subject: Subject, trial: &Trial) {
 fn heights_around_each_tile_edge_equal_the_reference(subject: Subject) {
     for m in [1, 2, 3, 4, 5, 6, 7, 15, 16, 17, 31, 32, 33, 48, 49, 65] {
         let case = Case::random(subject.kind, [m, 32, 256], m as u64);
-        case.assert_within_bound(&subject.run(&case), subject.precision());
+        assert_within_bound(&case, &subject.run(&case), subject.precision());
     }
 }
 
-fn products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads(subject: Subject) {
+fn products_of_many_tasks_and_kc_equal_the_reference_on_any_threads(subject: Subject) {
     let shapes = match subject.kind {
         Kind::Blocks(_) => [[139, 277, 1312], [3, 1100, 1568]],
         // Whole groups, so that the weights keep this kernel's layout.
@@ -118,7 +122,7 @@ fn products_of_many_tasks_and_stretches_equal_the_reference_on_any_threads(subje
         let serial = subject.run(&case);
         let gemm = subject.kernel.force(RayonExecutor::with_threads(3).unwrap()).unwrap();
         assert!(gemm.plan(case.m, &case.weights).unwrap().threads() > 1);
-        assert_same_bits(&case.run(&gemm), &serial, &case);
+        assert_same_bits(&subject.run_on(&gemm, &case), &serial, &case);
     }
 }
 
@@ -130,7 +134,29 @@ fn a_row_has_the_same_bits_in_any_batch(subject: Subject) {
         for place in [0, m / 2, m - 1] {
             (case.m, case.x) = (m, random_floats(m * k, &mut Rng::with_seed(place as u64)));
             case.x[place * k..][..k].copy_from_slice(&row);
-            assert_same_bits(&case.run(&subject.gemm())[place * n..][..n], &alone, &case);
+            assert_same_bits(
+                &subject.run_on(&subject.gemm(), &case)[place * n..][..n],
+                &alone,
+                &case,
+            );
+        }
+    }
+}
+
+fn every_tuning_gives_the_same_bits(subject: Subject) {
+    // Tunings differ in the streams of decoding, which go by the rows, and otherwise in KC and MC.
+    let decodes = subject.kernel.name().contains("decode");
+    let shapes = if decodes {
+        &[[1, 250, 256], [2, 250, 256], [9, 250, 256]][..]
+    } else {
+        &[[67, 70, 1280]]
+    };
+    for &shape in shapes {
+        let case = Case::random(subject.kind, shape, 3);
+        let expected = subject.run(&case);
+        for tuning in unstable::tunings() {
+            let y = subject.run_on(&unstable::tuned(subject.gemm(), tuning), &case);
+            assert_same_bits(&y, &expected, format_args!("{case}, tuned as {tuning:?}"));
         }
     }
 }

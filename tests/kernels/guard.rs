@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
 
-use qgemm::{MatMut, MatRef, MatmulOptions, PackedWeights};
+use qgemm::{MatMut, MatRef, MatmulOptions, PackedWeights, unstable};
 
 use crate::common::{Case, Source, assert_same_bits};
 use crate::{Subject, checks};
@@ -88,6 +88,7 @@ fn guarded<T: Copy, R>(values: &[T], body: impl FnOnce(&mut [T]) -> R) -> R {
 }
 
 fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subject) {
+    let mut tunings = unstable::tunings().cycle();
     for n in 1..=65_usize {
         let k = subject.kind.k(n * 7 % 131 + 1);
         let case = Case::random(subject.kind, [33, n, k], n as u64);
@@ -101,10 +102,11 @@ fn nothing_past_any_buffer_is_touched_and_old_scratch_is_ignored(subject: Subjec
         // The emulator is slow. A third of the shapes still pairs each M with each last panel's width.
         for m in (1..=33).filter(|m| !subject.is_emulated || (m + n) % 3 == 0) {
             // A new `Gemm` has scratch of exactly this product's size.
-            let gemm = subject.gemm();
+            let gemm = unstable::tuned(subject.gemm(), tunings.next().unwrap());
             let run = |x: &mut [f32], bias: &[f32], y: &mut [f32]| {
                 let (x, y) = (MatRef::new(x, m, k).unwrap(), MatMut::new(y, m, n).unwrap());
-                gemm.matmul_with(x, &weights, y, MatmulOptions::new().bias(bias)).unwrap();
+                let report = gemm.matmul_with(x, &weights, y, MatmulOptions::new().bias(bias));
+                subject.assert_ran(report.unwrap(), &weights);
             };
             run(&mut vec![f32::NAN; m * k], &vec![0.0; n], &mut vec![0.0; m * n]);
             guarded(&vec![f32::NAN; m * n], |y| {

@@ -9,13 +9,14 @@ mod common;
 mod equivalence;
 #[cfg(unix)]
 mod guard;
+mod shared;
 mod values;
 
 use libtest_mimic::{Arguments, Trial};
 use qgemm::unstable::{self, Kernel};
-use qgemm::{Backend, Format, Gemm, Precision, SerialExecutor};
+use qgemm::{Backend, Format, Gemm, PackedWeights, Precision, Report, SerialExecutor};
 
-use common::{Case, Kind, assert_same_bits, reference};
+use common::{Case, Kind, assert_same_bits};
 
 /// One kernel and one kind of weights under test.
 #[derive(Clone, Copy)]
@@ -39,18 +40,28 @@ impl Subject {
         matches!(self.precision(), Precision::Bf16 | Precision::Int8Fast)
     }
 
-    /// Runs `case`, and checks that it gave the reference's bits. `Bf16` does not fix the order of
-    /// its sums, so it is checked against f64.
-    ///
     /// Packing picks the narrowest layout, so a few small or plain group-wise cases belong to another kernel.
     #[track_caller]
-    fn run(self, case: &Case) -> Vec<f32> {
+    fn assert_ran(self, report: Report, weights: &PackedWeights) {
+        let is_ours = matches!(self.kind, Kind::Blocks(_)) || self.kernel.takes(weights);
+        assert_eq!(report.kernel() == self.kernel.name(), is_ours, "{report:?} on {weights:?}");
+    }
+
+    /// Runs `case` on `gemm`, and checks only that this kernel did.
+    #[track_caller]
+    fn run_on(self, gemm: &Gemm, case: &Case) -> Vec<f32> {
         let mut y = vec![f32::NAN; case.m * case.weights.n()];
-        let ran = case.run_into(&self.gemm(), &mut y).unwrap().kernel();
-        let is_ours = matches!(self.kind, Kind::Blocks(_)) || self.kernel.takes(&case.weights);
-        assert_eq!(ran == self.kernel.name(), is_ours);
+        self.assert_ran(case.run_into(gemm, &mut y).unwrap(), &case.weights);
+        y
+    }
+
+    /// Runs `case`, and checks that it gave the reference's bits. `Bf16` does not fix the order of
+    /// its sums, so it is checked against f64.
+    #[track_caller]
+    fn run(self, case: &Case) -> Vec<f32> {
+        let y = self.run_on(&self.gemm(), case);
         if self.precision() == Precision::Bf16 {
-            case.assert_is_bf16_product(&y);
+            shared::check_once("bf16", case, &y, || case.assert_is_bf16_product(&y));
         } else {
             self.assert_same(&y, &self.expected(case), case);
         }
@@ -61,7 +72,7 @@ impl Subject {
     fn expected(self, case: &Case) -> Vec<f32> {
         match self.precision() {
             Precision::Bf16 => self.run(case),
-            precision => case.run(&reference(precision)),
+            precision => shared::reference_product(case, precision),
         }
     }
 

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use qgemm::{Format, MatRef, Precision, f16};
 
 use crate::common::{Case, Kind, Source, anatomy, assert_same_bits, each_block, is_dense, to_bf16};
+use crate::shared::assert_within_bound;
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -85,20 +86,20 @@ fn extreme_codes_saturate_nothing(subject: Subject) {
         let mut case = Case::new([33, n, k], vec![x; 33 * k], source);
         let (y, gemm) = (subject.run(&case), subject.gemm());
         match (subject.kind, subject.precision()) {
-            (_, Precision::Int8Fast) => case.assert_within_bound(&y, Precision::Int8Fast),
+            (_, Precision::Int8Fast) => assert_within_bound(&case, &y, Precision::Int8Fast),
             (Kind::Blocks(format), _) => {
                 let weight = anatomy(format).extreme_weights[usize::from(is_highest)];
                 let weight = if subject.is_coarse() { to_bf16(weight) } else { weight };
                 assert_same_bits(&y, &vec![x * weight * k as f32; y.len()], &case);
             }
-            (_, Precision::Bf16) => case.assert_within_bound(&y, Precision::Bf16),
+            (_, Precision::Bf16) => assert_within_bound(&case, &y, Precision::Bf16),
             // These activations lose nothing to int8.
-            _ => case.assert_within_bound(&y, Precision::F32),
+            _ => assert_within_bound(&case, &y, Precision::F32),
         }
         for m in (1..33).rev() {
             case.m = m;
             case.x.truncate(m * k);
-            assert_same_bits(&case.run(&gemm), &y[..m * n], &case);
+            assert_same_bits(&subject.run_on(&gemm, &case), &y[..m * n], &case);
         }
     }
 }
@@ -110,7 +111,7 @@ fn activations_of_every_magnitude_stay_within_the_bound(subject: Subject) {
     for (row, exponent) in case.x.chunks_mut(k).zip(-154..) {
         row.fill_with(|| ((rng.f64() - 0.5) * 2_f64.powi(exponent)) as f32);
     }
-    case.assert_within_bound(&subject.run(&case), subject.precision());
+    assert_within_bound(&case, &subject.run(&case), subject.precision());
 
     // The largest f32, on weights small enough to keep the result finite.
     let small = match subject.kind.random(1, k, &mut rng) {
@@ -124,7 +125,7 @@ fn activations_of_every_magnitude_stay_within_the_bound(subject: Subject) {
         }
     };
     let case = Case::new([1, 1, k], vec![f32::MAX; k], small);
-    case.assert_within_bound(&subject.run(&case), subject.precision());
+    assert_within_bound(&case, &subject.run(&case), subject.precision());
 }
 
 fn halfway_activations_round_to_even(subject: Subject) {
@@ -155,7 +156,7 @@ fn a_non_finite_activation_spoils_only_its_row(subject: Subject) {
         for place in (0..m * k).step_by(if k > 128 { 17 } else { 7 }) {
             let original = std::mem::replace(&mut case.x[place], poison);
             // Every element is checked below, so the slow reference is asked only once.
-            let y = if place == 0 { subject.run(&case) } else { case.run(&gemm) };
+            let y = if place == 0 { subject.run(&case) } else { subject.run_on(&gemm, &case) };
             for (index, value) in y.into_iter().enumerate() {
                 let spoiled = index / n == place / k;
                 assert!(
@@ -255,7 +256,7 @@ fn every_power_of_two_stays_within_the_bound(subject: Subject) {
         row.iter_mut().for_each(|value| *value *= 0.5_f32.powi(exponent));
     }
     let case = Case::of_blocks(Format::Mxfp4, shape, x, blocks);
-    case.assert_within_bound(&subject.run(&case), subject.precision());
+    assert_within_bound(&case, &subject.run(&case), subject.precision());
 }
 
 fn a_long_k_fits_a_small_stack(subject: Subject) {

@@ -39,7 +39,7 @@ fn every_worker_marks_its_compute_and_the_caller_its_wait() {
 }
 
 #[test]
-fn the_hidden_product_of_static_quantization_is_marked_once() {
+fn static_quantization_runs_no_hidden_product() {
     let _alone = alone();
     let (case, gemm) = (small(), serial());
     let (journal, _attachment) = Journal::attached();
@@ -48,7 +48,7 @@ fn the_hidden_product_of_static_quantization_is_marked_once() {
         gemm.matmul(x, &case.weights, MatMut::new(&mut [0.0; 16], 1, 16).unwrap()).unwrap();
     }
     let steps = "[quantize[]compute[]]";
-    assert_eq!(journal.mine(), format!("weight sums{steps}product{steps}product{steps}"));
+    assert_eq!(journal.mine(), format!("product{steps}product{steps}"));
 }
 
 #[test]

@@ -7,13 +7,13 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 case ${1:-} in
   validation)
-    files=(src/{activations,matrix,routing,shard,target,weights}.rs src/woq/{bitsandbytes,checkpoints,gptq,layer,scheme,tensor}.rs)
+    files=(types/{activations,matrix}.rs quant/scheme.rs src/{shard,validate,weights}.rs src/woq/{bitsandbytes,checkpoints,gptq,layer,tensor}.rs)
     tests=(arguments woq fused reference) ;;
   packing)
     files=(quant/{codec,codes,header,layout}.rs quant/grouped/{arrangement,lines,pack}.rs)
     tests=(reference woq arguments fused) ;;
   selection)
-    files=(dispatch/select.rs)
+    files=(dispatch/plan/{select,obstacle}.rs)
     tests=(selection amx) ;;
   *) sed -n 's/^# Usage/Usage/p' "$0" >&2; exit 2 ;;
 esac
@@ -27,11 +27,11 @@ git ls-files -z | xargs -0 cp --parents -t "$work/tree"
 cd "$work/tree"
 if [[ $1 != selection ]]; then
   sed -i 's/features = \["lane-model", "tracing", "vtune"\]/features = []/' Cargo.toml
-  find src kernels dispatch tests -name '*.rs' -exec sed -i 's/target_arch = "x86_64"/any()/' {} +
+  find src host types profile kernels dispatch tests -name '*.rs' -exec sed -i 's/target_arch = "x86_64"/any()/' {} +
 fi
 # cargo-mutants knows the mounted folders by their paths from src/.
 patterns=("${files[@]/#/--file=**/}")
-slow=(slab equals_its any_mixture)
+slow=(chunk equals_its any_mixture)
 export CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_OPT_LEVEL=1 RUST_BACKTRACE=0
 # Some mutants of constants make the compiler loop.
 cargo mutants --build-timeout=300 --in-place --cap-lints=true --output "$work" --package qgemm "${patterns[@]}" \

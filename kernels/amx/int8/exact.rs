@@ -3,12 +3,12 @@
 use bytemuck::Zeroable;
 
 use super::{Extra, Operands, Panel, Unpacked, store_scale};
-use crate::Precision;
 use crate::kernels::amx::tiles::MAX_DEPTH;
-use crate::kernels::amx::{PANELS, TileLanes};
+use crate::kernels::amx::{NR, TileLanes};
 use crate::kernels::vector::codes::{Coded, with_codes};
 use crate::kernels::vector::{load_field, split_power, unroll};
 use crate::quant::{Codes, Layout, Line, RUN_LEN, RUN_QUADS, ScaleType, Shift};
+use crate::types::Precision;
 
 pub(crate) struct Exact;
 
@@ -40,9 +40,9 @@ impl Operands for Exact {
     #[inline(always)]
     fn unpack<L: TileLanes>(
         lanes: L,
-        pair: [Panel<'_>; PANELS],
+        pair: [Panel<'_>; NR],
         index: usize,
-        outs: [Unpacked<'_>; PANELS],
+        outs: [Unpacked<'_>; NR],
     ) {
         let [left, right] = outs;
         unpack(lanes, pair[0], index, left);

@@ -10,6 +10,7 @@
 //! ```
 
 mod exact;
+mod operands;
 mod pipeline;
 mod rescaled;
 mod rescaler;
@@ -18,102 +19,26 @@ use std::marker::PhantomData;
 
 use bytemuck::{Zeroable, must_cast_ref};
 pub(super) use exact::Exact;
+use operands::{Extra, Operands, Panel, Rescale, SLICES, Unpacked};
+pub(super) use operands::{Offset, Plain, Power, Short, Zero, store_scale};
 pub(super) use rescaled::Rescaled;
 
-use super::chores::Chores;
-use super::method::{TileMethod, Visit, Work};
+use super::method::{State, TileCall, TileMethod};
+use super::prefetch::NextPass;
 use super::tiles::Shape;
-use super::{PANELS, TileLanes};
-use crate::Precision;
-use crate::kernels::vector::{Block, LANES, Slot, unroll};
+use super::{NR, TileLanes};
+use crate::kernels::vector::{Block, LANES, RowWords, unroll};
 use crate::quant::{Codes, Layout, Line, Panels, Shift};
+use crate::types::Precision;
 
-/// Tile products along K in a step.
-const SLICES: usize = 2;
-
-// The commonest layouts get unpacking loops of their own, in which all else is constant.
-const Q4_0: Layout = Layout::short(Codes::Nibbles, Shift::None);
-const Q4_1: Layout = Layout::short(Codes::Nibbles, Shift::Offset);
-const Q8_0: Layout = Layout::short(Codes::Bytes, Shift::None);
-const GROUPS: Layout = Layout { block_len: 128, ..Q4_0 };
-
-/// One packed panel.
-#[derive(Clone, Copy)]
-pub(super) struct Panel<'a> {
-    layout: Layout,
-    blocks: usize,
-    lines: &'a [Line],
-}
-
-/// One block of one panel.
-pub(super) struct Unpacked<'a> {
-    codes: &'a mut [Line],
-    /// The scale, and the [`Extra`] if there is room.
-    factors: &'a mut [Line],
-}
-
-/// How packed weights become signed bytes.
-pub(super) trait Operands {
-    const PRECISION: Precision;
-
-    /// The length of the blocks that it makes, and what they leave to rescaling.
-    fn blocks(layout: Layout) -> Option<(usize, Extra)>;
-
-    /// Writes block number `index` of what it makes of each panel.
-    fn unpack<L: TileLanes>(
-        lanes: L,
-        pair: [Panel<'_>; PANELS],
-        index: usize,
-        outs: [Unpacked<'_>; PANELS],
-    );
-}
-
-/// What is left for rescaling to apply, besides the two scales.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Extra {
-    None,
-    /// Nothing, and blocks are short enough for [`Rescale::IS_BIASED`] to pay: up to 64, with f16 scales.
-    Short,
-    Offset,
-    Zero,
-    /// The part of a power of two that goes to the scale of X.
-    Power,
-}
-
-pub(super) trait Rescale {
-    const EXTRA: Extra;
-    /// Lines for a block of a panel, and words for a block of a row.
-    const FACTORS: usize = if matches!(Self::EXTRA, Extra::None | Extra::Short) { 1 } else { 2 };
-    /// Whether an integer addition stands in for the conversion of dot products. While tiles are in
-    /// use, conversions and multiply-adds share one port. A scale times the bias must be exact.
-    const IS_BIASED: bool = matches!(Self::EXTRA, Extra::Short | Extra::Offset | Extra::Power);
-}
-
-pub(super) struct Plain;
-pub(super) struct Short;
-pub(super) struct Offset;
-pub(super) struct Zero;
-pub(super) struct Power;
-
-impl Rescale for Plain {
-    const EXTRA: Extra = Extra::None;
-}
-
-impl Rescale for Short {
-    const EXTRA: Extra = Extra::Short;
-}
-
-impl Rescale for Offset {
-    const EXTRA: Extra = Extra::Offset;
-}
-
-impl Rescale for Zero {
-    const EXTRA: Extra = Extra::Zero;
-}
-
-impl Rescale for Power {
-    const EXTRA: Extra = Extra::Power;
-}
+/// These get unpacking loops of their own, in which all else is constant: Q4_0, Q8_0, Q4_1, and int4
+/// in groups of 128.
+const COMMON: [Layout; 4] = [
+    Layout::short(Codes::Nibbles, Shift::None),
+    Layout::short(Codes::Bytes, Shift::None),
+    Layout::short(Codes::Nibbles, Shift::Offset),
+    Layout { block_len: 128, ..Layout::short(Codes::Nibbles, Shift::None) },
+];
 
 /// A step has so many `BLOCKS`.
 pub(super) struct Int8<L, O, R, S, const BLOCKS: usize>(PhantomData<(L, O, R, S)>);
@@ -129,9 +54,7 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     const BLOCKS: usize = BLOCKS;
     const WORDS: usize = SLICES * S::DEPTH / 4 + BLOCKS * R::FACTORS;
     const LINES: usize = Self::WORDS;
-    /// 512 values: 17 KiB of weights, beside two tiles' sums and the dot products in L1.
-    const STRETCH: usize = 512 / (SLICES * S::DEPTH);
-    const SHARES: usize = SLICES * PANELS;
+    const SHARES: usize = SLICES * NR;
 
     /// Each layout is taken by the kernel whose slices it fills best.
     #[inline(always)]
@@ -150,35 +73,25 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     }
 
     #[inline(always)]
-    fn prepare_block(lanes: L, block: Block<'_>, slot: Slot<'_>) {
+    fn prepare_block(lanes: L, block: Block<'_>, out: RowWords<'_>) {
         // The usual length gets loops of its own, with constant bounds.
         let longest = SLICES * S::DEPTH / BLOCKS / LANES;
         if block.units.len() == longest {
-            quantize::<L, R, S>(lanes, Block { units: &block.units[..longest], ..block }, slot);
+            quantize::<L, R, S>(lanes, Block { units: &block.units[..longest], ..block }, out);
         } else {
-            quantize::<L, R, S>(lanes, block, slot);
+            quantize::<L, R, S>(lanes, block, out);
         }
     }
 
     #[inline(never)]
-    fn unpack(
-        lanes: L,
-        weights: &Panels<'_>,
-        pair: [&[Line]; PANELS],
-        index: usize,
-        out: &mut [Line],
-    ) {
-        macro_rules! try_constant {
-            ($($layout:expr),*) => {$(
-                if Self::takes($layout) && weights.layout == $layout {
-                    return lanes.enter(
-                        #[inline(always)]
-                        || unpack::<Self, O, R>(lanes, $layout, weights.blocks, pair, index, out),
-                    );
-                }
-            )*};
+    fn unpack(lanes: L, weights: &Panels<'_>, pair: [&[Line]; NR], index: usize, out: &mut [Line]) {
+        if Self::try_unpack::<0>(lanes, weights, pair, index, out)
+            || Self::try_unpack::<1>(lanes, weights, pair, index, out)
+            || Self::try_unpack::<2>(lanes, weights, pair, index, out)
+            || Self::try_unpack::<3>(lanes, weights, pair, index, out)
+        {
+            return;
         }
-        try_constant!(Q4_0, Q8_0, Q4_1, GROUPS);
         lanes.enter(
             #[inline(always)]
             || unpack::<Self, O, R>(lanes, weights.layout, weights.blocks, pair, index, out),
@@ -188,11 +101,43 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     #[inline(always)]
     fn multiply(
         lanes: L,
-        work: &mut Work<'_, Self>,
-        visit: Visit<'_>,
-        chores: &mut Chores<'_, Self>,
+        state: &mut State<'_, Self>,
+        call: TileCall<'_>,
+        next_pass: &mut NextPass<'_, L>,
     ) {
-        pipeline::run::<Self, R>(lanes, work, visit, chores);
+        pipeline::run::<Self, R>(lanes, state, call, next_pass);
+    }
+}
+
+impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize>
+    Int8<L, O, R, S, BLOCKS>
+{
+    /// Unpacks if the weights have the layout at this place in [`COMMON`].
+    #[inline(always)]
+    fn try_unpack<const AT: usize>(
+        lanes: L,
+        weights: &Panels<'_>,
+        pair: [&[Line]; NR],
+        index: usize,
+        out: &mut [Line],
+    ) -> bool {
+        let is_common = Self::takes(COMMON[AT]) && weights.layout == COMMON[AT];
+        if is_common {
+            lanes.enter(
+                #[inline(always)]
+                || {
+                    unpack::<Self, O, R>(
+                        lanes,
+                        const { COMMON[AT] },
+                        weights.blocks,
+                        pair,
+                        index,
+                        out,
+                    )
+                },
+            );
+        }
+        is_common
     }
 }
 
@@ -201,13 +146,13 @@ fn unpack<M: TileMethod, O: Operands, R: Rescale>(
     lanes: M::Lanes,
     layout: Layout,
     blocks: usize,
-    pair: [&[Line]; PANELS],
+    pair: [&[Line]; NR],
     step: usize,
     out: &mut [Line],
 ) {
     let pair = [Panel { layout, blocks, lines: pair[0] }, Panel { layout, blocks, lines: pair[1] }];
     let size = M::LINES / M::BLOCKS - R::FACTORS;
-    let (left, right) = out[..PANELS * M::LINES].split_at_mut(M::LINES);
+    let (left, right) = out[..NR * M::LINES].split_at_mut(M::LINES);
     let (left, right) = (left.split_at_mut(M::BLOCKS * size), right.split_at_mut(M::BLOCKS * size));
     unroll!(block < M::BLOCKS => {
         let (codes, factors) = (block * size..(block + 1) * size, block * R::FACTORS..(block + 1) * R::FACTORS);
@@ -221,12 +166,12 @@ fn unpack<M: TileMethod, O: Operands, R: Rescale>(
 fn quantize<L: TileLanes, R: Rescale, S: Shape>(
     lanes: L,
     Block { units, rounding, scale }: Block<'_>,
-    mut slot: Slot<'_>,
+    mut out: RowWords<'_>,
 ) {
-    slot.part(0, 1)[0] = scale.to_bits();
+    out.part(0, 1)[0] = scale.to_bits();
     let (size, mut total) = (S::DEPTH / 4, lanes.splat(0));
     for (slice, units) in units.chunks(S::DEPTH / LANES).enumerate() {
-        let words = slot.part(R::FACTORS + slice * size, size);
+        let words = out.part(R::FACTORS + slice * size, size);
         let mut codes = [lanes.splat(0); 4];
         for (codes, unit) in codes.iter_mut().zip(units) {
             *codes = rounding.apply(lanes, lanes.load_f32(unit));
@@ -237,12 +182,6 @@ fn quantize<L: TileLanes, R: Rescale, S: Shape>(
         words.copy_from_slice(&must_cast_ref::<_, [u32; LANES]>(&line)[..size]);
     }
     if matches!(R::EXTRA, Extra::Offset | Extra::Zero) {
-        slot.part(1, 1)[0] = (lanes.sum_quads(total).iter().sum::<i32>() as f32).to_bits();
+        out.part(1, 1)[0] = (lanes.sum_quads(total).iter().sum::<i32>() as f32).to_bits();
     }
-}
-
-/// A scale as the rescaling wants it: NaN if it is not finite, as `scale − scale` is in the recipe.
-#[inline(always)]
-pub(super) fn store_scale<L: TileLanes>(lanes: L, scale: L::Floats, line: &mut Line) {
-    lanes.store_line(lanes.add(scale, lanes.sub(scale, scale)), line);
 }

@@ -1,16 +1,16 @@
 //! The microkernel: a pipeline in which nothing waits for the instruction before it.
 //!
 //! A tile is loaded as soon as its last product is under way, and stored just before it is needed
-//! again. So one *turn* loads a step, finishes the products of the step before and stores them,
+//! again. So one iteration loads a step, finishes the products of the step before and stores them,
 //! and rescales the step before that: four rows after each product.
 
 use bytemuck::Zeroable;
 
 use super::rescaler::{PRODUCT_ROWS, Rescaler, Stage};
 use super::{Rescale, SLICES};
-use crate::kernels::amx::PANELS;
-use crate::kernels::amx::chores::Chores;
-use crate::kernels::amx::method::{Heights, LAG, Sums, TileMethod, Visit, Work, clear};
+use crate::kernels::amx::NR;
+use crate::kernels::amx::method::{Heights, LAG, State, Sums, TileCall, TileMethod, clear};
+use crate::kernels::amx::prefetch::NextPass;
 use crate::kernels::amx::tiles::{Shape, TILE_M, Tiles, each_tile};
 use crate::kernels::vector::unroll;
 use crate::quant::Line;
@@ -19,53 +19,53 @@ const STAGES: usize = (LAG + 1).next_power_of_two();
 
 #[derive(Zeroable)]
 pub(crate) struct Pending {
-    turn: usize,
+    iteration: usize,
     stages: [Stage; STAGES],
 }
 
 #[inline(always)]
 pub(super) fn run<M: TileMethod<Pending = Pending>, R: Rescale>(
     lanes: M::Lanes,
-    work: &mut Work<'_, M>,
-    visit: Visit<'_>,
-    chores: &mut Chores<'_, M>,
+    state: &mut State<'_, M>,
+    call: TileCall<'_>,
+    next_pass: &mut NextPass<'_, M::Lanes>,
 ) {
-    let Visit { weights, x, rows, place, is_first, is_last } = visit;
-    let Work { tiles, sums, ring, pending: Pending { turn, stages } } = work;
-    let (words, lines) = (TILE_M * M::WORDS, PANELS * M::LINES);
+    let TileCall { weights, x, rows, place, is_first, is_last } = call;
+    let State { tiles, sums, ring, pending: Pending { iteration, stages } } = state;
+    let (words, lines) = (TILE_M * M::WORDS, NR * M::LINES);
     if is_first {
         clear(&mut sums[place], rows.next_multiple_of(PRODUCT_ROWS));
     }
     let (even, odd) = ring.split_at_mut(M::BLOCKS);
     let (mut dots, mut earlier_dots) = (even, &mut odd[..M::BLOCKS]);
-    if *turn % 2 == 1 {
+    if *iteration % 2 == 1 {
         std::mem::swap(&mut dots, &mut earlier_dots);
     }
     for (step, x) in x[0].chunks_exact(words).zip(x[1].chunks_exact(words)).enumerate() {
         let (x, pair) = ([x.0, x.1], &weights[step * lines..][..lines]);
-        let stage = |lag: usize| &stages[turn.wrapping_sub(lag) % STAGES];
+        let stage = |lag: usize| &stages[iteration.wrapping_sub(lag) % STAGES];
         let heights = Heights { loading: rows, storing: stage(1).rows, rescaling: stage(2).rows };
         let rescaler = Rescaler::new::<M, R>(lanes, stage(2), earlier_dots);
         let (has_gains, sums) = (rescaler.has_gains::<R>(), &mut sums[stage(2).place]);
-        let this = Turn::<M> { tiles, x, pair, dots, rescaler };
-        // The usual turn has nothing left to decide.
+        let this = Iteration::<M> { tiles, x, pair, dots, rescaler };
+        // The usual iteration has nothing left to decide.
         if heights == Heights::WHOLE && !has_gains {
             this.take::<R, false>(Heights::WHOLE, sums, || ());
-            chores.prefetch_weights(M::SHARES);
+            next_pass.prefetch_weights(M::SHARES);
         } else {
-            this.take::<R, true>(heights, sums, || chores.prefetch_weights(1));
+            this.take::<R, true>(heights, sums, || next_pass.prefetch_weights(1));
         }
-        stages[*turn % STAGES].fill::<M, R>(x, pair, rows, place);
-        *turn += 1;
+        stages[*iteration % STAGES].fill::<M, R>(x, pair, rows, place);
+        *iteration += 1;
         std::mem::swap(&mut dots, &mut earlier_dots);
-        chores.prefetch_rows();
+        next_pass.prefetch_rows();
         if is_last {
-            chores.unpack(step, weights);
+            M::unpack_next(lanes, next_pass, step, weights);
         }
     }
 }
 
-struct Turn<'a, M: TileMethod> {
+struct Iteration<'a, M: TileMethod> {
     tiles: &'a Tiles<M::Shape>,
     x: [&'a [u32]; 2],
     pair: &'a [Line],
@@ -74,7 +74,7 @@ struct Turn<'a, M: TileMethod> {
     rescaler: Rescaler<'a, M::Lanes>,
 }
 
-impl<M: TileMethod> Turn<'_, M> {
+impl<M: TileMethod> Iteration<'_, M> {
     /// Multiplies the second slice of the step before, and the first of this one.
     #[inline(always)]
     fn take<R: Rescale, const GAINS: bool>(
@@ -101,7 +101,7 @@ impl<M: TileMethod> Turn<'_, M> {
                     }
                     tiles.multiply::<HALF, PANEL>();
                 }
-                if PANEL + 1 == PANELS && loading > top {
+                if PANEL + 1 == NR && loading > top {
                     tiles.load_x::<HALF>(&x[HALF][start..]);
                 }
                 if HALF == 1 {
@@ -110,7 +110,7 @@ impl<M: TileMethod> Turn<'_, M> {
                 if HALF == 0 {
                     prefetch();
                 }
-                let first = (slice * PANELS + PANEL) * PRODUCT_ROWS;
+                let first = (slice * NR + PANEL) * PRODUCT_ROWS;
                 if rescaling > top + first {
                     rescaler.add::<M, R, GAINS>(HALF, first, sums);
                 }

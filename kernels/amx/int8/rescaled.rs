@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use super::{Extra, Operands, Panel, Unpacked, store_scale};
-use crate::Precision;
-use crate::kernels::amx::{PANELS, TileLanes};
+use crate::kernels::amx::{NR, TileLanes};
 use crate::kernels::scalar::fast::{self, BLOCK_LEN, SMALLEST_SCALE};
 use crate::kernels::vector::{load_field, unroll};
 use crate::quant::{Codes, Layout, Line, PanelBlock, Shift};
+use crate::types::Precision;
 
 pub(crate) struct Rescaled;
 
@@ -23,9 +23,9 @@ impl Operands for Rescaled {
     #[inline(always)]
     fn unpack<L: TileLanes>(
         lanes: L,
-        pair: [Panel<'_>; PANELS],
+        pair: [Panel<'_>; NR],
         index: usize,
-        outs: [Unpacked<'_>; PANELS],
+        outs: [Unpacked<'_>; NR],
     ) {
         let Panel { layout, blocks, .. } = pair[0];
         let count = BLOCK_LEN >> layout.block_len.ilog2();

@@ -1,11 +1,11 @@
-//! From a step's dot products to its terms of the sums.
+//! From a step's dot products to what they add to the sums.
 
 #![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
 use bytemuck::{Zeroable, must_cast_mut, must_cast_ref};
 
 use super::{Extra, Rescale, SLICES};
-use crate::kernels::amx::PANELS;
+use crate::kernels::amx::NR;
 use crate::kernels::amx::method::{Sums, TileMethod};
 use crate::kernels::amx::prepare::RESCALED_ROWS;
 use crate::kernels::amx::tiles::TILE_M;
@@ -13,7 +13,7 @@ use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::Line;
 
 /// Rows that are rescaled after each tile product.
-pub(super) const PRODUCT_ROWS: usize = TILE_M / (SLICES * PANELS);
+pub(super) const PRODUCT_ROWS: usize = TILE_M / (SLICES * NR);
 const _: () = assert!(RESCALED_ROWS.is_multiple_of(PRODUCT_ROWS));
 
 /// An integer below 2²² in size, added to the bits of this float, is added to its value.
@@ -27,7 +27,7 @@ pub(super) struct Stage {
     /// For each block, the scales of a half's rows, and their sums of codes.
     x: [[[Line; 2]; SLICES]; 2],
     /// For each block, the scales of a panel, and their extras.
-    weights: [[[Line; 2]; SLICES]; PANELS],
+    weights: [[[Line; 2]; SLICES]; NR],
 }
 
 impl Stage {
@@ -65,7 +65,7 @@ struct Factors<L: Lanes> {
 /// A step's dot products and factors: those of the weights in registers, and those of X in memory.
 pub(super) struct Rescaler<'a, L: Lanes> {
     lanes: L,
-    factors: [[Factors<L>; SLICES]; PANELS],
+    factors: [[Factors<L>; SLICES]; NR],
     stage: &'a Stage,
     dots: &'a [Sums],
 }
@@ -122,7 +122,7 @@ impl<'a, L: Lanes> Rescaler<'a, L> {
                     must_cast_ref(&self.stage.x[half][block]);
                 let (x_scale, code_sum) =
                     (lanes.splat_f32(scales[row]), lanes.splat_f32(code_sums[row]));
-                for panel in 0..PANELS {
+                for panel in 0..NR {
                     let Factors { scale, extra, back } = self.factors[panel][block];
                     let dot = lanes.load(&self.dots[block][panel][half][row]);
                     let mut term = if R::IS_BIASED {

@@ -2,7 +2,7 @@
 //!
 //! A centred code times its sub-scale fits in 16 bits. Its low and high bytes give two *planes* of
 //! weights, whose dot products run through the whole block. The planes take the two tiles of
-//! weights, so the panels take turns. A step is one block:
+//! weights, so the panels alternate. A step is one block:
 //!
 //! ```text
 //! X       | scale of each row | each two sub-blocks' sums of codes | slice 0 | … | slice 3 |
@@ -16,18 +16,16 @@ use std::marker::PhantomData;
 
 use bytemuck::{Zeroable, must_cast, must_cast_ref};
 
-use super::chores::Chores;
-use super::method::{TileMethod, Visit, Work};
-use super::tiles::{MAX_DEPTH, SplitInt16};
-use super::{PANELS, TileLanes};
-use crate::Precision;
-use crate::kernels::vector::codes::with_codes;
-use crate::kernels::vector::{Block, LANES, Slot};
-use crate::quant::{Layout, Line, MAX_SUB_BLOCKS, Panels, SUPER_BLOCK_LEN, Shift};
+use super::prefetch::NextPass;
+use planes::{PLANE_LINES, SLICES};
 
-const SLICES: usize = SUPER_BLOCK_LEN / MAX_DEPTH;
-const SLICE_LINES: usize = MAX_DEPTH / 4;
-const PLANE_LINES: usize = SLICES * SLICE_LINES;
+use super::method::{State, TileCall, TileMethod};
+use super::tiles::SplitInt16;
+use super::{NR, TileLanes};
+use crate::kernels::vector::codes::with_codes;
+use crate::kernels::vector::{Block, LANES, RowWords};
+use crate::quant::{Layout, Line, MAX_SUB_BLOCKS, Panels, SUPER_BLOCK_LEN, Shift};
+use crate::types::Precision;
 
 /// `PAIRS` of sub-offsets are in a block.
 pub(super) struct SuperBlock<L, const PAIRS: usize>(PhantomData<L>);
@@ -41,9 +39,7 @@ impl<L: TileLanes, const PAIRS: usize> TileMethod for SuperBlock<L, PAIRS> {
     const BLOCKS: usize = 1;
     const WORDS: usize = 1 + PAIRS + PLANE_LINES;
     const LINES: usize = 2 * PLANE_LINES + 2 + PAIRS;
-    /// 17 KiB of weights, as for other blocks.
-    const STRETCH: usize = 1;
-    const SHARES: usize = PANELS * SLICES;
+    const SHARES: usize = NR * SLICES;
 
     fn takes(layout: Layout) -> bool {
         let pairs = if layout.shift == Shift::Offset { layout.sub_blocks() / 2 } else { 0 };
@@ -56,7 +52,7 @@ impl<L: TileLanes, const PAIRS: usize> TileMethod for SuperBlock<L, PAIRS> {
     }
 
     #[inline(always)]
-    fn prepare_block(lanes: L, Block { units, rounding, scale }: Block<'_>, mut slot: Slot<'_>) {
+    fn prepare_block(lanes: L, Block { units, rounding, scale }: Block<'_>, mut out: RowWords<'_>) {
         let mut code_sums = [0_i16; MAX_SUB_BLOCKS];
         for (slice, units) in (0..SLICES).zip(units.as_chunks::<4>().0) {
             let (mut codes, mut line) = ([lanes.splat(0); 4], Line::zeroed());
@@ -68,21 +64,15 @@ impl<L: TileLanes, const PAIRS: usize> TileMethod for SuperBlock<L, PAIRS> {
                 }
             }
             lanes.store(lanes.to_line(codes), &mut line);
-            slot.part(1 + PAIRS + slice * LANES, LANES)
+            out.part(1 + PAIRS + slice * LANES, LANES)
                 .copy_from_slice(must_cast_ref::<_, [u32; LANES]>(&line));
         }
-        slot.part(0, 1)[0] = scale.to_bits();
-        slot.part(1, PAIRS)
+        out.part(0, 1)[0] = scale.to_bits();
+        out.part(1, PAIRS)
             .copy_from_slice(&must_cast::<_, [u32; MAX_SUB_BLOCKS / 2]>(code_sums)[..PAIRS]);
     }
 
-    fn unpack(
-        lanes: L,
-        weights: &Panels<'_>,
-        pair: [&[Line]; PANELS],
-        index: usize,
-        out: &mut [Line],
-    ) {
+    fn unpack(lanes: L, weights: &Panels<'_>, pair: [&[Line]; NR], index: usize, out: &mut [Line]) {
         let layout = &weights.layout;
         with_codes!(layout.codes, C => planes::unpack::<L, C>(lanes, layout, pair, index, out));
     }
@@ -90,10 +80,10 @@ impl<L: TileLanes, const PAIRS: usize> TileMethod for SuperBlock<L, PAIRS> {
     #[inline(always)]
     fn multiply(
         lanes: L,
-        work: &mut Work<'_, Self>,
-        visit: Visit<'_>,
-        chores: &mut Chores<'_, Self>,
+        state: &mut State<'_, Self>,
+        call: TileCall<'_>,
+        next_pass: &mut NextPass<'_, L>,
     ) {
-        pipeline::run(lanes, work, visit, chores);
+        pipeline::run::<Self, PAIRS>(lanes, state, call, next_pass);
     }
 }

@@ -1,14 +1,14 @@
-//! The microkernel. One *turn* multiplies a panel, stores the dot products of the turn before just
-//! ahead of their tiles' next use, and rescales those of the turn before that.
+//! The microkernel. One iteration multiplies a panel, stores the dot products of the iteration before just
+//! ahead of their tiles' next use, and rescales those of the iteration before that.
 
 use bytemuck::{Zeroable, must_cast_ref, must_cast_slice_mut};
 
-use super::{PLANE_LINES, SLICE_LINES, SLICES, SuperBlock};
-use crate::kernels::amx::chores::Chores;
-use crate::kernels::amx::method::{Heights, Sums, TileMethod, Visit, Work, clear};
+use super::planes::{PLANE_LINES, SLICE_LINES, SLICES};
+use crate::kernels::amx::method::{Heights, State, Sums, TileCall, TileMethod, clear};
+use crate::kernels::amx::prefetch::NextPass;
 use crate::kernels::amx::prepare::RESCALED_ROWS;
 use crate::kernels::amx::tiles::{SplitInt16, TILE_M, TileSums, Tiles, each_tile};
-use crate::kernels::amx::{PANELS, ROWS, TileLanes};
+use crate::kernels::amx::{MR, NR, TileLanes};
 use crate::kernels::vector::{LANES, unroll};
 use crate::quant::{Line, MAX_SUB_BLOCKS};
 
@@ -31,7 +31,7 @@ struct Stage {
     place: usize,
     /// What precedes the slices of each half, and what follows the planes of each panel.
     x: [[Line; 1 + MAX_PAIRS]; 2],
-    weights: [[Line; 2 + MAX_PAIRS]; PANELS],
+    weights: [[Line; 2 + MAX_PAIRS]; NR],
 }
 
 impl Stage {
@@ -53,68 +53,63 @@ impl Stage {
 }
 
 #[inline(always)]
-pub(super) fn run<L: TileLanes, const PAIRS: usize>(
-    lanes: L,
-    work: &mut Work<'_, SuperBlock<L, PAIRS>>,
-    visit: Visit<'_>,
-    chores: &mut Chores<'_, SuperBlock<L, PAIRS>>,
+pub(super) fn run<M: TileMethod<Shape = SplitInt16, Pending = Pending>, const PAIRS: usize>(
+    lanes: M::Lanes,
+    state: &mut State<'_, M>,
+    call: TileCall<'_>,
+    next_pass: &mut NextPass<'_, M::Lanes>,
 ) {
-    let Visit { weights, x, rows, place, is_first, is_last } = visit;
-    let Work { tiles, sums, ring: [left, right, ..], pending: Pending { steps, stages } } = work;
-    let (words, lines) = (TILE_M * SuperBlock::<L, PAIRS>::WORDS, SuperBlock::<L, PAIRS>::LINES);
+    let TileCall { weights, x, rows, place, is_first, is_last } = call;
+    let State { tiles, sums, ring: [left, right, ..], pending: Pending { steps, stages } } = state;
+    let (words, lines) = (TILE_M * M::WORDS, M::LINES);
     if is_first {
         clear(&mut sums[place], rows.next_multiple_of(PRODUCT_ROWS));
     }
     let (mut dots, mut other_dots) = (left, right);
     for (step, x) in x[0].chunks_exact(words).zip(x[1].chunks_exact(words)).enumerate() {
-        let (x, pair) = ([x.0, x.1], &weights[step * PANELS * lines..][..PANELS * lines]);
+        let (x, pair) = ([x.0, x.1], &weights[step * NR * lines..][..NR * lines]);
         stages[*steps % 2].fill::<PAIRS>(x, pair, rows, place);
         *steps += 1;
         let earlier = &stages[*steps % 2];
         for (panel, planes) in pair.chunks_exact(lines).enumerate() {
-            let rescaler = Rescaler::<L, PAIRS>::new(lanes, earlier, panel, dots);
-            let turn = Turn { tiles, x, planes, dots: other_dots, rescaler };
+            let rescaler = Rescaler::<M::Lanes, PAIRS>::new(lanes, earlier, panel, dots);
+            let iteration = Iteration { tiles, x, planes, dots: other_dots, rescaler };
             let (sums, storing) = (&mut sums[earlier.place][panel], [earlier.rows, rows][panel]);
-            // The usual turn has nothing left to decide.
-            if rows == ROWS && earlier.rows == ROWS {
-                turn.take(Heights::WHOLE, sums, chores);
+            // The usual iteration has nothing left to decide.
+            if rows == MR && earlier.rows == MR {
+                iteration.take(Heights::WHOLE, sums, next_pass);
             } else {
-                turn.take(
+                iteration.take(
                     Heights { loading: rows, storing, rescaling: earlier.rows },
                     sums,
-                    chores,
+                    next_pass,
                 );
             }
             std::mem::swap(&mut dots, &mut other_dots);
         }
-        chores.prefetch_rows();
+        next_pass.prefetch_rows();
         if is_last {
-            chores.unpack(step, weights);
+            M::unpack_next(lanes, next_pass, step, weights);
         }
     }
 }
 
-struct Turn<'a, L: TileLanes, const PAIRS: usize> {
+struct Iteration<'a, L: TileLanes, const PAIRS: usize> {
     tiles: &'a Tiles<SplitInt16>,
     x: [&'a [u32]; 2],
     planes: &'a [Line],
-    /// Room for those of the turn before.
+    /// Room for those of the iteration before.
     dots: &'a mut Sums,
     rescaler: Rescaler<'a, L, PAIRS>,
 }
 
-impl<L: TileLanes, const PAIRS: usize> Turn<'_, L, PAIRS> {
+impl<L: TileLanes, const PAIRS: usize> Iteration<'_, L, PAIRS> {
     #[inline(always)]
-    fn take(
-        self,
-        heights: Heights,
-        sums: &mut [TileSums; 2],
-        chores: &mut Chores<'_, SuperBlock<L, PAIRS>>,
-    ) {
+    fn take(self, heights: Heights, sums: &mut [TileSums; 2], next_pass: &mut NextPass<'_, L>) {
         let (Self { tiles, x, planes, dots, rescaler }, Heights { loading, storing, rescaling }) =
             (self, heights);
         unroll!(slice < 4 => {
-            chores.prefetch_weights(1);
+            next_pass.prefetch_weights(1);
             each_tile!(HALF, PLANE => {
                 let top = HALF * TILE_M;
                 if PLANE == 0 && loading > top {

@@ -2,19 +2,23 @@
 
 use bytemuck::must_cast;
 
-use super::PLANE_LINES;
 use crate::kernels::amx::int8::store_scale;
-use crate::kernels::amx::{PANELS, TileLanes};
+use crate::kernels::amx::tiles::MAX_DEPTH;
+use crate::kernels::amx::{NR, TileLanes};
 use crate::kernels::vector::codes::Coded;
 use crate::kernels::vector::{load_field, unroll};
 use crate::quant::{Layout, Line, PanelBlock, RUN_LEN, RUN_QUADS, SUPER_BLOCK_LEN, Shift};
+
+pub(super) const SLICES: usize = SUPER_BLOCK_LEN / MAX_DEPTH;
+pub(super) const SLICE_LINES: usize = MAX_DEPTH / 4;
+pub(super) const PLANE_LINES: usize = SLICES * SLICE_LINES;
 
 /// Writes block number `index` of each panel.
 #[inline(never)]
 pub(super) fn unpack<L: TileLanes, C: Coded>(
     lanes: L,
     layout: &Layout,
-    pair: [&[Line]; PANELS],
+    pair: [&[Line]; NR],
     index: usize,
     out: &mut [Line],
 ) {
@@ -23,7 +27,7 @@ pub(super) fn unpack<L: TileLanes, C: Coded>(
         move || {
             let layout = C::known(Layout { block_len: SUPER_BLOCK_LEN, ..*layout }, *layout);
             let place = layout.place(index);
-            for (panel, out) in pair.into_iter().zip(out.chunks_exact_mut(out.len() / PANELS)) {
+            for (panel, out) in pair.into_iter().zip(out.chunks_exact_mut(out.len() / NR)) {
                 let (block, (planes, factors)) =
                     (place.of(panel), out.split_at_mut(2 * PLANE_LINES));
                 if layout.shift == Shift::Offset {

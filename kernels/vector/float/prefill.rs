@@ -1,29 +1,65 @@
-//! The microkernel for many rows: a stretch is dequantized once, and then it is an f32 product.
+//! The microkernel for many rows: KC values of each panel are dequantized once, and then it is an f32 product.
+
+use std::marker::PhantomData;
 
 use bytemuck::Zeroable;
 
-use super::source::{Factors, Source, with_source};
-use super::{Float, PIECE_LEN, cut};
+use super::source::{Factors, KR, Source, with_source};
+use crate::kernels::Class;
 use crate::kernels::vector::macros::unroll;
-use crate::kernels::vector::method::Sums;
-use crate::kernels::vector::{LANES, Lanes, Prefill, Unpack};
-use crate::quant::{Layout, Line, Table, UNIT_LEN};
+use crate::kernels::vector::method::{Block, RowWords, Sums};
+use crate::kernels::vector::{Family, LANES, Lanes, Method, Unpack, prefetch};
+use crate::quant::{Layout, Line, SUPER_BLOCK_LEN, Table, UNIT_LEN};
+use crate::types::Precision;
 
-impl<L: Lanes> Unpack for Float<L> {
-    fn unpack<const PANELS: usize>(
-        lanes: L,
-        layout: Layout,
-        table: &Table,
-        panels: &[&[Line]; PANELS],
-        first: usize,
-        out: &mut [Line],
-    ) {
-        with_source!(layout, S => dequantize::<L, S, PANELS>(lanes, layout, table, panels, first, out));
+/// Half of a super-block: four panels of a whole one would not fit in L1.
+const MAX_BLOCK_LEN: usize = SUPER_BLOCK_LEN / 2;
+
+/// The blocks of any layout, as the float methods take them.
+#[inline(always)]
+pub(crate) fn cut(layout: Layout) -> Layout {
+    Layout { block_len: layout.block_len.min(MAX_BLOCK_LEN), ..layout }
+}
+
+/// The method, and the family of every layout: once weights are unpacked, they are all alike.
+pub(crate) struct Float<L>(PhantomData<L>);
+
+impl<L: Lanes> Family for Float<L> {
+    type Lanes = L;
+    type Method = Self;
+
+    const CLASS: Class = Class::Dequantized;
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        layout
     }
 }
 
-impl<L: Lanes> Prefill for Float<L> {
-    const STRETCH_LINES: usize = L::FLOAT_STRETCH_LINES;
+impl<L: Lanes> Method for Float<L> {
+    type Lanes = L;
+
+    const PRECISION: Precision = Precision::F32;
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        cut(layout)
+    }
+
+    #[inline(always)]
+    fn block_words(layout: Layout) -> usize {
+        layout.block_len
+    }
+
+    #[inline(always)]
+    fn prepare_block(_: L, _: i32, Block { units, .. }: Block<'_>, out: RowWords<'_>) {
+        let unrolled: &[[u32; KR]] = bytemuck::must_cast_slice(units);
+        let places = out.words.as_chunks_mut().0.chunks_exact_mut(out.height);
+        for (rows, values) in places.zip(unrolled) {
+            rows[out.row] = *values;
+        }
+    }
+
     const PADS: bool = false;
 
     #[inline(always)]
@@ -32,14 +68,14 @@ impl<L: Lanes> Prefill for Float<L> {
     }
 
     #[inline(always)]
-    fn add_unpacked<'a, const ROWS: usize, const PANELS: usize>(
+    fn add_unpacked<'a, const MR: usize, const NR: usize>(
         lanes: L,
         _: Layout,
         blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
         next_tile: usize,
-        sums: &mut Sums<ROWS, PANELS>,
+        sums: &mut Sums<MR, NR>,
     ) {
-        add_pieces(
+        add_blocks(
             lanes,
             blocks,
             next_tile,
@@ -52,24 +88,37 @@ impl<L: Lanes> Prefill for Float<L> {
     }
 }
 
-/// [`Prefill::add_unpacked`], where `step` adds the products of a word of X and a line of weights.
+impl<L: Lanes> Unpack for Float<L> {
+    fn unpack<const NR: usize>(
+        lanes: L,
+        layout: Layout,
+        table: &Table,
+        panels: &[&[Line]; NR],
+        first: usize,
+        out: &mut [Line],
+    ) {
+        with_source!(layout, S => dequantize::<L, S, NR>(lanes, layout, table, panels, first, out));
+    }
+}
+
+/// [`Method::add_unpacked`], where `step` adds the products of a word of X and a line of weights.
 #[inline(always)]
-pub(crate) fn add_pieces<'a, L: Lanes, const ROWS: usize, const PANELS: usize>(
+pub(crate) fn add_blocks<'a, L: Lanes, const MR: usize, const NR: usize>(
     lanes: L,
     blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
     next_tile: usize,
-    sums: &mut Sums<ROWS, PANELS>,
+    sums: &mut Sums<MR, NR>,
     step: impl Fn(L::Floats, L::Ints, L::Ints) -> L::Floats,
 ) {
     let mut totals = load_totals(lanes, sums);
     for (x, lines) in blocks {
-        let pieces = lines.as_chunks::<PANELS>().0.as_chunks::<PIECE_LEN>().0;
-        for (x, piece) in x.chunks_exact(ROWS * PIECE_LEN).zip(pieces) {
-            for line in 0..(ROWS * PIECE_LEN).div_ceil(LANES) {
-                lanes.prefetch(x.as_ptr().wrapping_add(next_tile + line * LANES).cast());
+        let unrolled = lines.as_chunks::<NR>().0.as_chunks::<KR>().0;
+        for (x, values) in x.chunks_exact(MR * KR).zip(unrolled) {
+            for line in 0..(MR * KR).div_ceil(LANES) {
+                prefetch(lanes, x.as_ptr().wrapping_add(next_tile + line * LANES).cast());
             }
-            unroll!(k < PIECE_LEN => {
-                add_outer_product(lanes, &piece[k], &x[k..], &mut totals, &step);
+            unroll!(k < KR => {
+                add_outer_product(lanes, &values[k], &x[k..], &mut totals, &step);
             });
         }
     }
@@ -78,13 +127,13 @@ pub(crate) fn add_pieces<'a, L: Lanes, const ROWS: usize, const PANELS: usize>(
 
 /// A tile's sums in registers, row by row.
 #[inline(always)]
-pub(crate) fn load_totals<L: Lanes, const ROWS: usize, const PANELS: usize>(
+pub(crate) fn load_totals<L: Lanes, const MR: usize, const NR: usize>(
     lanes: L,
-    sums: &Sums<ROWS, PANELS>,
-) -> [[L::Floats; PANELS]; ROWS] {
-    let mut totals = [[lanes.splat_f32(0.0); PANELS]; ROWS];
-    for row in 0..ROWS {
-        for panel in 0..PANELS {
+    sums: &Sums<MR, NR>,
+) -> [[L::Floats; NR]; MR] {
+    let mut totals = [[lanes.splat_f32(0.0); NR]; MR];
+    for row in 0..MR {
+        for panel in 0..NR {
             totals[row][panel] = lanes.load_line(&sums[panel][row]);
         }
     }
@@ -92,44 +141,44 @@ pub(crate) fn load_totals<L: Lanes, const ROWS: usize, const PANELS: usize>(
 }
 
 #[inline(always)]
-pub(crate) fn store_totals<L: Lanes, const ROWS: usize, const PANELS: usize>(
+pub(crate) fn store_totals<L: Lanes, const MR: usize, const NR: usize>(
     lanes: L,
-    totals: &[[L::Floats; PANELS]; ROWS],
-    sums: &mut Sums<ROWS, PANELS>,
+    totals: &[[L::Floats; NR]; MR],
+    sums: &mut Sums<MR, NR>,
 ) {
-    for row in 0..ROWS {
-        for panel in 0..PANELS {
+    for row in 0..MR {
+        for panel in 0..NR {
             lanes.store_line(totals[row][panel], &mut sums[panel][row]);
         }
     }
 }
 
-/// One place along K. `x` starts at that place in the first row's piece.
+/// One place along K. `x` starts at that place in the first row's KR.
 #[inline(always)]
-fn add_outer_product<L: Lanes, const ROWS: usize, const PANELS: usize>(
+fn add_outer_product<L: Lanes, const MR: usize, const NR: usize>(
     lanes: L,
-    lines: &[Line; PANELS],
+    lines: &[Line; NR],
     x: &[u32],
-    totals: &mut [[L::Floats; PANELS]; ROWS],
+    totals: &mut [[L::Floats; NR]; MR],
     step: &impl Fn(L::Floats, L::Ints, L::Ints) -> L::Floats,
 ) {
-    let mut weights = [lanes.splat(0); PANELS];
-    for panel in 0..PANELS {
+    let mut weights = [lanes.splat(0); NR];
+    for panel in 0..NR {
         weights[panel] = lanes.load(&lines[panel]);
     }
-    for row in 0..ROWS {
-        let x = lanes.splat(x[row * PIECE_LEN]);
-        for panel in 0..PANELS {
+    for row in 0..MR {
+        let x = lanes.splat(x[row * KR]);
+        for panel in 0..NR {
             totals[row][panel] = step(totals[row][panel], x, weights[panel]);
         }
     }
 }
 
-fn dequantize<L: Lanes, S: Source, const PANELS: usize>(
+fn dequantize<L: Lanes, S: Source, const NR: usize>(
     lanes: L,
     layout: Layout,
     table: &Table,
-    panels: &[&[Line]; PANELS],
+    panels: &[&[Line]; NR],
     first: usize,
     out: &mut [Line],
 ) {
@@ -137,7 +186,7 @@ fn dequantize<L: Lanes, S: Source, const PANELS: usize>(
         #[inline(always)]
         move || {
             let (table, per_line) = (lanes.table(table), S::CODES.per_line());
-            for_each_unit::<L, S, PANELS, UNIT_LEN>(
+            for_each_unit::<L, S, NR, UNIT_LEN>(
                 lanes,
                 layout,
                 panels,
@@ -145,8 +194,8 @@ fn dequantize<L: Lanes, S: Source, const PANELS: usize>(
                 out,
                 #[inline(always)]
                 |lines, factors, panel, out| {
-                    for (lines, out) in lines.chunks_exact(S::LINES).zip(out.as_chunks_mut::<PIECE_LEN>().0) {
-                        unroll!(k < PIECE_LEN => {
+                    for (lines, out) in lines.chunks_exact(S::LINES).zip(out.as_chunks_mut::<KR>().0) {
+                        unroll!(k < KR => {
                             let weight = S::weight(lanes, &table, factors, &lines[k / per_line], k % per_line);
                             lanes.store_line(weight, &mut out[k][panel]);
                         });
@@ -160,13 +209,13 @@ fn dequantize<L: Lanes, S: Source, const PANELS: usize>(
 /// Walks the [`cut`] blocks from `first` on. For each unit of each panel, `write` gets its lines,
 /// its factors, the panel, and the `LINES` places that the unit has in `out`.
 #[inline(always)]
-pub(crate) fn for_each_unit<L: Lanes, S: Source, const PANELS: usize, const LINES: usize>(
+pub(crate) fn for_each_unit<L: Lanes, S: Source, const NR: usize, const LINES: usize>(
     lanes: L,
     layout: Layout,
-    panels: &[&[Line]; PANELS],
+    panels: &[&[Line]; NR],
     first: usize,
     out: &mut [Line],
-    write: impl Fn(&[Line], &Factors<L>, usize, &mut [[Line; PANELS]; LINES]),
+    write: impl Fn(&[Line], &Factors<L>, usize, &mut [[Line; NR]; LINES]),
 ) {
     let layout = S::known(layout);
     let (geometry, units) = (layout.geometry(), cut(layout).block_len / UNIT_LEN);

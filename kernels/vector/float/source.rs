@@ -3,18 +3,20 @@
 use bytemuck::must_cast_ref;
 use half::f16;
 
-use super::PIECE_LEN;
 use crate::kernels::vector::codes::expand;
 use crate::kernels::vector::header::load_field;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::{Codes, Layout, Line, PanelBlock, Shift, UNIT_LEN};
 
+/// The values along K that the float kernels unroll: a line of four-bit codes.
+pub(super) const KR: usize = 8;
+
 /// One way to dequantize.
 pub(crate) trait Source {
     /// The codes that [`weight`](Self::weight) reads.
     const CODES: Codes;
-    /// Packed lines in a piece.
-    const LINES: usize = PIECE_LEN / Self::CODES.per_line();
+    /// Packed lines for KR values.
+    const LINES: usize = KR / Self::CODES.per_line();
 
     /// As [`Family::known`](crate::kernels::vector::Family::known).
     fn known(layout: Layout) -> Layout;

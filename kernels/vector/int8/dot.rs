@@ -2,9 +2,12 @@
 
 use std::marker::PhantomData;
 
-use super::{Ints, Products, Vnni};
+use super::{Products, Vnni};
 use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::{Levels, UNIT_LEN};
+
+pub(super) type Ints<D> = <<D as Dot>::Lanes as Lanes>::Ints;
+pub(super) type Floats<D> = <<D as Dot>::Lanes as Lanes>::Floats;
 
 /// The greatest magnitude of an activation code.
 const LARGEST: usize = 128;

@@ -8,14 +8,9 @@ pub(crate) mod super_block;
 mod table;
 mod unit;
 
-use dot::Dot;
+use dot::{Dot, Floats, Ints};
 pub(crate) use products::{Products, Vnni};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use products::{SPREAD, SWAP_MIDDLE};
 pub(crate) use rounding::{Rounding, Scales};
 pub(crate) use table::int8_kernels;
-
-use super::Lanes;
-
-type Ints<D> = <<D as Dot>::Lanes as Lanes>::Ints;
-type Floats<D> = <<D as Dot>::Lanes as Lanes>::Floats;

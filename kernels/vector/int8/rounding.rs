@@ -1,8 +1,8 @@
 //! The activation quantizer.
 
-use crate::activations::Calibration;
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::{LANES, Lanes};
+use crate::types::Calibration;
 
 /// The largest magnitudes of consecutive blocks, and their scales. Each takes much longer to arrive
 /// than to compute, so they are found four at a time, and well before they are used.

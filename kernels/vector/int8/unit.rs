@@ -9,10 +9,10 @@ use super::super_block::RUNS;
 use super::{Dot, Ints};
 use crate::kernels::vector::codes::Coded;
 use crate::kernels::vector::macros::unroll;
-use crate::kernels::vector::{Lanes, Lookahead};
+use crate::kernels::vector::{Lanes, Prefetcher};
 use crate::quant::{Levels, Line, PanelBlock};
 
-pub(super) type Dots<D, const ROWS: usize, const PANELS: usize> = [[Ints<D>; PANELS]; ROWS];
+pub(super) type Dots<D, const MR: usize, const NR: usize> = [[Ints<D>; NR]; MR];
 
 pub(super) trait Unit<D: Dot> {
     fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D>;
@@ -22,31 +22,31 @@ pub(super) trait Unit<D: Dot> {
     fn prefetch(&self, _: D::Lanes) {}
 }
 
-/// One block of each of a tile's panels. With a [`Lookahead`], its units ask for every line ahead.
-pub(super) struct Packed<'a, C, const PANELS: usize> {
-    pub blocks: &'a [PanelBlock<'a>; PANELS],
+/// One block of each of a tile's panels. With a [`Prefetcher`], its units ask for every line ahead.
+pub(super) struct Packed<'a, C, const NR: usize> {
+    pub blocks: &'a [PanelBlock<'a>; NR],
     levels: Levels,
-    lookahead: Option<Lookahead>,
+    prefetcher: Option<Prefetcher>,
     /// Lines that each run asks for besides its codes: its share of a long header.
     pub header_share: usize,
     codes: PhantomData<C>,
 }
 
-impl<'a, C, const PANELS: usize> Packed<'a, C, PANELS> {
+impl<'a, C, const NR: usize> Packed<'a, C, NR> {
     #[inline(always)]
     pub fn new(
-        blocks: &'a [PanelBlock<'a>; PANELS],
+        blocks: &'a [PanelBlock<'a>; NR],
         levels: Levels,
-        lookahead: Option<Lookahead>,
+        prefetcher: Option<Prefetcher>,
     ) -> Self {
-        Self { blocks, levels, lookahead, header_share: 0, codes: PhantomData }
+        Self { blocks, levels, prefetcher, header_share: 0, codes: PhantomData }
     }
 }
 
 /// The unit with this number.
-pub(super) struct PackedUnit<'a, C, const PANELS: usize>(pub &'a Packed<'a, C, PANELS>, pub usize);
+pub(super) struct PackedUnit<'a, C, const NR: usize>(pub &'a Packed<'a, C, NR>, pub usize);
 
-impl<D: Dot, C: Coded, const PANELS: usize> Unit<D> for PackedUnit<'_, C, PANELS> {
+impl<D: Dot, C: Coded, const NR: usize> Unit<D> for PackedUnit<'_, C, NR> {
     #[inline(always)]
     fn operand(&self, lanes: D::Lanes, panel: usize, step: usize) -> Ints<D> {
         const { assert!(C::CODES.width() <= D::WIDTH) };
@@ -68,17 +68,17 @@ impl<D: Dot, C: Coded, const PANELS: usize> Unit<D> for PackedUnit<'_, C, PANELS
     #[inline(always)]
     fn prefetch(&self, lanes: D::Lanes) {
         let Self(packed, index) = *self;
-        if let Some(lookahead) = packed.lookahead {
+        if let Some(prefetcher) = packed.prefetcher {
             let per_run = C::BITS + packed.header_share;
-            let (mut first, odd) = ([std::ptr::null(); PANELS], per_run % 2);
+            let (mut first, odd) = ([std::ptr::null(); NR], per_run % 2);
             let line = index * (per_run / 2) + index / 2 * odd;
             // A long header comes before the codes. Starting further back would ask for them too late.
             let back = if packed.header_share > 0 { RUNS } else { 0 };
-            unroll!(panel < PANELS => {
+            unroll!(panel < NR => {
                 let start = packed.blocks[panel].codes.as_ptr().wrapping_sub(back);
                 first[panel] = start.wrapping_add(line);
             });
-            lookahead.ask(lanes, first, per_run / 2 + index % 2 * odd);
+            prefetcher.prefetch_ahead(lanes, first, per_run / 2 + index % 2 * odd);
         }
     }
 }
@@ -107,32 +107,32 @@ pub(super) fn unpack_unit<D: Dot>(
 
 /// `x` has each row's words in turn.
 #[inline(always)]
-pub(super) fn add_unit<D: Dot, const ROWS: usize, const PANELS: usize>(
+pub(super) fn add_unit<D: Dot, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     weights: &impl Unit<D>,
     x: &[u32],
-    dots: &mut Dots<D, ROWS, PANELS>,
+    dots: &mut Dots<D, MR, NR>,
 ) {
     weights.prefetch(lanes);
     unroll!(pair < D::STEPS / 2 => {
-        add_two_steps::<D, ROWS, PANELS>(lanes, weights, x, 2 * pair, dots);
+        add_two_steps::<D, MR, NR>(lanes, weights, x, 2 * pair, dots);
     });
 }
 
 /// Two steps often come from one line, which then needs its register only briefly.
 #[inline(always)]
-fn add_two_steps<D: Dot, const ROWS: usize, const PANELS: usize>(
+fn add_two_steps<D: Dot, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     weights: &impl Unit<D>,
     x: &[u32],
     first: usize,
-    dots: &mut Dots<D, ROWS, PANELS>,
+    dots: &mut Dots<D, MR, NR>,
 ) {
-    let mut codes = [[lanes.splat(0); ROWS]; 2];
-    for panel in 0..PANELS {
+    let mut codes = [[lanes.splat(0); MR]; 2];
+    for panel in 0..NR {
         for part in 0..2 {
             let operand = weights.operand(lanes, panel, first + part);
-            for row in 0..ROWS {
+            for row in 0..MR {
                 // Each word is loaded once, as late as it can be.
                 if panel == 0 {
                     codes[part][row] = lanes.splat(x[row * D::STEPS + first + part]);

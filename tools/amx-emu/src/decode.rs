@@ -4,7 +4,7 @@
 
 use iced_x86::{
     CpuidFeature, Decoder, DecoderError, DecoderOptions, EncodingKind, FlowControl, Instruction,
-    InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+    InstructionInfoFactory, Mnemonic, OpAccess, Register,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 

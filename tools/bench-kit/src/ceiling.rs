@@ -49,6 +49,6 @@ fn the_tile_ceilings_do_the_work_that_they_count() {
         let before = amx_emu::tile_products();
         amx_emu::run(machine, || peak.spin(10));
         let products = (amx_emu::tile_products() - before) as usize;
-        assert_eq!(products * 2 * 16 * 16 * depth, 10 * peak.operations_per_turn);
+        assert_eq!(products * 2 * 16 * 16 * depth, 10 * peak.operations_per_iteration);
     }
 }

@@ -1,6 +1,6 @@
 //! A model of many cores that work through a product's queues.
 
-use qgemm::unstable::{Deal, Dealer, Hand, Region};
+use qgemm::unstable::{Claim, Cursor, Region, TaskCounter};
 
 /// What is assumed of the machine.
 #[derive(Clone, Debug)]
@@ -13,7 +13,7 @@ pub struct Machine {
     pub handover: f64,
 }
 
-/// A worker takes a ticket, then tasks until it is dealt no more, and then reports that it is done.
+/// A worker takes a ticket, then tasks until there are none for it, and then reports that it is done.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Joining,
@@ -24,7 +24,7 @@ enum Stage {
 
 struct Worker {
     stage: Stage,
-    hand: Hand,
+    cursor: Cursor,
     speed: f64,
     /// Seconds of this stage, if memory does not slow it.
     left: f64,
@@ -38,7 +38,7 @@ impl Machine {
         (serial / self.speeds.iter().sum::<f64>()).max(bytes / self.bandwidth)
     }
 
-    /// The seconds of a product whose weights have so many `bytes`. Each slab reads them all.
+    /// The seconds of a product whose weights have so many `bytes`. Each chunk of rows reads them all.
     pub fn replay(&self, regions: &[Region], bytes: f64) -> f64 {
         let time = |region: &Region| match region.workers {
             1 => region.seconds.iter().sum::<f64>() / self.speeds[0],
@@ -49,18 +49,18 @@ impl Machine {
 
     fn share(&self, region: &Region, bytes: f64) -> f64 {
         let rate = bytes / region.seconds.iter().sum::<f64>();
-        // No piece of X is reserved.
+        // No task that prepares X is reserved.
         let team = if region.reads_weights { region.workers } else { 1 };
-        let (mut now, dealer) = (0.0, Dealer::new(region.seconds.len(), team));
-        // When the lines of the tickets and of the dealer's counters are next free.
+        let (mut now, counter) = (0.0, TaskCounter::new(region.seconds.len(), team));
+        // When the lines of the tickets and of the queue's counters are next free.
         let (mut tickets, mut counters) = (0.0, [0.0; 2]);
-        let turn = |free: &mut f64, now: f64| {
+        let wait = |free: &mut f64, now: f64| {
             *free = free.max(now) + self.handover;
             *free - now
         };
         let join = |(index, &speed)| {
-            let left = if index == 0 { 0.0 } else { turn(&mut tickets, now) };
-            Worker { stage: Stage::Joining, hand: Hand::default(), speed, left, demand: 0.0 }
+            let left = if index == 0 { 0.0 } else { wait(&mut tickets, now) };
+            Worker { stage: Stage::Joining, cursor: Cursor::default(), speed, left, demand: 0.0 }
         };
         let mut workers: Vec<_> =
             self.speeds[..region.workers].iter().enumerate().map(join).collect();
@@ -74,17 +74,17 @@ impl Machine {
             now += step;
 
             let worker = &mut workers[next];
-            let mut take = |hand: &Hand| {
-                (Stage::Taking, turn(&mut counters[usize::from(hand.is_at_reserve)], now), 0.0)
+            let mut take = |cursor: &Cursor| {
+                (Stage::Taking, wait(&mut counters[usize::from(cursor.is_at_reserve)], now), 0.0)
             };
             (worker.stage, worker.left, worker.demand) = match worker.stage {
-                Stage::Joining | Stage::Working => take(&worker.hand),
-                Stage::Taking => match dealer.deal(&mut worker.hand) {
-                    Deal::Task(task) => {
+                Stage::Joining | Stage::Working => take(&worker.cursor),
+                Stage::Taking => match counter.claim(&mut worker.cursor) {
+                    Claim::Task(task) => {
                         (Stage::Working, region.seconds[task] / worker.speed, rate * worker.speed)
                     }
-                    Deal::Again => take(&worker.hand),
-                    Deal::Done => (Stage::Leaving, turn(&mut tickets, now), 0.0),
+                    Claim::Retry => take(&worker.cursor),
+                    Claim::Done => (Stage::Leaving, wait(&mut tickets, now), 0.0),
                 },
                 Stage::Leaving => {
                     workers.swap_remove(next);

@@ -22,8 +22,12 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show the CPU's features, the kernels, and why a better one is passed over
-    Info,
+    /// Show the CPU, its back end, and why a faster one is passed over
+    Info {
+        /// Also list the kernel that each format gets, and every kernel of this build
+        #[arg(long)]
+        kernels: bool,
+    },
     /// Time products of random matrices
     Run(Run),
     /// Check and time each distinct matrix shape of a model

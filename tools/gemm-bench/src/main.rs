@@ -40,11 +40,11 @@ fn run(cli: Cli) -> Result<()> {
         emulation::start()?;
     }
     let settings = Settings::new(cli.options, cli.profiling.trace.is_some())?;
-    let has_products = !matches!(cli.command, Some(Command::Info | Command::Verify));
+    let has_products = !matches!(cli.command, Some(Command::Info { .. } | Command::Verify));
     let mut profiler = Profiler::new(&settings, cli.profiling, has_products)?;
     match cli.command {
         None => commands::demo(&settings, &mut profiler),
-        Some(Command::Info) => commands::info(&settings),
+        Some(Command::Info { kernels }) => commands::info(&settings, kernels),
         Some(Command::Run(arguments)) => commands::run(&settings, &mut profiler, &arguments),
         Some(Command::Model(arguments)) => commands::model(&settings, &mut profiler, &arguments),
         Some(Command::Verify) => commands::verify(&settings),

@@ -1,5 +1,6 @@
 //! The method for blocks that have one scale.
 
+mod kinds;
 mod records;
 mod tile;
 mod weights;
@@ -7,57 +8,20 @@ mod weights;
 use std::hint::black_box;
 use std::marker::PhantomData;
 
+pub(crate) use kinds::{Blocks, Centred, Grouped, WithOffset, WithPower, WithZero};
 use records::Records;
 use tile::add_block;
 use weights::Unpacked;
 
 use super::unit::Packed;
 use super::{Dot, Floats};
-use crate::Precision;
+use crate::kernels::Class;
 use crate::kernels::vector::codes::Coded;
-use crate::kernels::vector::method::{Block, Slot, Sums};
-use crate::kernels::vector::{
-    BlockKind, Decode, Family, Lanes, Lookahead, Method, Prefill, Unpack,
-};
+use crate::kernels::vector::method::{Block, RowWords, Sums};
+use crate::kernels::vector::prefetch::prefetches_every_line;
+use crate::kernels::vector::{Decode, Family, Lanes, Method, Prefetcher, Unpack};
 use crate::quant::{Layout, Line, PanelBlock, ScaleType, Shift, Table};
-
-/// The blocks that a kernel is compiled for.
-pub(crate) trait Blocks {
-    /// The shift of [`Layout::short`] blocks, or `None` for any length and header but an offset.
-    ///
-    /// Rescaling is a tenth or more of a short block's work, so each kind has its own kernel.
-    const SHORT: Option<Shift>;
-    const ARE_SHORT: bool = Self::SHORT.is_some();
-    /// Whether scales are [`ScaleType::Power`].
-    const ARE_POWERS: bool = false;
-}
-
-pub(crate) struct Centred;
-pub(crate) struct WithOffset;
-pub(crate) struct WithZero;
-pub(crate) struct WithPower;
-pub(crate) struct Grouped;
-
-impl Blocks for Centred {
-    const SHORT: Option<Shift> = Some(Shift::None);
-}
-
-impl Blocks for WithOffset {
-    const SHORT: Option<Shift> = Some(Shift::Offset);
-}
-
-impl Blocks for WithZero {
-    const SHORT: Option<Shift> = Some(Shift::Zero);
-}
-
-impl Blocks for WithPower {
-    const SHORT: Option<Shift> = Some(Shift::None);
-    const ARE_POWERS: bool = true;
-}
-
-impl Blocks for Grouped {
-    const SHORT: Option<Shift> = None;
-}
+use crate::types::Precision;
 
 pub(crate) struct Int8<D, B>(PhantomData<(D, B)>);
 
@@ -84,8 +48,32 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
     }
 
     #[inline(always)]
-    fn prepare_block(lanes: D::Lanes, centre: i32, block: Block<'_>, slot: Slot<'_>) {
-        records::write::<D, B>(lanes, centre, block, slot);
+    fn prepare_block(lanes: D::Lanes, centre: i32, block: Block<'_>, out: RowWords<'_>) {
+        records::write::<D, B>(lanes, centre, block, out);
+    }
+
+    const PADS: bool = true;
+
+    #[inline(always)]
+    fn unpacked_lines(layout: Layout) -> usize {
+        weights::unpacked_lines::<D, B>(layout)
+    }
+
+    #[inline(always)]
+    fn add_unpacked<'a, const MR: usize, const NR: usize>(
+        lanes: D::Lanes,
+        layout: Layout,
+        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        _: usize,
+        sums: &mut Sums<MR, NR>,
+    ) {
+        // Hidden, the f32 sums stay in L1 and leave the registers to the integer ones.
+        let sums = black_box(sums);
+        for (x, lines) in blocks {
+            let weights = Unpacked::<NR>::new::<D, B>(layout, lines);
+            let x = Records::new(layout, x);
+            add_block::<D, B, MR, NR>(lanes, layout, &weights, &x, sums);
+        }
     }
 }
 
@@ -96,7 +84,11 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
     type Lanes = D::Lanes;
     type Method = Int8<D, B>;
 
-    const BLOCKS: BlockKind = if B::ARE_SHORT { BlockKind::Short } else { BlockKind::Long };
+    const CLASS: Class = match (B::ARE_SHORT, C::IS_CHEAP || D::HIDES_UNPACKING) {
+        (true, true) => Class::Short,
+        (true, false) => Class::ShortCostly,
+        (false, _) => Class::Group,
+    };
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
@@ -105,45 +97,43 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
 }
 
 impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
-    const UNPACKS_CHEAPLY: bool = C::IS_CHEAP || D::HIDES_UNPACKING;
-
-    /// Four panels of short blocks in step need none on Zen 3, but those of narrow codes gain a
-    /// quarter on Zen 2.
+    /// The hardware's prefetcher follows four panels of short blocks that are read in step, but
+    /// narrow codes can gain a quarter from help.
     #[inline(always)]
-    fn own_lookahead(panels: usize) -> Option<Lookahead> {
+    fn own_prefetcher(panels: usize) -> Option<Prefetcher> {
         if B::ARE_SHORT && panels >= 4 {
-            (C::BITS < 8).then_some(Lookahead::TWO_TRIPS)
+            (C::BITS < 8).then_some(Prefetcher::TWO_TRIPS)
         } else {
-            Some(Lookahead::ONE_TRIP)
+            Some(Prefetcher::ONE_TRIP)
         }
     }
 
     #[inline(always)]
-    fn add_packed<const ROWS: usize, const PANELS: usize>(
+    fn add_packed<const MR: usize, const NR: usize>(
         lanes: D::Lanes,
         layout: Layout,
-        lookahead: Lookahead,
+        prefetcher: Prefetcher,
         _: &<D::Lanes as Lanes>::Table,
-        weights: &[PanelBlock<'_>; PANELS],
+        weights: &[PanelBlock<'_>; NR],
         x: &[u32],
-        sums: &mut Sums<ROWS, PANELS>,
+        sums: &mut Sums<MR, NR>,
     ) {
-        let is_eager = C::BITS == 8 && lookahead.is_eager;
-        let lookahead = D::Lanes::LOOKS_AHEAD
-            .then_some(lookahead)
-            .or(Self::own_lookahead(PANELS))
-            .or(is_eager.then_some(Lookahead::ONE_TRIP));
-        let weights = Packed::<C, PANELS>::new(weights, layout.levels, lookahead);
-        add_block::<D, B, ROWS, PANELS>(lanes, layout, &weights, &Records::new(layout, x), sums);
+        let is_eager = C::BITS == 8 && prefetcher.is_eager;
+        let prefetcher = prefetches_every_line::<D::Lanes>()
+            .then_some(prefetcher)
+            .or(Self::own_prefetcher(NR))
+            .or(is_eager.then_some(Prefetcher::ONE_TRIP));
+        let weights = Packed::<C, NR>::new(weights, layout.levels, prefetcher);
+        add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), sums);
     }
 }
 
 impl<D: Dot, B: Blocks, C: Coded> Unpack for Int8Of<D, B, C> {
-    fn unpack<const PANELS: usize>(
+    fn unpack<const NR: usize>(
         lanes: D::Lanes,
         layout: Layout,
         _: &Table,
-        panels: &[&[Line]; PANELS],
+        panels: &[&[Line]; NR],
         first: usize,
         out: &mut [Line],
     ) {
@@ -152,41 +142,14 @@ impl<D: Dot, B: Blocks, C: Coded> Unpack for Int8Of<D, B, C> {
             move || {
                 let layout = Self::known(layout);
                 let geometry = layout.geometry();
-                let blocks = out.chunks_exact_mut(PANELS * weights::unpacked_lines::<D, B>(layout));
+                let blocks = out.chunks_exact_mut(NR * weights::unpacked_lines::<D, B>(layout));
                 for (index, out) in (first..).zip(blocks) {
                     for (panel, lines) in panels.iter().enumerate() {
                         let block = geometry.place(index).of(lines);
-                        weights::unpack::<D, B, C, PANELS>(lanes, layout, block, panel, out);
+                        weights::unpack::<D, B, C, NR>(lanes, layout, block, panel, out);
                     }
                 }
             },
         );
-    }
-}
-
-impl<D: Dot, B: Blocks> Prefill for Int8<D, B> {
-    const STRETCH_LINES: usize = D::Lanes::INT8_STRETCH_LINES;
-    const PADS: bool = true;
-
-    #[inline(always)]
-    fn unpacked_lines(layout: Layout) -> usize {
-        weights::unpacked_lines::<D, B>(layout)
-    }
-
-    #[inline(always)]
-    fn add_unpacked<'a, const ROWS: usize, const PANELS: usize>(
-        lanes: D::Lanes,
-        layout: Layout,
-        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
-        _: usize,
-        sums: &mut Sums<ROWS, PANELS>,
-    ) {
-        // Hidden, the f32 sums stay in L1 and leave the registers to the integer ones.
-        let sums = black_box(sums);
-        for (x, lines) in blocks {
-            let weights = Unpacked::<PANELS>::new::<D, B>(layout, lines);
-            let x = Records::new(layout, x);
-            add_block::<D, B, ROWS, PANELS>(lanes, layout, &weights, &x, sums);
-        }
     }
 }

@@ -8,10 +8,10 @@
 
 use std::marker::PhantomData;
 
-use super::tile::{FLOAT_BIAS, spans};
+use super::kinds::{FLOAT_BIAS, spans};
 use super::{Blocks, Dot};
 use crate::kernels::vector::Lanes;
-use crate::kernels::vector::method::{Block, Slot};
+use crate::kernels::vector::method::{Block, RowWords};
 use crate::quant::{Layout, Shift, UNIT_LEN};
 
 const fn has_code_sum<B: Blocks>() -> bool {
@@ -33,18 +33,18 @@ pub(super) fn words<D: Dot, B: Blocks>(layout: Layout) -> usize {
 }
 
 /// One block of a tile.
-pub(super) struct Records<'a, D, B, const ROWS: usize> {
-    /// `ROWS · STEPS` words for each unit.
+pub(super) struct Records<'a, D, B, const MR: usize> {
+    /// `MR · STEPS` words for each unit.
     pub codes: &'a [u32],
     heads: &'a [u32],
     types: PhantomData<(D, B)>,
 }
 
-impl<'a, D: Dot, B: Blocks, const ROWS: usize> Records<'a, D, B, ROWS> {
+impl<'a, D: Dot, B: Blocks, const MR: usize> Records<'a, D, B, MR> {
     #[inline(always)]
     pub fn new(layout: Layout, words: &'a [u32]) -> Self {
-        let (heads, codes) = words.split_at(ROWS * head_words::<D, B>());
-        Self { codes: &codes[..ROWS * code_words::<D>(layout)], heads, types: PhantomData }
+        let (heads, codes) = words.split_at(MR * head_words::<D, B>());
+        Self { codes: &codes[..MR * code_words::<D>(layout)], heads, types: PhantomData }
     }
 
     #[inline(always)]
@@ -69,7 +69,7 @@ pub(super) fn write<D: Dot, B: Blocks>(
     lanes: D::Lanes,
     centre: i32,
     Block { units, rounding, scale }: Block<'_>,
-    mut slot: Slot<'_>,
+    mut out: RowWords<'_>,
 ) {
     let (mut starts, mut code_sum) = ([0; 2], 0);
     for (span, units) in units.chunks(D::SPAN).enumerate() {
@@ -79,7 +79,7 @@ pub(super) fn write<D: Dot, B: Blocks>(
             D::store_codes(
                 lanes,
                 codes,
-                slot.part(head_words::<D, B>() + index * D::STEPS, D::STEPS),
+                out.part(head_words::<D, B>() + index * D::STEPS, D::STEPS),
             );
             total = lanes.add_ints(total, codes);
         }
@@ -91,7 +91,7 @@ pub(super) fn write<D: Dot, B: Blocks>(
         starts[0] = starts[0].wrapping_add(FLOAT_BIAS.to_bits());
     }
 
-    let head = slot.part(0, head_words::<D, B>());
+    let head = out.part(0, head_words::<D, B>());
     head[0] = scale.to_bits();
     head[1..=spans::<D, B>()].copy_from_slice(&starts[..spans::<D, B>()]);
     if has_code_sum::<B>() {

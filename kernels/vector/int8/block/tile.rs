@@ -1,9 +1,10 @@
-//! The microkernel: one block of a tile of `ROWS` rows by `PANELS` panels.
+//! The microkernel: one block of a tile of `MR` rows by `NR` panels.
 
 #![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
 use std::ops::Range;
 
+use super::kinds::spans;
 use super::records::Records;
 use super::weights::Weights;
 use super::{Blocks, Dot};
@@ -11,44 +12,32 @@ use crate::kernels::vector::Lanes;
 use crate::kernels::vector::int8::unit::{Dots, add_unit};
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::Sums;
-use crate::quant::{Layout, MAX_GROUP_BLOCK_LEN, Shift, UNIT_LEN};
-
-/// 1.5 · 2²³. Floats near it are one apart, so adding an integer below 2²² to its *bits* gives
-/// the float `FLOAT_BIAS + integer`. A short block's sums start from these bits and never need
-/// converting.
-pub(super) const FLOAT_BIAS: f32 = 12_582_912.0;
-
-/// The most spans in a block.
-pub(super) const fn spans<D: Dot, B: Blocks>() -> usize {
-    let longest = if B::ARE_SHORT { 2 } else { MAX_GROUP_BLOCK_LEN / UNIT_LEN };
-    assert!(longest <= 2 * D::SPAN);
-    longest.div_ceil(D::SPAN)
-}
+use crate::quant::{Layout, Shift, UNIT_LEN};
 
 /// Adds one block's products to `sums`.
 #[inline(always)]
-pub(super) fn add_block<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
+pub(super) fn add_block<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     layout: Layout,
     weights: &impl Weights<D, B>,
-    x: &Records<'_, D, B, ROWS>,
-    sums: &mut Sums<ROWS, PANELS>,
+    x: &Records<'_, D, B, MR>,
+    sums: &mut Sums<MR, NR>,
 ) {
     let units = layout.block_len / UNIT_LEN;
-    let mut dots = span::<D, B, ROWS, PANELS>(lanes, weights, x, 0, 0..units.min(D::SPAN));
+    let mut dots = span::<D, B, MR, NR>(lanes, weights, x, 0, 0..units.min(D::SPAN));
     if const { spans::<D, B>() > 1 } && units > D::SPAN {
-        let more = span::<D, B, ROWS, PANELS>(lanes, weights, x, 1, D::SPAN..units);
-        for row in 0..ROWS {
-            for panel in 0..PANELS {
+        let more = span::<D, B, MR, NR>(lanes, weights, x, 1, D::SPAN..units);
+        for row in 0..MR {
+            for panel in 0..NR {
                 dots[row][panel] = lanes.add_ints(dots[row][panel], more[row][panel]);
             }
         }
     }
 
     // One pass for each operation keeps dependent instructions apart.
-    let mut terms = [[lanes.splat_f32(0.0); PANELS]; ROWS];
-    for row in 0..ROWS {
-        for panel in 0..PANELS {
+    let mut terms = [[lanes.splat_f32(0.0); NR]; MR];
+    for row in 0..MR {
+        for panel in 0..NR {
             let dot = dots[row][panel];
             terms[row][panel] =
                 if B::ARE_SHORT { lanes.as_floats(dot) } else { lanes.convert(dot) };
@@ -59,18 +48,18 @@ pub(super) fn add_block<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usiz
     {
         add_shifts(lanes, layout, weights, x, &mut terms);
     }
-    for panel in 0..PANELS {
+    for panel in 0..NR {
         let [scale, addend] = weights.scale(lanes, layout, panel);
-        for row in 0..ROWS {
+        for row in 0..MR {
             terms[row][panel] = lanes.mul_add(terms[row][panel], scale, addend);
         }
     }
     if const { matches!(B::SHORT, Some(Shift::Offset)) } {
         add_shifts(lanes, layout, weights, x, &mut terms);
     }
-    for row in 0..ROWS {
+    for row in 0..MR {
         let scale = lanes.splat_f32(x.scale(row));
-        for panel in 0..PANELS {
+        for panel in 0..NR {
             let scale = if const { B::ARE_POWERS } {
                 lanes.mul(scale, weights.extra(lanes, layout, panel))
             } else {
@@ -83,16 +72,16 @@ pub(super) fn add_block<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usiz
 }
 
 #[inline(always)]
-fn add_shifts<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
+fn add_shifts<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     layout: Layout,
     weights: &impl Weights<D, B>,
-    x: &Records<'_, D, B, ROWS>,
-    terms: &mut [[super::Floats<D>; PANELS]; ROWS],
+    x: &Records<'_, D, B, MR>,
+    terms: &mut [[super::Floats<D>; NR]; MR],
 ) {
-    for panel in 0..PANELS {
+    for panel in 0..NR {
         let shift = weights.extra(lanes, layout, panel);
-        for row in 0..ROWS {
+        for row in 0..MR {
             let code_sum = lanes.splat_f32(x.code_sum(row));
             terms[row][panel] = lanes.mul_add(code_sum, shift, terms[row][panel]);
         }
@@ -101,33 +90,33 @@ fn add_shifts<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
 
 /// The dot products over `units`, which are span number `index` of the block.
 #[inline(always)]
-fn span<D: Dot, B: Blocks, const ROWS: usize, const PANELS: usize>(
+fn span<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     weights: &impl Weights<D, B>,
-    x: &Records<'_, D, B, ROWS>,
+    x: &Records<'_, D, B, MR>,
     index: usize,
     units: Range<usize>,
-) -> Dots<D, ROWS, PANELS> {
-    let mut dots = [[lanes.splat(0); PANELS]; ROWS];
-    for row in 0..ROWS {
-        dots[row] = [D::open(lanes, x.start(row, index)); PANELS];
+) -> Dots<D, MR, NR> {
+    let mut dots = [[lanes.splat(0); NR]; MR];
+    for row in 0..MR {
+        dots[row] = [D::open(lanes, x.start(row, index)); NR];
     }
-    let words = ROWS * D::STEPS;
+    let words = MR * D::STEPS;
     let codes = x.codes[units.start * words..units.end * words].chunks_exact(words);
     let mut pairs = weights.units(units).zip(codes);
     if const { B::ARE_SHORT } {
         unroll!(_unit < 2 / spans::<D, B>() => {
             if let Some((unit, codes)) = pairs.next() {
-                add_unit::<D, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
+                add_unit::<D, MR, NR>(lanes, &unit, codes, &mut dots);
             }
         });
     } else {
         for (unit, codes) in pairs {
-            add_unit::<D, ROWS, PANELS>(lanes, &unit, codes, &mut dots);
+            add_unit::<D, MR, NR>(lanes, &unit, codes, &mut dots);
         }
     }
-    for row in 0..ROWS {
-        for panel in 0..PANELS {
+    for row in 0..MR {
+        for panel in 0..NR {
             dots[row][panel] = D::close(lanes, dots[row][panel], x.start(row, index));
         }
     }

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use super::tile::FLOAT_BIAS;
+use super::kinds::FLOAT_BIAS;
 use super::{Blocks, Dot, Floats};
 use crate::kernels::vector::Lanes;
 use crate::kernels::vector::codes::Coded;
@@ -17,8 +17,7 @@ use crate::kernels::vector::int8::unit::{Packed, PackedUnit, Unit, unpack_unit};
 use crate::kernels::vector::macros::unroll;
 use crate::quant::{Layout, Line, PanelBlock, Shift, UNIT_LEN};
 
-/// The float side of one block of one panel.
-pub(super) trait Factors<D: Dot, B: Blocks> {
+pub(super) trait Weights<D: Dot, B: Blocks> {
     /// The scale, and what is added to its product with a sum. In a short block that is
     /// `−FLOAT_BIAS · scale`, which is exact because the scale is an f16 or a power of two.
     /// Otherwise it is `scale − scale`, as in the reference.
@@ -27,14 +26,12 @@ pub(super) trait Factors<D: Dot, B: Blocks> {
     /// What the sum of activation codes is multiplied by: the offset, or `centre − zero`. With
     /// powers of two, what the scale of X is multiplied by.
     fn extra(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> Floats<D>;
-}
 
-pub(super) trait Weights<D: Dot, B: Blocks>: Factors<D, B> {
     /// Its `next` is not sure to be inlined unless it is trivial, so the work is in [`Unit`].
     fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>>;
 }
 
-impl<D: Dot, B: Blocks, C, const PANELS: usize> Factors<D, B> for Packed<'_, C, PANELS> {
+impl<D: Dot, B: Blocks, C: Coded, const NR: usize> Weights<D, B> for Packed<'_, C, NR> {
     #[inline(always)]
     fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2] {
         let stored = load_field(lanes, self.blocks[panel].header.scales(layout), 1.0);
@@ -59,16 +56,14 @@ impl<D: Dot, B: Blocks, C, const PANELS: usize> Factors<D, B> for Packed<'_, C, 
             lanes.sub(lanes.splat_f32(centre), stored)
         }
     }
-}
 
-impl<D: Dot, B: Blocks, C: Coded, const PANELS: usize> Weights<D, B> for Packed<'_, C, PANELS> {
     #[inline(always)]
     fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
         range.map(|index| PackedUnit(self, index))
     }
 }
 
-pub(super) struct Unpacked<'a, const PANELS: usize> {
+pub(super) struct Unpacked<'a, const NR: usize> {
     operands: &'a [Line],
     factors: &'a [Line],
 }
@@ -88,15 +83,15 @@ pub(super) fn unpacked_lines<D: Dot, B: Blocks>(layout: Layout) -> usize {
     operand_lines::<D>(layout) + factor_lines::<B>()
 }
 
-impl<'a, const PANELS: usize> Unpacked<'a, PANELS> {
+impl<'a, const NR: usize> Unpacked<'a, NR> {
     #[inline(always)]
     pub fn new<D: Dot, B: Blocks>(layout: Layout, lines: &'a [Line]) -> Self {
-        let (operands, factors) = lines.split_at(PANELS * operand_lines::<D>(layout));
-        Self { operands, factors: &factors[..PANELS * factor_lines::<B>()] }
+        let (operands, factors) = lines.split_at(NR * operand_lines::<D>(layout));
+        Self { operands, factors: &factors[..NR * factor_lines::<B>()] }
     }
 }
 
-impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Unpacked<'_, PANELS> {
+impl<D: Dot, B: Blocks, const NR: usize> Weights<D, B> for Unpacked<'_, NR> {
     #[inline(always)]
     fn scale(&self, lanes: D::Lanes, _: Layout, panel: usize) -> [Floats<D>; 2] {
         let lines = &self.factors[panel * factor_lines::<B>()..];
@@ -107,29 +102,27 @@ impl<D: Dot, B: Blocks, const PANELS: usize> Factors<D, B> for Unpacked<'_, PANE
     fn extra(&self, lanes: D::Lanes, _: Layout, panel: usize) -> Floats<D> {
         lanes.load_line(&self.factors[(panel + 1) * factor_lines::<B>() - 1])
     }
-}
 
-impl<D: Dot, B: Blocks, const PANELS: usize> Weights<D, B> for Unpacked<'_, PANELS> {
     #[inline(always)]
     fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>> {
-        let lines = PANELS * D::STEPS;
+        let lines = NR * D::STEPS;
         self.operands[range.start * lines..range.end * lines].chunks_exact(lines)
     }
 }
 
 /// Writes `block` as panel number `panel` of the unpacked block `out`.
 #[inline(always)]
-pub(super) fn unpack<D: Dot, B: Blocks, C: Coded, const PANELS: usize>(
+pub(super) fn unpack<D: Dot, B: Blocks, C: Coded, const NR: usize>(
     lanes: D::Lanes,
     layout: Layout,
     block: PanelBlock<'_>,
     panel: usize,
     out: &mut [Line],
 ) {
-    let (operands, factors) = out.split_at_mut(PANELS * operand_lines::<D>(layout));
+    let (operands, factors) = out.split_at_mut(NR * operand_lines::<D>(layout));
     let blocks = [block];
     let packed = Packed::<C, 1>::new(&blocks, layout.levels, None);
-    let unit_lines = PANELS * D::STEPS;
+    let unit_lines = NR * D::STEPS;
     if const { B::ARE_SHORT } {
         unroll!(unit < 2 => {
             unpack_unit::<D>(lanes, &PackedUnit(&packed, unit), panel, &mut operands[unit * unit_lines..]);
@@ -140,10 +133,10 @@ pub(super) fn unpack<D: Dot, B: Blocks, C: Coded, const PANELS: usize>(
         }
     }
     let out = &mut factors[panel * factor_lines::<B>()..][..factor_lines::<B>()];
-    let [scale, addend] = Factors::<D, B>::scale(&packed, lanes, layout, 0);
+    let [scale, addend] = Weights::<D, B>::scale(&packed, lanes, layout, 0);
     lanes.store_line(scale, &mut out[0]);
     lanes.store_line(addend, &mut out[1]);
     if layout.shift != Shift::None || B::ARE_POWERS {
-        lanes.store_line(Factors::<D, B>::extra(&packed, lanes, layout, 0), &mut out[2]);
+        lanes.store_line(Weights::<D, B>::extra(&packed, lanes, layout, 0), &mut out[2]);
     }
 }

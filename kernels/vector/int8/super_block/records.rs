@@ -8,7 +8,7 @@
 
 use super::{Dot, RUN_UNITS, RUNS, SubBlocks, spans};
 use crate::kernels::vector::Lanes;
-use crate::kernels::vector::method::{Block, Slot};
+use crate::kernels::vector::method::{Block, RowWords};
 use crate::quant::MAX_SUB_BLOCKS;
 
 pub(super) const fn head_words<S: SubBlocks>() -> usize {
@@ -28,7 +28,7 @@ pub(super) fn write<D: Dot, S: SubBlocks>(
     lanes: D::Lanes,
     centre: i32,
     Block { units, rounding, scale }: Block<'_>,
-    mut slot: Slot<'_>,
+    mut out: RowWords<'_>,
 ) {
     let mut code_sums = [0_i16; MAX_SUB_BLOCKS];
     for (run, units) in (0..RUNS).zip(units.as_chunks::<RUN_UNITS>().0) {
@@ -38,18 +38,18 @@ pub(super) fn write<D: Dot, S: SubBlocks>(
             for (unit, values) in (span..).zip(units) {
                 let codes = rounding.apply(lanes, lanes.load_f32(values));
                 let start = first + start_words::<D, S>() + unit * D::STEPS;
-                D::store_codes(lanes, codes, slot.part(start, D::STEPS));
+                D::store_codes(lanes, codes, out.part(start, D::STEPS));
                 total = lanes.add_ints(total, codes);
             }
             let sums = lanes.sum_quads(total);
             if S::HAVE_OFFSETS {
                 code_sums[run * S::PER_RUN + span % S::PER_RUN] += sums.iter().sum::<i32>() as i16;
             } else {
-                slot.part(first, start_words::<D, S>())[span] = D::start(sums, centre);
+                out.part(first, start_words::<D, S>())[span] = D::start(sums, centre);
             }
         }
     }
-    let head = slot.part(0, head_words::<S>());
+    let head = out.part(0, head_words::<S>());
     head[0] = scale.to_bits();
     head[1..].copy_from_slice(
         &bytemuck::must_cast::<_, [u32; MAX_SUB_BLOCKS / 2]>(code_sums)[..S::PAIRS],

@@ -1,4 +1,4 @@
-//! The microkernel: one super-block of a tile of `ROWS` rows by `PANELS` panels.
+//! The microkernel: one super-block of a tile of `MR` rows by `NR` panels.
 
 use std::hint::black_box;
 
@@ -10,44 +10,44 @@ use super::{Dot, RUN_UNITS, RUNS, SubBlocks, spans};
 use crate::kernels::vector::Lanes;
 use crate::kernels::vector::int8::unit::{Dots, add_unit};
 use crate::kernels::vector::macros::unroll;
-use crate::kernels::vector::method::Sums;
+use crate::kernels::vector::method::{Sums, accumulators};
 use crate::quant::Layout;
 
 /// Adds one block's products to `sums`.
 #[inline(always)]
-pub(super) fn add_block<D: Dot, S: SubBlocks, const ROWS: usize, const PANELS: usize>(
+pub(super) fn add_block<D: Dot, S: SubBlocks, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     layout: Layout,
     weights: &impl Weights<D, S>,
     x: &[u32],
-    sums: &mut Sums<ROWS, PANELS>,
+    sums: &mut Sums<MR, NR>,
 ) {
-    let (heads, runs) = x.split_at(ROWS * head_words::<S>());
-    let mut totals = &mut Sums::<ROWS, PANELS>::zeroed();
-    if const { 4 * ROWS * PANELS > 3 * D::Lanes::TILE_VECTORS } {
+    let (heads, runs) = x.split_at(MR * head_words::<S>());
+    let mut totals = &mut Sums::<MR, NR>::zeroed();
+    if const { 4 * MR * NR > 3 * accumulators::<D::Lanes>() } {
         // Hidden, they stay in L1 and leave the registers to the sums of a span.
         totals = black_box(totals);
     }
     for run in 0..RUNS {
-        let words = ROWS * run_words::<D, S>();
+        let words = MR * run_words::<D, S>();
         unroll!(span < spans::<D, S>() => {
-            add_span::<D, S, ROWS, PANELS>(lanes, weights, &runs[run * words..][..words], run, span, totals);
+            add_span::<D, S, MR, NR>(lanes, weights, &runs[run * words..][..words], run, span, totals);
         });
     }
 
-    unroll!(panel < PANELS => {
+    unroll!(panel < NR => {
         let scale = weights.scale(lanes, layout, panel);
         let addend = lanes.sub(scale, scale);
         let scale = if D::NEGATES { lanes.sub(addend, scale) } else { scale };
-        let mut offsets = [lanes.splat(0); ROWS];
+        let mut offsets = [lanes.splat(0); MR];
         for pair in 0..S::PAIRS {
             let sub_offsets = weights.sub_offsets(lanes, panel, pair);
-            for row in 0..ROWS {
+            for row in 0..MR {
                 let code_sums = lanes.splat(heads[row * head_words::<S>() + 1 + pair]);
                 offsets[row] = D::add_dot_halves(lanes, offsets[row], sub_offsets, code_sums);
             }
         }
-        for row in 0..ROWS {
+        for row in 0..MR {
             let dot = lanes.convert(lanes.load(&totals[panel][row]));
             let mut term = lanes.mul_add(dot, scale, addend);
             if const { S::HAVE_OFFSETS } {
@@ -66,28 +66,28 @@ pub(super) fn add_block<D: Dot, S: SubBlocks, const ROWS: usize, const PANELS: u
 
 /// Adds the dot products of one span of a run, times their sub-scales, to `totals`.
 #[inline(always)]
-fn add_span<D: Dot, S: SubBlocks, const ROWS: usize, const PANELS: usize>(
+fn add_span<D: Dot, S: SubBlocks, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     weights: &impl Weights<D, S>,
     x: &[u32],
     run: usize,
     span: usize,
-    totals: &mut Sums<ROWS, PANELS>,
+    totals: &mut Sums<MR, NR>,
 ) {
-    let (starts, codes) = x.split_at(ROWS * start_words::<D, S>());
-    let mut dots: Dots<D, ROWS, PANELS> = [[lanes.splat(0); PANELS]; ROWS];
+    let (starts, codes) = x.split_at(MR * start_words::<D, S>());
+    let mut dots: Dots<D, MR, NR> = [[lanes.splat(0); NR]; MR];
     if const { !S::HAVE_OFFSETS } {
-        for row in 0..ROWS {
-            dots[row] = [D::open(lanes, starts[row * start_words::<D, S>() + span]); PANELS];
+        for row in 0..MR {
+            dots[row] = [D::open(lanes, starts[row * start_words::<D, S>() + span]); NR];
         }
     }
     unroll!(within < RUN_UNITS / spans::<D, S>() => {
-        let (unit, words) = (span + within, ROWS * D::STEPS);
-        add_unit::<D, ROWS, PANELS>(lanes, &weights.unit(run, unit), &codes[unit * words..][..words], &mut dots);
+        let (unit, words) = (span + within, MR * D::STEPS);
+        add_unit::<D, MR, NR>(lanes, &weights.unit(run, unit), &codes[unit * words..][..words], &mut dots);
     });
-    for panel in 0..PANELS {
+    for panel in 0..NR {
         let multiplier = weights.multiplier(lanes, panel, run, span % S::PER_RUN);
-        for row in 0..ROWS {
+        for row in 0..MR {
             let total = &mut totals[panel][row];
             lanes.store(
                 D::add_scaled(lanes, lanes.load(total), dots[row][panel], multiplier),

@@ -25,7 +25,7 @@ pub(super) trait Weights<D: Dot, S: SubBlocks> {
     fn sub_offsets(&self, lanes: D::Lanes, panel: usize, pair: usize) -> Ints<D>;
 }
 
-impl<D: Dot, S: SubBlocks, C: Coded, const PANELS: usize> Weights<D, S> for Packed<'_, C, PANELS> {
+impl<D: Dot, S: SubBlocks, C: Coded, const NR: usize> Weights<D, S> for Packed<'_, C, NR> {
     #[inline(always)]
     fn unit(&self, run: usize, unit: usize) -> impl Unit<D> {
         PackedUnit(self, run * RUN_UNITS + unit)
@@ -62,30 +62,30 @@ pub(super) const fn unpacked_lines<D: Dot, S: SubBlocks>() -> usize {
     RUNS * run_lines::<D, S>() + 1 + S::HAVE_OFFSETS as usize + S::PAIRS
 }
 
-pub(super) struct Unpacked<'a, const PANELS: usize>(pub &'a [Line]);
+pub(super) struct Unpacked<'a, const NR: usize>(pub &'a [Line]);
 
 /// Where each part starts.
-impl<const PANELS: usize> Unpacked<'_, PANELS> {
+impl<const NR: usize> Unpacked<'_, NR> {
     #[inline(always)]
     fn unit_at<D: Dot, S: SubBlocks>(run: usize, unit: usize) -> usize {
-        PANELS * (run * run_lines::<D, S>() + unit * D::STEPS)
+        NR * (run * run_lines::<D, S>() + unit * D::STEPS)
     }
 
     #[inline(always)]
     fn multiplier_at<D: Dot, S: SubBlocks>(run: usize, sub: usize) -> usize {
-        Self::unit_at::<D, S>(run, RUN_UNITS) + PANELS * sub
+        Self::unit_at::<D, S>(run, RUN_UNITS) + NR * sub
     }
 
     #[inline(always)]
     fn factor_at<D: Dot, S: SubBlocks>(index: usize) -> usize {
-        Self::unit_at::<D, S>(RUNS, 0) + PANELS * index
+        Self::unit_at::<D, S>(RUNS, 0) + NR * index
     }
 }
 
-impl<D: Dot, S: SubBlocks, const PANELS: usize> Weights<D, S> for Unpacked<'_, PANELS> {
+impl<D: Dot, S: SubBlocks, const NR: usize> Weights<D, S> for Unpacked<'_, NR> {
     #[inline(always)]
     fn unit(&self, run: usize, unit: usize) -> impl Unit<D> {
-        &self.0[Self::unit_at::<D, S>(run, unit)..][..PANELS * D::STEPS]
+        &self.0[Self::unit_at::<D, S>(run, unit)..][..NR * D::STEPS]
     }
 
     #[inline(always)]
@@ -111,7 +111,7 @@ impl<D: Dot, S: SubBlocks, const PANELS: usize> Weights<D, S> for Unpacked<'_, P
 
 /// Writes `block` as panel number `panel` of the unpacked block `out`.
 #[inline(always)]
-pub(super) fn unpack<D: Dot, S: SubBlocks, C: Coded, const PANELS: usize>(
+pub(super) fn unpack<D: Dot, S: SubBlocks, C: Coded, const NR: usize>(
     lanes: D::Lanes,
     layout: Layout,
     block: PanelBlock<'_>,
@@ -122,15 +122,15 @@ pub(super) fn unpack<D: Dot, S: SubBlocks, C: Coded, const PANELS: usize>(
     let packed = Packed::<C, 1>::new(&blocks, layout.levels, None);
     for run in 0..RUNS {
         unroll!(unit < RUN_UNITS => {
-            let out = &mut out[Unpacked::<PANELS>::unit_at::<D, S>(run, unit)..];
+            let out = &mut out[Unpacked::<NR>::unit_at::<D, S>(run, unit)..];
             unpack_unit(lanes, &Weights::<D, S>::unit(&packed, run, unit), panel, out);
         });
         unroll!(sub < S::PER_RUN => {
-            let out = &mut out[Unpacked::<PANELS>::multiplier_at::<D, S>(run, sub) + panel];
+            let out = &mut out[Unpacked::<NR>::multiplier_at::<D, S>(run, sub) + panel];
             lanes.store(Weights::<D, S>::multiplier(&packed, lanes, 0, run, sub), out);
         });
     }
-    let out = &mut out[Unpacked::<PANELS>::factor_at::<D, S>(0)..].as_chunks_mut::<PANELS>().0;
+    let out = &mut out[Unpacked::<NR>::factor_at::<D, S>(0)..].as_chunks_mut::<NR>().0;
     lanes.store_line(Weights::<D, S>::scale(&packed, lanes, layout, 0), &mut out[0][panel]);
     if const { S::HAVE_OFFSETS } {
         lanes.store_line(Weights::<D, S>::offset(&packed, lanes, layout, 0), &mut out[1][panel]);

@@ -1,5 +1,7 @@
 //! `verify`: every kernel that this CPU has, against the reference.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use bench_kit::data::{self, Sample};
 use bench_kit::kind::{Extras, Kind};
@@ -8,14 +10,14 @@ use bench_kit::timing;
 use bench_kit::workload::Workload;
 use qgemm::unstable::{self, Kernel};
 use qgemm::woq::Scheme;
-use qgemm::{Backend, Format, PackedWeights, RayonExecutor};
+use qgemm::{Backend, Format, PackedWeights, Precision, RayonExecutor};
 use serde_json::json;
 
 use crate::check::check;
 use crate::emulation;
 use crate::settings::Settings;
 
-/// Every tile height, partial panels, odd block counts, and several tasks and stretches of K.
+/// Every tile height, partial panels, odd block counts, and several tasks and KC.
 /// The last is slow, and tries only what all kinds share, so each kernel gets it once.
 const SHAPES: [[usize; 3]; 10] = [
     [1, 1, 32],
@@ -29,6 +31,9 @@ const SHAPES: [[usize; 3]; 10] = [
     [137, 33, 1280],
     [137, 277, 1312],
 ];
+
+/// A kind of weights, a shape, a precision, and the bits of Y.
+type Product = (String, [usize; 3], Precision, Vec<u32>);
 
 /// The usual kinds of weights, and enough others for every kernel to have one.
 pub fn kinds() -> Vec<Kind> {
@@ -58,15 +63,15 @@ pub fn verify(settings: &Settings) -> Result<()> {
     let examples = kinds().into_iter().map(example).collect::<Result<Vec<_>>>()?;
     let executor = RayonExecutor::with_threads(settings.threads)?;
     let mut table = Table::new(&["kernel", "format", "runs on", "result"]);
-    let (mut passed, mut failed) = (0, 0);
+    let (mut passed, mut failed, mut proven) = (0, 0, HashSet::new());
     let progress = timing::progress(kernels.len());
     for kernel in kernels {
         progress.set_message(kernel.name());
         let taken = examples.iter().filter(|(_, weights)| kernel.takes(weights));
         for (index, &(kind, _)) in taken.enumerate() {
             let shapes = &SHAPES[..SHAPES.len() - usize::from(index > 0)];
-            let failures =
-                progress.suspend(|| failures(settings, kernel, kind, shapes, &executor))?;
+            let failures = progress
+                .suspend(|| failures(settings, kernel, kind, shapes, &executor, &mut proven))?;
             *if failures.is_empty() { &mut passed } else { &mut failed } += 1;
             let host = match (kernel.backend(), kernel.is_modelled()) {
                 (Backend::Amx, _) if settings.options.emulate_amx => "emulator",
@@ -95,6 +100,7 @@ fn failures(
     kind: Kind,
     shapes: &[[usize; 3]],
     executor: &RayonExecutor,
+    proven: &mut HashSet<Product>,
 ) -> Result<Vec<anyhow::Error>> {
     let gemm = kernel.force(executor.clone()).expect("the kernel runs here");
     let mut failures = Vec::new();
@@ -106,8 +112,13 @@ fn failures(
         if !kernel.takes(workload.weights()) {
             continue;
         }
-        let rows: Vec<usize> = (0..m).collect();
-        let failure = check(&gemm, &workload, &data::floats(m, k, 2)?, &rows).err();
+        let (x, rows) = (data::floats(m, k, 2)?, Vec::from_iter(0..m));
+        // Checking takes far longer than multiplying, and most kernels give the same bits.
+        let bits = workload.product(&gemm, &x, m)?.0.into_iter().map(f32::to_bits).collect();
+        let product = (kind.to_string(), [m, n, k], kernel.precision(), bits);
+        let failure =
+            if proven.contains(&product) { None } else { check(&gemm, &workload, &x, &rows).err() };
+        proven.extend(failure.is_none().then_some(product));
         let extra = json!({ "ok": failure.is_none(), "modelled": kernel.is_modelled(), "failure": failure.as_ref().map(ToString::to_string) });
         settings.record(m, &workload.source, gemm.plan(m, workload.weights())?, extra)?;
         failures.extend(failure);

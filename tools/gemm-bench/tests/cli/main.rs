@@ -110,6 +110,9 @@ fn info_explains_the_choice() {
     let folder = Folder::new();
     let text = folder.text("info --backend scalar");
     assert!(text.contains("Back end: scalar") && text.contains("not avx2: "), "{text}");
+    assert!(text.contains("Tuning: ") && text.lines().count() < 12, "{text}");
+    let kernels = folder.text("info --kernels");
+    assert!(kernels.contains("q4_0") && kernels.contains("scalar-int8"), "{kernels}");
     let is_explained = |line: &Value| line["passed_over"]["amx"].is_string();
     if qgemm::Backend::Amx.check().is_ok() {
         assert!(folder.text("info --backend amx").contains("Back end: amx"));

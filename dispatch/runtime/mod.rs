@@ -1,0 +1,16 @@
+//! The threads and the memory that tasks run on.
+
+pub(crate) mod counter;
+mod executor;
+mod jobs;
+mod pool;
+mod queue;
+mod rayon;
+mod scratch;
+
+pub use executor::{Executor, SerialExecutor};
+pub(crate) use pool::Pool;
+pub(crate) use queue::TaskQueue;
+pub(crate) use scratch::{Memory, Scratch, ScratchPool};
+
+pub use self::rayon::RayonExecutor;
