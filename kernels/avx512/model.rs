@@ -107,11 +107,14 @@ impl Products for Model {
 impl Vnni for Model {
     #[inline(never)]
     fn add_dot_bytes(self, sum: Ints, unsigned: Ints, signed: Ints) -> Ints {
-        let (unsigned, signed): ([[u8; 4]; LANES], [[i8; 4]; LANES]) =
-            (must_cast(unsigned), must_cast(signed));
+        let (unsigned, signed): (Bytes, [i8; 4 * LANES]) = (must_cast(unsigned), must_cast(signed));
+        // No product wraps, but a check for that would keep the loop from being vectorized.
+        let products: [i16; 4 * LANES] =
+            from_fn(|i| i16::from(unsigned[i]).wrapping_mul(signed[i].into()));
+        let quads: [[i16; 4]; LANES] = must_cast(products);
         from_fn(|i| {
-            let products = (0..4).map(|j| i32::from(unsigned[i][j]) * i32::from(signed[i][j]));
-            products.fold(sum[i], i32::wrapping_add)
+            let [a, b, c, d] = quads[i];
+            sum[i].wrapping_add(i32::from(a) + i32::from(b) + i32::from(c) + i32::from(d))
         })
     }
 

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use qgemm::{Activations, Gemm, MatMut, MatRef, Precision};
 
 use crate::common::{Case, assert_same_bits, reference};
+use crate::shared::{check_once, once};
 use crate::values::extreme_weights;
 use crate::{Subject, checks};
 
@@ -32,13 +33,21 @@ fn run_codes(subject: Subject, case: &Case, codes: &[u8], zero: u8) -> Vec<f32> 
     let mut y = vec![f32::NAN; m * n];
     let report = subject.gemm().matmul(x, &case.weights, MatMut::new(&mut y, m, n).unwrap());
     subject.assert_ran(report.unwrap(), &case.weights);
-    subject.assert_same(&y, &multiply(&reference(subject.precision()), x, case), case);
+    let scalar = || multiply(&reference(subject.precision()), x, case);
+    subject.assert_same(&y, &once((subject.precision(), codes, zero), case, scalar), case);
 
     let signed = |code: u8| (i16::from(code) - 128) as i8;
     let shifted: Vec<i8> = codes.iter().copied().map(signed).collect();
     let x = Activations::quantized(MatRef::new(&shifted, m, k).unwrap(), SCALE, signed(zero));
     assert_same_bits(&multiply(&subject.gemm(), x.unwrap(), case), &y, case);
 
+    let check = || assert_within_bound(subject.precision(), case, codes, zero, &y);
+    check_once(("codes", subject.precision(), codes, zero), case, &y, check);
+    y
+}
+
+fn assert_within_bound(precision: Precision, case: &Case, codes: &[u8], zero: u8, y: &[f32]) {
+    let (n, k) = (case.weights.n(), case.weights.k());
     let (weights, zero) = (case.dequantized(), f64::from(zero));
     let offsets = case.source.offsets(n, k);
     for (index, &actual) in y.iter().enumerate() {
@@ -49,11 +58,10 @@ fn run_codes(subject: Subject, case: &Case, codes: &[u8], zero: u8) -> Vec<f32> 
             exact += (code - zero) * weight;
             size += 256.0 * (weight.abs() + 2.0 * f64::from(SCALE) * offset.abs());
         }
-        let roundings = if subject.precision() == Precision::F32 { k } else { k.div_ceil(16) };
+        let roundings = if precision == Precision::F32 { k } else { k.div_ceil(16) };
         let bound = (roundings + 6) as f64 * f64::from(f32::EPSILON) / 2.0 * size;
         assert!((f64::from(actual) - exact).abs() <= bound, "{case}: {actual} is not {exact}");
     }
-    y
 }
 
 fn codes_of_either_type_lose_nothing(subject: Subject) {

@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
+use std::sync::Mutex;
 
 use qgemm::{MatMut, MatRef, MatmulOptions, PackedWeights, unstable};
 
@@ -16,9 +17,18 @@ const LINE: usize = 64;
 /// A multiple of every page size in use.
 const PAGE: usize = 64 << 10;
 
+/// Mappings that are free again, as their addresses and usable sizes. Mapping and unmapping each
+/// buffer would take a sixth of the tests' time.
+static SPARE: Mutex<[(usize, usize); 32]> = Mutex::new([(0, 0); _]);
+
 /// Maps `bytes` that end where an inaccessible page begins.
 fn map_guarded(bytes: usize) -> *mut u8 {
     let usable = bytes.next_multiple_of(PAGE);
+    if let Some(spare) =
+        SPARE.lock().unwrap().iter_mut().find(|spare| spare.0 != 0 && spare.1 == usable)
+    {
+        return std::ptr::with_exposed_provenance_mut(std::mem::take(spare).0 + usable - bytes);
+    }
     let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
     // SAFETY: the mapping is new, and only its own pages are changed.
     unsafe {
@@ -36,8 +46,15 @@ fn map_guarded(bytes: usize) -> *mut u8 {
 /// `pointer` must come from `map_guarded(bytes)`, and must not be used again.
 unsafe fn unmap_guarded(pointer: *mut u8, bytes: usize) {
     let usable = bytes.next_multiple_of(PAGE);
-    // SAFETY: this is exactly the range that `map_guarded` mapped.
-    unsafe { libc::munmap(pointer.sub(usable - bytes).cast(), usable + PAGE) };
+    let mut spares = SPARE.lock().unwrap();
+    let place = spares.iter().position(|spare| spare.0 == 0).unwrap_or(spares.len() - 1);
+    spares[..=place].rotate_right(1);
+    let (oldest, size) =
+        std::mem::replace(&mut spares[0], (pointer.expose_provenance() - (usable - bytes), usable));
+    if oldest != 0 {
+        // SAFETY: this is exactly a range that `map_guarded` mapped, and it is free.
+        unsafe { libc::munmap(std::ptr::with_exposed_provenance_mut(oldest), size + PAGE) };
+    }
 }
 
 struct GuardingAllocator;
@@ -77,7 +94,7 @@ unsafe impl GlobalAlloc for GuardingAllocator {
 fn guarded<T: Copy, R>(values: &[T], body: impl FnOnce(&mut [T]) -> R) -> R {
     let pointer = map_guarded(size_of_val(values));
     assert!(!pointer.is_null());
-    // SAFETY: the mapping is fresh, large enough and aligned for `T`, and is filled before use.
+    // SAFETY: the mapping is unused, large enough and aligned for `T`, and is filled before use.
     let result = body(unsafe {
         pointer.cast::<T>().copy_from(values.as_ptr(), values.len());
         std::slice::from_raw_parts_mut(pointer.cast(), values.len())

@@ -11,7 +11,7 @@ use qgemm::Precision;
 use crate::common::{Case, Source, reference};
 
 /// What `work` gives, or gave for the same `question` about the same operands.
-fn once(question: impl Hash, case: &Case, work: impl FnOnce() -> Vec<f32>) -> Vec<f32> {
+pub fn once(question: impl Hash, case: &Case, work: impl FnOnce() -> Vec<f32>) -> Vec<f32> {
     type Answers = HashMap<u64, Arc<OnceLock<Vec<f32>>>>;
     static ANSWERS: LazyLock<(RandomState, Mutex<Answers>)> = LazyLock::new(Default::default);
     let weights: [&[u8]; 4] = match &case.source {

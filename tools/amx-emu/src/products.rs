@@ -1,7 +1,10 @@
 //! The arithmetic of tile products, from the pseudocode in Intel's Software Developer's Manual.
 
 use std::arch::asm;
+use std::arch::x86_64::{__m128i, _mm_add_epi32, _mm_madd_epi16};
 use std::hint::black_box;
+
+use bytemuck::must_cast;
 
 /// Sixteen rows of sixteen 32-bit elements.
 pub(crate) type Tile = [[u32; 16]; 16];
@@ -47,20 +50,23 @@ pub(crate) fn ignoring_mxcsr(body: &mut dyn FnMut()) {
 fn anywhere(elements: Elements, c: &mut [[u32; 16]], a: &Tile, b: &[[u32; 16]]) {
     match elements {
         Elements::Bytes { a_is_signed, b_is_signed } => {
-            for byte in 0..4 {
+            // Two bytes at a time, as 16-bit halves, which every x86-64 CPU multiplies quickly.
+            for first in [0, 8] {
                 let mut wide = [[0; 16]; 16];
-                for (wide, b) in wide.iter_mut().flatten().zip(b.iter().flatten()) {
-                    *wide = extend(*b, byte, b_is_signed);
+                for (wide, b) in wide.as_flattened_mut().iter_mut().zip(b.as_flattened()) {
+                    *wide = extend(*b >> first, b_is_signed);
                 }
                 for (c, a) in c.iter_mut().zip(a) {
-                    let mut sums = *c;
+                    let mut sums: [__m128i; 4] = must_cast(*c);
                     for (&a, b) in a.iter().zip(&wide[..b.len()]) {
-                        let a = extend(a, byte, a_is_signed);
-                        for n in 0..16 {
-                            sums[n] = sums[n].wrapping_add(a.wrapping_mul(b[n]) as u32);
+                        let a = must_cast([extend(a >> first, a_is_signed); 4]);
+                        let b: [__m128i; 4] = must_cast(*b);
+                        for n in 0..4 {
+                            // SAFETY: every x86-64 CPU has SSE2.
+                            sums[n] = unsafe { _mm_add_epi32(sums[n], _mm_madd_epi16(a, b[n])) };
                         }
                     }
-                    *c = sums;
+                    *c = must_cast(sums);
                 }
             }
         }
@@ -83,11 +89,11 @@ fn anywhere(elements: Elements, c: &mut [[u32; 16]], a: &Tile, b: &[[u32; 16]]) 
 
 const HIGH: u32 = 0xffff_0000;
 
+/// Bytes 0 and 2, each in 16 bits.
 #[inline(always)]
-fn extend(element: u32, byte: u32, is_signed: bool) -> i32 {
-    let value = (element >> (8 * byte) & 0xff) as i32;
-    let sign = i32::from(is_signed) << 7;
-    (value ^ sign).wrapping_sub(sign)
+fn extend(element: u32, is_signed: bool) -> u32 {
+    let signs = if is_signed { element & 0x0080_0080 } else { 0 };
+    element & 0x00ff_00ff | signs.wrapping_mul(0x1fe)
 }
 
 #[inline(always)]
