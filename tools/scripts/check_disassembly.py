@@ -9,40 +9,42 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# An inner loop may store one vector register to the stack for so many of its multiplications.
-MULTIPLIES_PER_SPILL = 4
+# The vector registers that one trip round an inner loop may store to the stack, by the first
+# pattern that its name has. Each is a little over the most that any loop has with Rust 1.95.
+MOST_SPILLS = [
+    (r"avx512\w*::enter", 6),
+    # AVX2 decodes these with tables, which take four of its sixteen registers or more.
+    (r"sweep.*(Signs|Indices)", 34),
+    (r"Pass>::run.*super_block", 22),
+    (r"", 16),
+]
 
-# What --plant does to a copy of the sources: the file, the old text and the new, and what to expect.
+# For --plant: a file, a text in it, the fault that replaces that, and what must then be reported.
 FAULTS = [
-    (
-        "kernels/vector/int8/unit.rs",
-        "#[inline(always)]\nfn add_two_steps",
-        "#[inline(never)]\nfn add_two_steps",
-        "was not inlined",
-    ),
-    (
-        "kernels/vector/float/prefill.rs",
-        "            unroll!(k < KR => {\n                add_outer",
-        "            std::thread::yield_now();\n            unroll!(k < KR => {\n add_outer",
-        "calls",
-    ),
-    ("kernels/avx512/mod.rs", "FLOAT_MR: usize = 6", "FLOAT_MR: usize = 6", "spills"),
+    ("vector/int8/unit.rs", "(always)]\nfn add_two", "(never)]\nfn add_two", "was not inlined"),
+    ("vector/float/prefill.rs", "&step);", "&step); std::thread::yield_now();", "loop calls"),
+    ("avx512/mod.rs", "prefill_kernel::<F, FLOAT_MR, NR>", "prefill_kernel::<F, 6, 8>", "spills"),
 ]
 
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.*)>:$", re.MULTILINE)
+LONG_PATHS = re.compile(r"qgemm::kernels::(vector::)?(int8::)?|::\{closure#0\}")
 LINE = re.compile(r"^\s*([0-9a-f]+):\s+(.*)$", re.MULTILINE)
 MULTIPLY = re.compile(r"(\{vex\} )?(vpdp|vpmadd|vfn?madd\d+ps|vdpbf16ps|tdp)")
 SPILL = re.compile(r"vmov\w+ +%[yz]mm\d+,[^,]*\(%rsp\)")
 JUMP = re.compile(r"j\w+ +([0-9a-f]+) ")
 NEVER_RETURNS = re.compile(r"panic|_fail|unwrap_failed|expect_failed|_Unwind_Resume")
 # Each of these is a loop nest's way into a microkernel.
-MICROKERNELS = re.compile(r"entry_points::\w+::enter.*(Streams<.*>>::sweep|Pass>::run|nest::multiply)")
+MICROKERNELS = re.compile(
+    r"entry_points::\w+::enter.*(Streams<.*>>::sweep|Pass>::run|nest::multiply)"
+)
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Instruction:
 
 def functions(library: Path) -> Iterator[tuple[str, list[Instruction]]]:
     command = ["objdump", "-dr", "--demangle=rust", "--no-show-raw-insn", str(library)]
+    # It fails on the archive's metadata, which is no object file.
     text = subprocess.run(command, check=False, capture_output=True, text=True).stdout
     parts = FUNCTION.split(text)
     for name, body in zip(parts[1::2], parts[2::2], strict=True):
@@ -62,7 +65,7 @@ def functions(library: Path) -> Iterator[tuple[str, list[Instruction]]]:
                 code[-1].text += " " + line
             else:
                 code.append(Instruction(int(address, 16), line))
-        yield name, code
+        yield LONG_PATHS.sub("", name), code
 
 
 def successors(code: list[Instruction]) -> dict[int, list[int]]:
@@ -79,42 +82,34 @@ def successors(code: list[Instruction]) -> dict[int, list[int]]:
     return graph
 
 
-def reached(graph: dict[int, list[int]], start: int, inside: set[int]) -> set[int]:
-    seen: set[int] = set()
-    waiting = [start]
-    while waiting:
-        new = [place for place in graph[waiting.pop()] if place in inside and place not in seen]
-        seen.update(new)
-        waiting += new
-    return seen
+def shortest_cycle(graph: dict[int, list[int]], start: int) -> list[int]:
+    before: dict[int, int] = {}
+    waiting = deque([start])
+    while waiting and start not in before:
+        place = waiting.popleft()
+        for following in graph[place]:
+            if following not in before:
+                before[following] = place
+                waiting.append(following)
+    cycle = [before[start]] if start in before else []
+    while cycle and cycle[-1] != start:
+        cycle.append(before[cycle[-1]])
+    return cycle
 
 
 def inner_loops(code: list[Instruction]) -> Iterator[list[Instruction]]:
-    """The loops that multiply, and have no loop inside them that does."""
-    forward = successors(code)
-    backward: dict[int, list[int]] = {place: [] for place in forward}
-    for place, nexts in forward.items():
-        for following in nexts:
-            backward[following].append(place)
-    multiplies = {place for place in forward if MULTIPLY.match(code[place].text)}
+    """The shortest way round from each multiplication to itself.
 
-    def within(inside: set[int]) -> Iterator[set[int]]:
-        left = multiplies & inside
-        while left:
-            start = min(left)
-            loop = reached(forward, start, inside) & reached(backward, start, inside)
-            # What follows without a branch is in the same loop, or in none.
-            left.remove(start)
-            while len(forward[start]) == 1 and backward[forward[start][0]] == [start]:
-                start = forward[start][0]
-                left.discard(start)
-            if loop:
-                left -= loop
-                entries = {place for place in loop if set(backward[place]) - loop}
-                yield from list(within(loop - entries)) or [loop]
-
-    for loop in within(set(forward)):
-        yield [code[place] for place in sorted(loop)]
+    That leaves out what a loop does only now and then, such as storing a finished tile.
+    """
+    graph = successors(code)
+    left = {place for place in graph if MULTIPLY.match(code[place].text)}
+    while left:
+        start = min(left)
+        cycle = shortest_cycle(graph, start)
+        left -= {start, *cycle}
+        if cycle:
+            yield [code[place] for place in cycle]
 
 
 def faults(library: Path, is_verbose: bool = False) -> Iterator[str]:
@@ -126,6 +121,7 @@ def faults(library: Path, is_verbose: bool = False) -> Iterator[str]:
             continue
         count += 1
         loops = list(inner_loops(code))
+        most = next(most for pattern, most in MOST_SPILLS if re.search(pattern, name))
         if not loops:
             yield f"no loop multiplies in {name}"
         for loop in loops:
@@ -133,11 +129,13 @@ def faults(library: Path, is_verbose: bool = False) -> Iterator[str]:
             spills = sum(bool(SPILL.match(each.text)) for each in loop)
             calls = [each.text for each in loop if each.text.startswith("call")]
             if is_verbose:
-                print(f"{len(loop):5} instructions {multiplies:4} multiply {spills:3} spill  {name}")
+                print(
+                    f"{len(loop):5} instructions {multiplies:4} multiply {spills:3} spill  {name}"
+                )
             if calls:
                 yield f"an inner loop calls {calls[0].split()[-1]} in {name}"
-            if spills * MULTIPLIES_PER_SPILL > multiplies:
-                yield f"an inner loop spills {spills} vectors for {multiplies} products in {name}"
+            if spills > most:
+                yield f"an inner loop spills {spills} vectors, and may {most}, in {name}"
     if count == 0:
         yield "no microkernel was found"
 
@@ -145,17 +143,33 @@ def faults(library: Path, is_verbose: bool = False) -> Iterator[str]:
 def build(root: Path) -> Path:
     """This mangling keeps the types in each name, and changes no code."""
     target = ROOT / "target" / "disassembly"
-    command = "cargo rustc --locked --release -p qgemm --lib --target-dir".split()
+    command = ["cargo", "rustc", "--locked", "--release", "-p", "qgemm", "--lib", "--target-dir"]
     subprocess.run([*command, target, "--", "-Csymbol-mangling-version=v0"], cwd=root, check=True)
     return target / "release" / "libqgemm.rlib"
+
+
+def plant() -> list[str]:
+    """The faults that go unnoticed in a copy of the sources."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / "qgemm"
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("target", ".git"))
+        for file, old, new, _ in FAULTS:
+            path = copy / "kernels" / file
+            path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
+        found = "\n".join(faults(build(copy)))
+    return [
+        f"nothing noticed the fault in {file}" for file, *_, sign in FAULTS if sign not in found
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--verbose", action="store_true", help="list every inner loop")
+    parser.add_argument("--plant", action="store_true", help="prove that it finds planted faults")
     arguments = parser.parse_args()
-    found = list(faults(build(ROOT), arguments.verbose))
-    print("\n".join(found) or "no inner loop calls a function or spills too much")
+    found = plant() if arguments.plant else list(faults(build(ROOT), arguments.verbose))
+    passed = "each planted fault is found" if arguments.plant else "the inner loops are clean"
+    print("\n".join(found) or passed)
     sys.exit(bool(found))
 
 

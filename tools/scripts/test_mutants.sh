@@ -2,6 +2,9 @@
 # Changes validation, selection and packing in small ways, and lists the changes that no test notices.
 # It needs `cargo install --locked cargo-mutants`. Further arguments go to that: try --shard 0/4.
 #
+# About 20 of some 800 mutants of validation and packing stay alive. They change only speed, have no
+# effect, or are in code that only the vector kernels reach.
+#
 # Usage: test_mutants.sh validation|packing|selection [ARGUMENTS]
 set -euo pipefail
 cd "$(dirname "$0")/../.."

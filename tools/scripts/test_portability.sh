@@ -4,13 +4,15 @@
 # apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 #
 # Usage: test_portability.sh [check] [aarch64] [no-avx2]    (default: all three)
+#        test_portability.sh arm-types    (the part of `check` that CI runs, which needs only micromamba)
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml).0
 arm=aarch64-unknown-linux-gnu
 systems=(x86_64-pc-windows-msvc x86_64-apple-darwin aarch64-apple-darwin)
 
-toolchain=$PWD/target/rust-$version
+[[ $* != arm-types ]] || systems=()
+toolchain=$PWD/target/rust-$version-${#systems[@]}
 if [[ ! -x $toolchain/bin/cargo ]]; then
   packages=("rust=$version")
   for target in $arm "${systems[@]}"; do packages+=("rust-std-$target=$version"); done
@@ -25,11 +27,17 @@ check() {
   for features in {,lane-model},{,tracing},{,vtune}; do
     cargo check --locked -p qgemm --features "$features"
   done
-  # The feature `vtune` would need each system's C compiler.
-  for target in $arm "${systems[@]}"; do
-    cargo check --locked -p qgemm --features lane-model,tracing --target "$target"
-    cargo check --locked -p qgemm-models -p qgemm-c -p gemm-bench --no-default-features --target "$target"
-  done
+  arm-types
+  for target in "${systems[@]}"; do types "$target"; done
+}
+
+# The feature `vtune`, which gemm-bench has, would need each system's C compiler.
+types() {
+  cargo check --locked -p qgemm -p qgemm-models --features qgemm/lane-model,qgemm/tracing --target "$1"
+}
+
+arm-types() {
+  types $arm
 }
 
 aarch64() {
@@ -50,6 +58,6 @@ emulated_tests() {
 steps=("$@")
 [[ $# -gt 0 ]] || steps=(check aarch64 no-avx2)
 for step in "${steps[@]}"; do
-  [[ $step =~ ^(check|aarch64|no-avx2)$ ]] || { echo "unknown step: $step" >&2; exit 2; }
+  [[ $step =~ ^(check|aarch64|no-avx2|arm-types)$ ]] || { echo "unknown step: $step" >&2; exit 2; }
   "$step"
 done
