@@ -44,6 +44,8 @@ fn case() -> Case {
 /// Checks a product on `machine`, where a tile instruction that it lacks ends the process. Returns the
 /// back end that ran, and why not AMX.
 fn run_on(machine: &mut Machine, builder: GemmBuilder) -> (Backend, Option<String>) {
+    // The CPU is detected once, and packing would be the first to ask.
+    amx_emu::run(machine, unstable::features);
     let case = case();
     let (gemm, y) = amx_emu::run(machine, || {
         let gemm = builder.build().unwrap();
@@ -239,6 +241,7 @@ fn a_threads_configuration_is_neither_trusted_nor_changed() {
     }
     let mut one_row = [0; 64];
     (one_row[0], one_row[16], one_row[48]) = (1, 4, 1);
+    amx_emu::run(&mut Machine::default(), unstable::features);
     let case = case();
     let results = amx_emu::run(&mut Machine::default(), || {
         // The first round takes in start-up too.

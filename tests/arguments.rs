@@ -248,7 +248,7 @@ fn codes_stand_for_their_values_and_are_not_rounded_to_bf16() {
 fn packed_weights_know_their_source() {
     let blocks = Case::random(Format::Q4_0, [0, 17, 64], 0).weights;
     assert_eq!((blocks.format(), blocks.scheme()), (Some(Format::Q4_0), None));
-    assert_eq!(blocks.packed_bytes(), 32 * 2 * 18);
+    assert_eq!(blocks.packed_bytes(), 32 * (2 * 18 + 4));
     let groups = Case::random(INT4, [0, 17, 64], 0).weights;
     assert_eq!(groups.format(), None);
     assert_eq!(groups.scheme(), Scheme::INT4.with_group_size(32).ok());

@@ -127,7 +127,8 @@ impl Team {
         }
     }
 
-    /// The rows and panels of the tasks for one product, which has so many in all and this `load`.
+    /// The rows and panels of the tasks for one product, which has so many in all, at least one row,
+    /// and this `load`.
     /// A large product gets more tasks than a small one, so that all take about as long.
     ///
     /// Their rows are a multiple of `row_unit`, or all there are.

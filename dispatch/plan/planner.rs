@@ -232,7 +232,7 @@ impl Plan {
             let (target, n) = (product.weights.target, product.weights.of(targets).n());
             // A task must start at the edge of a tile for both kernels.
             let row_unit = common_multiple(x.kernel.mr, gate_x.kernel.mr);
-            let whole = [x.rows.len(), n.div_ceil(PANEL_COLUMNS)];
+            let whole = [x.rows.len().max(1), n.div_ceil(PANEL_COLUMNS)];
             let size @ [rows, panels] = self.team.task_size(
                 product.load,
                 x.kernel,

@@ -105,7 +105,8 @@ fn names_stay_text() {
         assert_eq!(names(events)[..2], [&name; 2]);
         assert_eq!(events[2]["args"]["label"], name);
         let tables = recording.summary().to_string();
-        assert_eq!(tables.lines().count(), 7, "{tables}");
+        let before_legend = tables.lines().take_while(|line| !line.starts_with("tasks "));
+        assert_eq!(before_legend.count(), 8, "{tables}");
         assert!(!tables.replace('\n', "").contains(char::is_control));
     }
 }

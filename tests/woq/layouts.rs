@@ -295,13 +295,15 @@ fn packing_adds_little_to_usual_checkpoints() {
         let kind = GroupKind { size: Some(size), ..asymmetric(4) };
         let weights: PackedWeights = Case::random(kind, [0, 64, k], 0).weights;
         let source = 64 * (k / 2 + k.div_ceil(size) * 5 / 2);
-        assert!(weights.packed_bytes() * 100 <= source * 108, "{size}: {}", weights.packed_bytes());
+        // Each row also has its sum.
+        let bytes = weights.packed_bytes() - 64 * 4;
+        assert!(bytes * 100 <= source * 108, "{size}: {bytes}");
     }
 }
 
 #[test]
 fn a_header_is_no_wider_than_its_numbers_need() {
-    // Sixteen rows of four groups: 1024 bytes of codes, and 64 of each other number.
+    // Sixteen rows of four groups: 1024 bytes of codes, 64 of sums, and 64 of each other number.
     let bytes = |scale: f32, zero: f32, is_shuffled: bool| {
         let [scales, zeros] = [scale, zero].map(|value| to_bytes(Dtype::F32, &[value; 64]));
         let [scales, zeros] =
@@ -313,7 +315,7 @@ fn a_header_is_no_wider_than_its_numbers_need() {
             .collect();
         let layer = Layer::new(scheme, 16, 128, codes, scales, Some(zeros)).unwrap();
         let layer = layer.with_g_idx(Tensor::new(Dtype::I32, &[128], &g_idx)).unwrap();
-        PackedWeights::from_woq(&layer).unwrap().packed_bytes() - 1024
+        PackedWeights::from_woq(&layer).unwrap().packed_bytes() - 1024 - 64
     };
     assert_eq!(bytes(0.5, 8.0, false), 64 * 2);
     assert_eq!(bytes(2.0_f32.powi(40), 8.0, false), 64 * 2);

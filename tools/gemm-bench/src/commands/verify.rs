@@ -1,6 +1,7 @@
 //! `verify`: every kernel that this CPU has, against the reference.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use bench_kit::data::{self, Sample};
@@ -32,8 +33,14 @@ const SHAPES: [[usize; 3]; 10] = [
     [137, 277, 1312],
 ];
 
-/// A kind of weights, a shape, a precision, and the bits of Y.
-type Product = (String, [usize; 3], Precision, Vec<u32>);
+/// Making weights and checking a product take far longer than multiplying, and most kernels have both
+/// in common with others. Both are by the kind of weights and the shape.
+#[derive(Default)]
+struct Shared {
+    samples: HashMap<(String, [usize; 3]), Sample>,
+    /// The bits of each Y that has passed.
+    proven: HashSet<(String, [usize; 3], Precision, Vec<u32>)>,
+}
 
 /// The usual kinds of weights, and enough others for every kernel to have one.
 pub fn kinds() -> Vec<Kind> {
@@ -63,7 +70,7 @@ pub fn verify(settings: &Settings) -> Result<()> {
     let examples = kinds().into_iter().map(example).collect::<Result<Vec<_>>>()?;
     let executor = RayonExecutor::with_threads(settings.threads)?;
     let mut table = Table::new(&["kernel", "format", "runs on", "result"]);
-    let (mut passed, mut failed, mut proven) = (0, 0, HashSet::new());
+    let (mut passed, mut failed, mut shared) = (0, 0, Shared::default());
     let progress = timing::progress(kernels.len());
     for kernel in kernels {
         progress.set_message(kernel.name());
@@ -71,7 +78,7 @@ pub fn verify(settings: &Settings) -> Result<()> {
         for (index, &(kind, _)) in taken.enumerate() {
             let shapes = &SHAPES[..SHAPES.len() - usize::from(index > 0)];
             let failures = progress
-                .suspend(|| failures(settings, kernel, kind, shapes, &executor, &mut proven))?;
+                .suspend(|| failures(settings, kernel, kind, shapes, &executor, &mut shared))?;
             *if failures.is_empty() { &mut passed } else { &mut failed } += 1;
             let host = match (kernel.backend(), kernel.is_modelled()) {
                 (Backend::Amx, _) if settings.options.emulate_amx => "emulator",
@@ -100,20 +107,23 @@ fn failures(
     kind: Kind,
     shapes: &[[usize; 3]],
     executor: &RayonExecutor,
-    proven: &mut HashSet<Product>,
+    Shared { samples, proven }: &mut Shared,
 ) -> Result<Vec<anyhow::Error>> {
     let gemm = kernel.force(executor.clone()).expect("the kernel runs here");
     let mut failures = Vec::new();
     for &[m, n, k] in shapes {
         let k = kind.fit(k);
-        let sample = Sample::new(kind, n, k)?;
+        let sample = match samples.entry((kind.to_string(), [m, n, k])) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Sample::new(kind, n, k)?),
+        };
         let workload = Workload::new(sample.source()?, false)?;
         // A very small matrix may pack as a simpler kind, which belongs to another kernel.
         if !kernel.takes(workload.weights()) {
             continue;
         }
         let (x, rows) = (data::floats(m, k, 2)?, Vec::from_iter(0..m));
-        // Checking takes far longer than multiplying, and most kernels give the same bits.
+
         let bits = workload.product(&gemm, &x, m)?.0.into_iter().map(f32::to_bits).collect();
         let product = (kind.to_string(), [m, n, k], kernel.precision(), bits);
         let failure =
