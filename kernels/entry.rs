@@ -66,7 +66,7 @@ pub(crate) struct Params {
     /// The panels that decoding reads at once.
     pub streams: usize,
     pub prefetch: Prefetch,
-    /// The most of X that a tile kernel expects to stay in L2.
+    /// The most of X that an AMX kernel expects to stay in L2.
     pub resident_bytes: usize,
 }
 

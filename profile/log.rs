@@ -244,7 +244,8 @@ impl From<&ProductInfo<'_>> for ProductWords {
 impl ProductWords {
     fn with(self, label: String) -> ProductInfo<'static> {
         let Self { id, kernel_address, threads, m, weights } = self;
-        // SAFETY: a log gives back only what was written to it, so this was a `&'static KernelInfo`.
+        // SAFETY: `Recorder` gives a log one writer and one reader at a time. So it gives back only
+        // what was written, and this was a `&'static KernelInfo`.
         let kernel = unsafe { &*std::ptr::with_exposed_provenance(kernel_address as usize) };
         let report = Report { kernel, threads: threads as usize };
         ProductInfo { id, label: label.into(), report, m: m as usize, weights }

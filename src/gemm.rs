@@ -2,11 +2,12 @@
 
 use std::cell::OnceCell;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::dispatch::ops::Call;
-use crate::dispatch::plan::{Problem, Selector};
+use crate::dispatch::plan::{Plan, Problem, Selector};
 use crate::dispatch::runtime::ScratchPool;
+use crate::host::lock;
 use crate::kernels::Destination;
 use crate::profile::{self, Audience};
 use crate::types::error::invalid;
@@ -25,11 +26,13 @@ pub struct Gemm {
     selector: Result<Selector>,
     executor: Arc<dyn Executor>,
     scratch: ScratchPool,
+    /// For [`Gemm::plan`], which must not take the scratch of a product on another thread.
+    trial_plan: Mutex<Plan>,
 }
 
 impl Gemm {
     pub(crate) fn from_parts(selector: Result<Selector>, executor: Arc<dyn Executor>) -> Self {
-        Self { selector, executor, scratch: ScratchPool::default() }
+        Self { selector, executor, scratch: ScratchPool::default(), trial_plan: Mutex::default() }
     }
 
     pub(crate) fn map_selector(self, change: impl FnOnce(Selector) -> Selector) -> Self {
@@ -173,8 +176,8 @@ impl Gemm {
     }
 
     /// What a product of `m` rows with `weights` would run on, without running it. It takes X to
-    /// be plain floats: static quantization may run in a more exact [`Precision`](crate::Precision), and so on another
-    /// back end.
+    /// be plain floats: static quantization may run in a more exact [`Precision`](crate::Precision),
+    /// and so on another back end.
     ///
     /// # Errors
     ///
@@ -188,10 +191,9 @@ impl Gemm {
             known_workers: OnceCell::new(),
         };
         let targets = [Target::new::<f32>(weights, MatMut::new(&mut [], 0, 0)?)];
-        self.scratch.lend(|scratch| {
-            scratch.plan.choose(&problem, &targets, 0)?;
-            Ok(scratch.plan.report(&problem, &targets))
-        })
+        let mut plan = lock(&self.trial_plan);
+        plan.choose(&problem, &targets, 0)?;
+        Ok(plan.report(&problem, &targets))
     }
 
     /// The back ends above the one that [`plan`](Self::plan) gives, each with the reason, fastest first.

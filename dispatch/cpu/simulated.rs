@@ -35,7 +35,7 @@ const fn amd(name: &'static str, family: u8, model: u8, features: Features) -> S
 }
 
 impl SimulatedCpu {
-    /// One for each set of kernels and thresholds.
+    /// Between them they use every set of kernels.
     pub const ALL: [Self; 10] = [
         intel("Nehalem", 26, Features::NONE),
         intel("Haswell", 60, AVX2),

@@ -1,7 +1,8 @@
 //! The tuning table: all that is known about each microarchitecture.
 //!
 //! To add a CPU, write a [`Tuning`] that starts from the nearest one, and give it a line in [`TABLE`].
-//! `tuning_row.rs` explains the fields. The arrays have these columns:
+//! `tuning_row.rs` explains the fields. The fastest back end is asked first, so on a CPU with AMX, the
+//! AVX-512 settings matter only below `amx.min_rows`. The arrays have these columns:
 //!
 //! | | Weights |
 //! |---|---|
@@ -16,7 +17,7 @@
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use super::tuning_row::{Bf16Rows, Blocking, Tiles, Tuning, Vectors};
+use super::tuning_row::{Amx, AmxRows, Bf16, Blocking, Tuning, Vectors, WithoutVnni};
 use crate::kernels::Prefetch::{L1, L1Close, L1Eager, L2, Off};
 use crate::types::Features;
 
@@ -34,18 +35,10 @@ static TABLE: &[(&str, u8, &[RangeInclusive<u8>], Tuning)] = &[
     (AMD, 26, &[0..=255], ZEN5),
 ];
 
-/// With Cascade Lake. AVX2's prefetching and `avx512_bw_rows` are measured on it.
-const SKYLAKE: Tuning = Tuning {
-    name: "Skylake",
-    avx512: Vectors {
-        // 26 KiB of a 32 KiB L1.
-        int8: Blocking { kc_lines: 416, ..ICE_LAKE.avx512.int8 },
-        ..ICE_LAKE.avx512
-    },
-    ..ICE_LAKE
-};
+/// With Cascade Lake.
+const SKYLAKE: Tuning = Tuning { name: "Skylake", ..ICE_LAKE };
 
-/// It takes eight streams to reach one core's memory bandwidth. The heights are Emerald Rapids'.
+/// It takes eight streams to reach one core's memory bandwidth.
 const ICE_LAKE: Tuning = Tuning {
     name: "Ice Lake",
     avx512: Vectors { streams: [8; _], prefetch: [L2; _], ..EMERALD_RAPIDS.avx512 },
@@ -56,105 +49,131 @@ const ICE_LAKE: Tuning = Tuning {
 #[rustfmt::skip]
 const EMERALD_RAPIDS: Tuning = Tuning {
     name: "Emerald Rapids",
+    // Measured on Skylake.
     avx2: Vectors {
-        // Where each line of f32 is prefetched, the first tile waits too long for them.
-        //            short  short+  group  super  super+  to f32  half  f32
-        decode_rows: [26,    16,     26,    26,    16,     8,      26,   8],
+        // f32 stops at 8 rows, because prefetching its lines stalls the first tile.
+        //                short  short+  group  super  super+  to f32  half  f32
+        max_decode_rows: [26,    16,     26,    26,    16,     8,      26,   8],
         prefetch: [L1Eager; _],
-        ..ZEN3.avx2
+        ..BASE.avx2
     },
     avx512: Vectors {
         // Two vector ports leave less room for unpacking than AMD's four.
-        //            short  short+  group  super  super+  to f32  half  f32
-        decode_rows: [17,    8,      17,    16,    16,     4,      18,   18],
-        few_rows_streams: (0, 4),
-        ..ZEN5.avx512
+        //                short  short+  group  super  super+  to f32  half  f32
+        max_decode_rows: [17,    8,      17,    16,    16,     4,      18,   18],
+        ..BASE.avx512
     },
     // `vdpbf16ps` has half the speed of f32 multiply-adds.
     avx512_bf16: None,
-    ..ZEN5
+    ..BASE
 };
 
 /// With Zen and Zen+. Prefetching further ahead costs it a tenth.
-const ZEN2: Tuning = Tuning {
-    name: "Zen 2",
-    avx2: Vectors { prefetch: [L1Close; _], ..EMERALD_RAPIDS.avx2 },
-    ..ZEN3
-};
+const ZEN2: Tuning =
+    Tuning { name: "Zen 2", avx2: Vectors { prefetch: [L1Close; _], ..SKYLAKE.avx2 }, ..BASE };
 
-const ZEN3: Tuning = Tuning { name: "Zen 3", ..ZEN4 };
+const ZEN3: Tuning = Tuning { name: "Zen 3", ..BASE };
 
 #[rustfmt::skip]
 const ZEN4: Tuning = Tuning {
     name: "Zen 4",
     avx512: Vectors {
         // It multiplies at half of Zen 5's pace, which leaves more time to unpack.
-        //            short  short+  group  super  super+  to f32  half  f32
-        decode_rows: [30,    17,     50,    32,    32,     12,     36,   36],
-        streams:     [8,     8,      8,     4,     4,      8,      4,    4],
-        prefetch:    [L2,    L2,     L2,    L2,    L2,     L2,     Off,  Off],
-        few_rows_streams: (2, 4),
-        ..ZEN5.avx512
+        //                short  short+  group  super  super+  to f32  half  f32
+        max_decode_rows: [30,    17,     50,    32,    32,     12,     36,   36],
+        streams:         [8,     8,      8,     4,     4,      8,      4,    4],
+        prefetch:        [L2,    L2,     L2,    L2,    L2,     L2,     Off,  Off],
+        few_rows: 2,
+        few_streams: 4,
+        ..BASE.avx512
     },
-    ..ZEN5
+    ..BASE
 };
 
-/// The one row that is written out whole. Each part says where it was measured.
-#[rustfmt::skip]
+/// At one row, two streams are a tenth faster than four from memory. They are up to a quarter slower
+/// from L2, where no model's weights stay between tokens.
 const ZEN5: Tuning = Tuning {
     name: "Zen 5",
+    avx512: Vectors { few_rows: 1, few_streams: 2, ..BASE.avx512 },
+    ..BASE
+};
+
+/// What the rows start from. Each part says where it was measured.
+#[rustfmt::skip]
+const BASE: Tuning = Tuning {
+    name: "",
     // On Zen 3.
     avx2: Vectors {
         // MC rows of X for one KC, up to 200 KiB, stay in a 512 KiB L2 beside 128 KiB of sums.
         // Unpacking the weights again for each task then costs about 1%. KC is 24 KiB of a 32 KiB L1.
         int8: Blocking { mc: 128, nc: 16, kc_lines: 384 },
-        // Dequantizing costs twice that share. KC is 16 KiB, since a tile of X is 6 KiB more.
+        // Dequantizing costs twice as much, so MC doubles. KC is 16 KiB: a tile of X is 6 KiB more.
         float: Blocking { mc: 256, nc: 16, kc_lines: 256 },
-        //             short  short+  group  super  super+  to f32  half  f32
-        decode_rows:  [26,    16,     26,    26,    16,     8,      26,   26],
-        skipped_rows: [CHEAP, COSTLY, CHEAP, CHEAP, COSTLY, &[5, 6], &[], &[]],
+        //                short  short+  group  super  super+  to f32   half  f32
+        max_decode_rows: [26,    16,     26,    26,    16,     8,       26,   26],
+        skipped_rows:    [CHEAP, COSTLY, CHEAP, CHEAP, COSTLY, &[5, 6], &[],  &[]],
         // Lines of f32 go by so fast that prefetching each costs a tenth or more.
-        prefetch:     [L1,    L1,     L1,    L1,    L1,     L1,     L1,   Off],
+        prefetch:        [L1,    L1,     L1,    L1,    L1,     L1,      L1,   Off],
         // Eight read memory no faster, and are slower at four rows.
         streams: [4; _],
-        few_rows_streams: (0, 4),
+        few_rows: 1,
+        few_streams: 4,
     },
     // On Zen 5.
     avx512: Vectors {
         // 30 KiB of a 48 KiB L1 leaves room for a tile of X and the next packed weights.
         int8: Blocking { mc: 128, nc: 16, kc_lines: 480 },
-        // The longest block of four panels.
+        // KC is the longest block of four panels.
         float: Blocking { mc: 256, nc: 16, kc_lines: 512 },
-        //            short  short+  group  super  super+  to f32  half  f32
-        decode_rows: [17,    17,     25,    32,    32,     12,     36,   36],
+        //                short  short+  group  super  super+  to f32  half  f32
+        max_decode_rows: [17,    17,     25,    32,    32,     12,     36,   36],
         skipped_rows: [&[]; _],
-        streams: [4; _],
         prefetch: [L1; _],
-        // Two streams are a tenth faster than four from memory. They are up to a quarter slower
-        // from L2, where no model's weights stay between tokens.
-        few_rows_streams: (1, 2),
+        streams: [4; _],
+        few_rows: 1,
+        few_streams: 8,
     },
-    avx_vnni_decode_rows: 17,
-    // On one row memory bounds the exact kernel too. On a few, rounding the weights costs more than
-    // `vdpbf16ps` saves.
-    avx512_bf16: Some(Bf16Rows { decode: [2, 30], prefill: [11, 17] }),
-    // On Skylake. AVX2 keeps up for longer the less the codes cost to unpack.
-    avx512_bw_rows: [8, 6, 4],
+    avx_vnni_max_decode_rows: 17,
+    // On Zen 5. At one row memory bounds the exact kernel too. At a few, rounding the weights costs
+    // more than `vdpbf16ps` saves.
+    avx512_bf16: Some(Bf16 {
+        min_decode_rows: 2,
+        max_decode_rows: 30,
+        min_rows_for_quantized: 11,
+        min_rows_for_dense: 17,
+    }),
+    // On Skylake. The less the codes cost to unpack, the longer AVX2 keeps up. KC is 26 KiB of 32.
+    avx512_bw: WithoutVnni {
+        min_rows_for_groups: 8,
+        min_rows_for_usual_codes: 6,
+        min_rows_for_others: 4,
+        kc_lines: 416,
+    },
     // On Emerald Rapids, with weights from memory.
-    amx: Tiles {
+    amx: Amx {
         // The sums, 512 KiB, and X for two KC, up to 320 KiB each, stay in a 2 MiB L2. KC is 20 KiB:
         // two tiles' sums and what is prefetched pass through L1 beside it.
         blocking: Blocking { mc: 512, nc: 16, kc_lines: 320 },
         resident_bytes: 512 << 10,
-        // Tiles need all weights unpacked, and short blocks spend most of their time on rescaling.
-        // 24 is too few for Q5_0, Q5_1 and IQ4_NL, which lose up to 44% until 33.
-        int8_rows: [64, 48, 24, 7, 9],
-        int8_fast_rows: [33, 17, 9],
-        bf16_rows: [5, 7],
+        // AMX needs all weights unpacked, and short blocks spend most of their time on rescaling.
+        min_rows: AmxRows {
+            int8_16: 64,
+            int8_32: 9,
+            // Too few: Q5_0, Q5_1 and IQ4_NL lose up to 44% until 33 rows.
+            int8_32_costly: 24,
+            int8_mxfp4: 48,
+            int8_128: 7,
+            int8_others: 9,
+            fast_64: 33,
+            fast_32_bytes: 17,
+            fast_others: 9,
+            bf16: 5,
+            bf16_others: 7,
+        },
     },
 };
 
-/// AVX2's decode tiles have four rows and its prefill tiles five, so the lead changes hands.
+/// AVX2's decode tiles have four rows and its prefill tiles five, so the faster one varies with M.
 const CHEAP: &[usize] = &[15, 19, 20, 23, 24, 25];
 const COSTLY: &[usize] = &[9, 10, 13, 14, 15];
 
@@ -188,7 +207,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Tuning> + Clone {
     TABLE.iter().map(|row| &row.3).chain([&*LEAST])
 }
 
-/// The latest row that has the same vendor and instructions, with blocks that suit these caches.
+/// A row of the same vendor and instructions, with blocks that shrink to fit these caches. They never
+/// grow: no larger ones have been measured, and a hybrid CPU's other cores may have less.
 fn derive(cpu: Identity<'_>, features: Features) -> Tuning {
     let mut tuning = match cpu.vendor {
         AMD => ZEN5,
@@ -199,10 +219,11 @@ fn derive(cpu: Identity<'_>, features: Features) -> Tuning {
     // A hypervisor may report anything.
     if (16 << 10..=256 << 10).contains(&cpu.l1) {
         let lines = cpu.l1 / 64;
-        tuning.avx2.int8.kc_lines = (lines - 128).min(480);
+        tuning.avx2.int8.kc_lines = (lines - 128).min(384);
         tuning.avx2.float.kc_lines = (lines / 2).min(256);
         tuning.avx512.int8.kc_lines = (lines - 96).min(480);
-        tuning.amx.blocking.kc_lines = lines * 5 / 12;
+        tuning.amx.blocking.kc_lines = (lines * 5 / 12).min(320);
+        tuning.avx512_bw.kc_lines = (lines - 96).min(416);
     }
     if cpu.l2 >= 128 << 10 {
         // A row of a task takes up to 4 KiB of L2.
@@ -248,7 +269,7 @@ mod tests {
             [avx2.int8, avx512.int8, amx.blocking].map(|blocking| (blocking.mc, blocking.kc_lines))
         };
         assert_eq!(blocks([32, 256]), [(64, 384), (64, 416), (64, 213)]);
-        assert_eq!(blocks([48, 2048]), [(128, 480), (128, 480), (512, 320)]);
+        assert_eq!(blocks([48, 2048]), [(128, 384), (128, 480), (512, 320)]);
         assert_eq!(blocks([0, 0]), [(128, 384), (128, 480), (512, 320)]);
         assert!(tuning(AMD, [27, 0], [48, 1024]).avx512_bf16.is_some());
         assert!(tuning("HygonGenuine", [25, 0], [32, 512]).avx512_bf16.is_none());

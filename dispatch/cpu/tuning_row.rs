@@ -14,22 +14,20 @@ pub struct Tuning {
     pub(crate) name: &'static str,
     pub(super) avx2: Vectors,
     pub(super) avx512: Vectors,
-    pub(super) amx: Tiles,
+    pub(super) amx: Amx,
     /// The most rows that AVX-VNNI's kernels decode.
-    pub(super) avx_vnni_decode_rows: usize,
-    /// Without VNNI, AVX-512 has no integer decode kernels, and fewer rows than these go to AVX2's:
-    /// for groups of 4 or 8 bits, for other codes of 4, 6 or 8 bits, and for the rest.
-    pub(super) avx512_bw_rows: [usize; 3],
+    pub(super) avx_vnni_max_decode_rows: usize,
+    pub(super) avx512_bw: WithoutVnni,
     /// `None` where `vdpbf16ps` is slower than f32.
-    pub(super) avx512_bf16: Option<Bf16Rows>,
+    pub(super) avx512_bf16: Option<Bf16>,
 }
 
-/// Block sizes for the caches. A task is `mc` rows by `nc` panels, or wider if it is shorter.
+/// Block sizes for the caches. A task has up to `mc` rows, and up to the area of `mc` rows by `nc` panels.
 #[derive(Clone, Copy)]
 pub(crate) struct Blocking {
     pub mc: usize,
     pub nc: usize,
-    /// KC, as the cache lines of unpacked weights that stay in L1.
+    /// The cache lines of unpacked weights that stay in L1. KC is the depth of NR panels that fills them.
     pub kc_lines: usize,
 }
 
@@ -40,41 +38,67 @@ pub(super) struct Vectors {
     pub float: Blocking,
     /// The most rows for the decode kernel. Above that, unpacking once into L1 costs less than
     /// unpacking again for each tile.
-    pub decode_rows: [usize; Class::COUNT],
-    /// Lower heights that go to the prefill kernel all the same, because they fill its tiles better.
+    pub max_decode_rows: [usize; Class::COUNT],
+    /// Lower values of M that go to the prefill kernel all the same, because they fill its tiles better.
     pub skipped_rows: [&'static [usize]; Class::COUNT],
     /// The panels that decoding reads at once: 4 or 8.
     pub streams: [usize; Class::COUNT],
     pub prefetch: [Prefetch; Class::COUNT],
-    /// Up to so many rows, it reads no more than so many panels at once: 2, 4 or 8.
-    pub few_rows_streams: (usize, usize),
+    /// With up to `few_rows` rows it reads at most `few_streams`, which may also be 2.
+    pub few_rows: usize,
+    pub few_streams: usize,
+}
+
+/// AVX-512 without VNNI has no integer decode kernels. Fewer rows than these go to AVX2's.
+#[derive(Clone, Copy)]
+pub(super) struct WithoutVnni {
+    pub min_rows_for_groups: usize,
+    /// Other codes of 4, 6 or 8 bits.
+    pub min_rows_for_usual_codes: usize,
+    pub min_rows_for_others: usize,
+    pub kc_lines: usize,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Bf16Rows {
-    /// The least and the most at which BF16 weights are decoded.
-    pub decode: [usize; 2],
-    /// The least for the prefill kernel, on quantized weights and on dense ones.
-    pub prefill: [usize; 2],
+pub(super) struct Bf16 {
+    /// Only BF16 weights are decoded.
+    pub min_decode_rows: usize,
+    pub max_decode_rows: usize,
+    pub min_rows_for_quantized: usize,
+    pub min_rows_for_dense: usize,
 }
 
-/// The settings of AMX. Its kernels are chosen from so many rows on.
+/// The settings of AMX.
 #[derive(Clone, Copy)]
-pub(super) struct Tiles {
+pub(super) struct Amx {
     pub blocking: Blocking,
     /// The most of X that stays in L2 without prefetching, while weights and Y stream through.
     pub resident_bytes: usize,
-    /// `Int8`: for blocks of 16; of 32 with powers of two; of 32 with zero points or unusual codes;
-    /// of 128; and for the rest.
-    pub int8_rows: [usize; 5],
-    /// `Int8Fast`: for blocks of 64; of 32 bytes; and for the rest.
-    pub int8_fast_rows: [usize; 3],
-    /// `Bf16`: for integers and bf16, and for the rest.
-    pub bf16_rows: [usize; 2],
+    pub min_rows: AmxRows,
+}
+
+/// The least M at which AMX is chosen, by precision and by the length of a block.
+#[derive(Clone, Copy)]
+pub(super) struct AmxRows {
+    pub int8_16: usize,
+    /// Q4_0, Q4_1 and Q8_0.
+    pub int8_32: usize,
+    /// Q5_0, Q5_1, IQ4_NL, and zero points that are not four-bit codes.
+    pub int8_32_costly: usize,
+    pub int8_mxfp4: usize,
+    pub int8_128: usize,
+    /// The K-quants, and other sizes of group.
+    pub int8_others: usize,
+    pub fast_64: usize,
+    pub fast_32_bytes: usize,
+    pub fast_others: usize,
+    /// Integers and BF16.
+    pub bf16: usize,
+    pub bf16_others: usize,
 }
 
 impl Tuning {
-    /// The heights at which `kernel` is chosen for `layout`, less some. It is correct at any height.
+    /// The range of M that selects `kernel` for `layout`, and its exceptions.
     pub(crate) fn rows(
         &self,
         kernel: &Kernel,
@@ -84,25 +108,27 @@ impl Tuning {
         let from = |least: usize| [least, usize::MAX];
         let ([least, most], skipped): (_, &[_]) =
             match (info.backend, info.precision, kernel.decodes) {
-                (Backend::Amx, precision, _) => (from(self.amx.least_rows(precision, layout)), &[]),
-                (_, Precision::Bf16, Some(_)) => {
-                    (self.avx512_bf16.map_or(never, |rows| rows.decode), &[])
+                (Backend::Amx, precision, _) => {
+                    (from(self.amx.min_rows.of(precision, layout)), &[])
                 }
-                (_, Precision::Bf16, None) => {
-                    let column = usize::from(layout.codes.bits() >= 16);
-                    (self.avx512_bf16.map_or(never, |rows| from(rows.prefill[column])), &[])
+                (_, Precision::Bf16, decodes) => {
+                    let rows = self.avx512_bf16.map_or(never, |bf16| match decodes {
+                        Some(_) => [bf16.min_decode_rows, bf16.max_decode_rows],
+                        None if layout.codes.bits() < 16 => from(bf16.min_rows_for_quantized),
+                        None => from(bf16.min_rows_for_dense),
+                    });
+                    (rows, &[])
                 }
-                (Backend::Avx512, Precision::Int8, _)
-                    if !info.needs.contains(Features::AVX512VNNI) =>
-                {
-                    (from(self.least_bw_rows(layout)), &[])
-                }
+                _ if lacks_vnni(kernel) => (from(self.avx512_bw.min_rows(layout)), &[]),
                 (_, _, Some(_)) if info.needs.contains(Features::AVX_VNNI) => {
-                    ([0, self.avx_vnni_decode_rows], &[])
+                    ([0, self.avx_vnni_max_decode_rows], &[])
                 }
                 (backend, _, Some(class)) => {
                     let vectors = self.vectors(backend);
-                    ([0, vectors.decode_rows[class as usize]], vectors.skipped_rows[class as usize])
+                    (
+                        [0, vectors.max_decode_rows[class as usize]],
+                        vectors.skipped_rows[class as usize],
+                    )
                 }
                 (_, _, None) => (from(0), &[]),
             };
@@ -113,6 +139,9 @@ impl Tuning {
         match (kernel.info.backend, kernel.info.precision) {
             (Backend::Amx, _) => self.amx.blocking,
             (Backend::Scalar, _) => self.avx2.int8,
+            _ if lacks_vnni(kernel) => {
+                Blocking { kc_lines: self.avx512_bw.kc_lines, ..self.avx512.int8 }
+            }
             (backend, Precision::Int8) => self.vectors(backend).int8,
             (backend, _) => self.vectors(backend).float,
         }
@@ -122,11 +151,10 @@ impl Tuning {
     pub(crate) fn params(&self, kernel: &Kernel, rows: usize) -> Params {
         let vectors = self.vectors(kernel.info.backend);
         let column = kernel.decodes.map_or(0, |class| class as usize);
-        let (streams, (few_rows, few_streams)) =
-            (vectors.streams[column], vectors.few_rows_streams);
+        let most_streams = if rows <= vectors.few_rows { vectors.few_streams } else { usize::MAX };
         Params {
             kc_lines: self.blocking(kernel).kc_lines,
-            streams: if rows <= few_rows { streams.min(few_streams) } else { streams },
+            streams: vectors.streams[column].min(most_streams),
             prefetch: vectors.prefetch[column],
             resident_bytes: self.amx.resident_bytes,
         }
@@ -135,20 +163,27 @@ impl Tuning {
     fn vectors(&self, backend: Backend) -> &Vectors {
         if backend >= Backend::Avx512 { &self.avx512 } else { &self.avx2 }
     }
+}
 
-    fn least_bw_rows(&self, layout: Layout) -> usize {
-        let [groups, usual, rest] = self.avx512_bw_rows;
+/// Whether it is one of AVX-512's integer kernels for CPUs without VNNI.
+fn lacks_vnni(Kernel { info, .. }: &Kernel) -> bool {
+    (info.backend, info.precision) == (Backend::Avx512, Precision::Int8)
+        && !info.needs.contains(Features::AVX512VNNI)
+}
+
+impl WithoutVnni {
+    fn min_rows(&self, layout: Layout) -> usize {
         let is_group = layout.sub_len.is_none() && layout.block_len > RUN_LEN;
         match layout.codes {
-            Codes::Nibbles | Codes::Bytes if is_group => groups,
-            Codes::Nibbles | Codes::Bytes | Codes::SixBits => usual,
-            _ => rest,
+            Codes::Nibbles | Codes::Bytes if is_group => self.min_rows_for_groups,
+            Codes::Nibbles | Codes::Bytes | Codes::SixBits => self.min_rows_for_usual_codes,
+            _ => self.min_rows_for_others,
         }
     }
 }
 
-impl Tiles {
-    fn least_rows(&self, precision: Precision, layout: Layout) -> usize {
+impl AmxRows {
+    fn of(&self, precision: Precision, layout: Layout) -> usize {
         let Layout { codes, block_len, scale, shift, .. } = layout;
         // Whether `code − zero` takes no work beyond unpacking.
         let is_plain = matches!(
@@ -157,18 +192,17 @@ impl Tiles {
                 | (Codes::Nibbles | Codes::Bytes, Shift::None | Shift::Offset)
         );
         match (precision, block_len) {
-            (Precision::Bf16, _) if codes.are_integers() || codes == Codes::Bf16 => {
-                self.bf16_rows[0]
-            }
-            (Precision::Bf16, _) => self.bf16_rows[1],
-            (Precision::Int8Fast, 64) => self.int8_fast_rows[0],
-            (Precision::Int8Fast, 32) if codes == Codes::Bytes => self.int8_fast_rows[1],
-            (Precision::Int8Fast, _) => self.int8_fast_rows[2],
-            (_, 16) => self.int8_rows[0],
-            (_, 32) if scale == ScaleType::Power => self.int8_rows[1],
-            (_, 32) if !is_plain => self.int8_rows[2],
-            (_, 128) => self.int8_rows[3],
-            _ => self.int8_rows[4],
+            (Precision::Bf16, _) if codes.are_integers() || codes == Codes::Bf16 => self.bf16,
+            (Precision::Bf16, _) => self.bf16_others,
+            (Precision::Int8Fast, 64) => self.fast_64,
+            (Precision::Int8Fast, 32) if codes == Codes::Bytes => self.fast_32_bytes,
+            (Precision::Int8Fast, _) => self.fast_others,
+            (_, 16) => self.int8_16,
+            (_, 32) if scale == ScaleType::Power => self.int8_mxfp4,
+            (_, 32) if !is_plain => self.int8_32_costly,
+            (_, 32) => self.int8_32,
+            (_, 128) => self.int8_128,
+            _ => self.int8_others,
         }
     }
 }

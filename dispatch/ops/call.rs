@@ -11,7 +11,7 @@ use crate::types::{Activations, Report, Result, Routing};
 /// What a call has besides its targets, of which there is at least one. All shapes agree.
 pub(crate) struct Call<'a> {
     pub x: Activations<'a>,
-    /// With one, there is one target, whose weights are the experts.
+    /// If it is set, the only target holds the experts.
     pub routing: Option<Routing<'a>>,
     pub selector: Selector,
     pub executor: &'a dyn Executor,

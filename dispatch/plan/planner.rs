@@ -22,7 +22,7 @@ const MIXING_TASK_VALUES: usize = 16384;
 /// What planning needs of a call, besides its targets.
 pub(crate) struct Problem<'a> {
     pub x_rows: usize,
-    /// With one, there is one target, whose weights are the experts.
+    /// If it is set, the only target holds the experts.
     pub routing: Option<Routing<'a>>,
     pub selector: Selector,
     pub most_workers: &'a dyn Fn() -> usize,
@@ -106,6 +106,7 @@ impl Plan {
         first: usize,
     ) -> Result<()> {
         let most = if problem.routing.is_some() { targets[0].weights.len() } else { targets.len() };
+        self.tasks.clear_for(most)?;
         clear_for(&mut self.products, most)?;
         clear_for(&mut self.prepared, most.saturating_mul(2))?;
         match &problem.routing {
@@ -225,7 +226,7 @@ impl Plan {
             words = x.end();
         }
         (self.x_lines, self.kernel_lines, self.staging_lines) = (words / LINE_WORDS, 0, 0);
-        self.tasks.clear_for(self.products.len())?;
+
         for (index, product) in self.products.iter().enumerate() {
             let (x, gate_x) =
                 (&self.prepared[product.x], &self.prepared[product.gate_x.unwrap_or(product.x)]);

@@ -83,7 +83,7 @@ macro_rules! kernels {
 
 pub(crate) const KERNELS: &[Kernel] = &kernels!(Avx512Vnni, Avx512Bf16, "");
 
-/// The same tile instructions, with the vector state on the lane model. Selection never sees them.
+/// The same tile instructions, with the vector work on the lane model. Selection never sees them.
 #[cfg(feature = "lane-model")]
 pub(crate) const MODEL_KERNELS: &[Kernel] =
     &kernels!(super::avx512::Model, super::avx512::Model, "-model");

@@ -165,7 +165,7 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                 // Cut to one length, the panels share one bounds check.
                 let length = self.panels[0].len();
                 let panels = cut(self.panels, length);
-                // Hidden, the sums of a block that is not being worked on stay in L1.
+                // `black_box` keeps the sums of the other streams in L1.
                 let sums = black_box(sums);
                 for (index, x) in x.chunks_exact(MR * F::Method::block_words(layout)).enumerate() {
                     let place = geometry.place(index);

@@ -87,7 +87,7 @@ pub(crate) trait Family {
 
     const CLASS: Class;
 
-    /// As [`Method::known`], but it cuts nothing, and changes every layout of another family.
+    /// As [`Method::known`], but it never cuts blocks. Only this family's layouts come back unchanged.
     fn known(layout: Layout) -> Layout;
 }
 

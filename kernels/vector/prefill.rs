@@ -117,7 +117,7 @@ impl Pass<'_> {
                 let sums = sums.as_chunks_mut::<MR>().0.as_chunks_mut::<NR>().0;
                 let mut next_pass = NextPass::new(self, first_row, MR);
                 let next_tile = self.blocks * words;
-                // The first pass brings X into L2. Float blocks are too long to ask for at once.
+                // The first pass brings X into L2. Float blocks are too long to prefetch.
                 let fetches_x = matches!(M::PRECISION, Precision::Int8) && self.panels.start == 0;
                 let is_last = self.kc.end == self.blocks;
                 for ((x, sums), row) in tiles.zip(sums).zip((first_row..).step_by(MR)) {

@@ -65,7 +65,7 @@ fn copy_words(
             *word = grid.word(start + index * step);
         }
     }
-    // CachePadded from the gathering, this loop is vectorized.
+    // Apart from the gathering, this loop is vectorized.
     out.as_flattened_mut().iter_mut().for_each(|word| *word = arrange(*word));
 }
 
@@ -81,7 +81,7 @@ fn transpose_even_rows_first(grid: &Grid<'_>, starts: [usize; PANEL_COLUMNS], ou
             }
         }
     }
-    // CachePadded from the gathering, so that its cache misses overlap.
+    // Apart from the gathering, so that its cache misses overlap.
     for square in out.as_flattened_mut().as_chunks_mut::<8>().0 {
         let [a, b, c, d, e, f, g, h] = *square;
         let [[a, b], [c, d], [e, f], [g, h]] = [[a, b], [c, d], [e, f], [g, h]].map(exchange::<4>);

@@ -50,7 +50,7 @@ impl Numbers<'_> {
     ) -> [f32; PANEL_COLUMNS] {
         let mut values = [rest; PANEL_COLUMNS];
         if let Self::Floats { bytes, kind: ScaleType::F16, down, across } = *self {
-            // CachePadded from the gathering, the widening is vectorized.
+            // Apart from the gathering, the widening is vectorized.
             let mut halves = [narrow_f16(rest); PANEL_COLUMNS];
             for (half, row) in halves.iter_mut().zip(first..n) {
                 *half = f16::from_le_bytes(bytes.as_chunks().0[row * down + group * across]);

@@ -41,10 +41,8 @@ MULTIPLY = re.compile(r"(\{vex\} )?(vpdp|vpmadd|vfn?madd\d+ps|vdpbf16ps|tdp)")
 SPILL = re.compile(r"vmov\w+ +%[yz]mm\d+,[^,]*\(%rsp\)")
 JUMP = re.compile(r"j\w+ +([0-9a-f]+) ")
 NEVER_RETURNS = re.compile(r"panic|_fail|unwrap_failed|expect_failed|_Unwind_Resume")
-# Each of these is a loop nest's way into a microkernel.
-MICROKERNELS = re.compile(
-    r"entry_points::\w+::enter.*(Streams<.*>>::sweep|Pass>::run|nest::multiply)"
-)
+# The loop nests, each of which has its microkernel inlined into an entry point.
+NESTS = [r"Streams<.*>>::sweep", r"Pass>::run", r"nest::multiply"]
 
 
 @dataclass
@@ -113,13 +111,14 @@ def inner_loops(code: list[Instruction]) -> Iterator[list[Instruction]]:
 
 
 def faults(library: Path, is_verbose: bool = False) -> Iterator[str]:
-    count = 0
+    unseen = set(NESTS)
     for name, code in functions(library):
         if "core_arch::x86" in name and "_mm" in name and "entry_points" not in name:
             yield f"{name} was not inlined: some caller lacks `#[inline(always)]`"
-        if not MICROKERNELS.search(name):
+        nests = {nest for nest in NESTS if re.search(rf"entry_points::\w+::enter.*{nest}", name)}
+        if not nests:
             continue
-        count += 1
+        unseen -= nests
         loops = list(inner_loops(code))
         most = next(most for pattern, most in MOST_SPILLS if re.search(pattern, name))
         if not loops:
@@ -136,13 +135,13 @@ def faults(library: Path, is_verbose: bool = False) -> Iterator[str]:
                 yield f"an inner loop calls {calls[0].split()[-1]} in {name}"
             if spills > most:
                 yield f"an inner loop spills {spills} vectors, and may {most}, in {name}"
-    if count == 0:
-        yield "no microkernel was found"
+    for nest in unseen:
+        yield f"no function is named like {nest}"
 
 
 def build(root: Path) -> Path:
     """This mangling keeps the types in each name, and changes no code."""
-    target = ROOT / "target" / "disassembly"
+    target = root / "target" / "disassembly"
     command = ["cargo", "rustc", "--locked", "--release", "-p", "qgemm", "--lib", "--target-dir"]
     subprocess.run([*command, target, "--", "-Csymbol-mangling-version=v0"], cwd=root, check=True)
     return target / "release" / "libqgemm.rlib"

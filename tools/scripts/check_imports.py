@@ -30,7 +30,7 @@ Names = tuple[str, ...]
 COMMENTS_AND_STRINGS = re.compile(r"""//.*|'"'|r#"(?s:.*?)"#|"(?:\\(?s:.)|[^"\\])*\"""")
 # Unit tests stand last in their file, and may use anything.
 TESTS = re.compile(r"#\[cfg\((?:all\()?test\b.*\nmod tests \{(?s:.*)")
-USE = re.compile(r"\buse\s+([\w$][^;]*);")
+USE = re.compile(r"\buse\s+([\w${][^;]*);")
 PATH = re.compile(r"(?<![\w:])\w+(?:::\w+)+")
 
 
@@ -107,6 +107,8 @@ def layer_of(file: str) -> int:
 
 def faults(root: Path) -> Iterator[str]:
     modules = read_all(root)
+    if () not in modules:
+        yield f"{root} has no src/lib.rs"
     graph: dict[str, set[str]] = {}
     for name, module in sorted(modules.items()):
         for path in sorted({*module.uses, *module.imports.values()}):

@@ -28,6 +28,7 @@ rm -rf "$work/tree"
 mkdir -p "$work/tree"
 git ls-files -z | xargs -0 cp --parents -t "$work/tree"
 cd "$work/tree"
+sed -i 's/opt-level = 2/opt-level = 1/' Cargo.toml
 if [[ $1 != selection ]]; then
   sed -i 's/features = \["lane-model", "tracing", "vtune"\]/features = []/' Cargo.toml
   find src host types profile kernels dispatch tests -name '*.rs' -exec sed -i 's/target_arch = "x86_64"/any()/' {} +
@@ -35,7 +36,7 @@ fi
 # cargo-mutants knows the mounted folders by their paths from src/.
 patterns=("${files[@]/#/--file=**/}")
 slow=(chunk equals_its any_mixture)
-export CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_OPT_LEVEL=1 RUST_BACKTRACE=0
+export CARGO_INCREMENTAL=1 CARGO_PROFILE_DEV_DEBUG=false  RUST_BACKTRACE=0
 # Some mutants of constants make the compiler loop.
 cargo mutants --build-timeout=300 --in-place --cap-lints=true --output "$work" --package qgemm "${patterns[@]}" \
   --exclude-re=tests:: --cargo-arg=--lib \

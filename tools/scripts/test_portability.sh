@@ -33,7 +33,8 @@ check() {
 
 # The feature `vtune`, which gemm-bench has, would need each system's C compiler.
 types() {
-  cargo check --locked -p qgemm -p qgemm-models --features qgemm/lane-model,qgemm/tracing --target "$1"
+  cargo check --locked -p qgemm -p qgemm-models -p qgemm-c --no-default-features \
+    --features qgemm/lane-model,qgemm/tracing --target "$1"
 }
 
 arm-types() {

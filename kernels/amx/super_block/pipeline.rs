@@ -1,5 +1,5 @@
-//! The microkernel. One iteration multiplies a panel, stores the dot products of the iteration before just
-//! ahead of their tiles' next use, and rescales those of the iteration before that.
+//! The microkernel. One iteration multiplies a panel, stores the dot products of the iteration
+//! before just ahead of their tiles' next use, and rescales those of the iteration before that.
 
 use bytemuck::{Zeroable, must_cast_ref, must_cast_slice_mut};
 

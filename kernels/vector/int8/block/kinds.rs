@@ -5,7 +5,8 @@ use crate::quant::{MAX_GROUP_BLOCK_LEN, Shift, UNIT_LEN};
 
 /// The blocks that a kernel is compiled for.
 pub(crate) trait Blocks {
-    /// The shift of [`Layout::short`](crate::quant::Layout::short) blocks, or `None` for any length and header but an offset.
+    /// The shift of [`Layout::short`](crate::quant::Layout::short) blocks, or `None` for any
+    /// length and header but an offset.
     ///
     /// Rescaling is a tenth or more of a short block's work, so each kind has its own kernel.
     const SHORT: Option<Shift>;

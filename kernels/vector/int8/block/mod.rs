@@ -67,7 +67,7 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
         _: usize,
         sums: &mut Sums<MR, NR>,
     ) {
-        // Hidden, the f32 sums stay in L1 and leave the registers to the integer ones.
+        // `black_box` keeps the f32 sums in L1, which leaves the registers to the integer ones.
         let sums = black_box(sums);
         for (x, lines) in blocks {
             let weights = Unpacked::<NR>::new::<D, B>(layout, lines);

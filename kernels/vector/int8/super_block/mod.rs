@@ -61,7 +61,7 @@ impl<D: Dot, S: SubBlocks> Method for Int8<D, S> {
         _: usize,
         sums: &mut Sums<MR, NR>,
     ) {
-        // Hidden, the f32 sums stay in L1 and leave the registers to the integer ones.
+        // `black_box` keeps the f32 sums in L1, which leaves the registers to the integer ones.
         let sums = black_box(sums);
         for (x, lines) in blocks {
             add_block::<D, S, MR, NR>(lanes, layout, &Unpacked::<NR>(lines), x, sums);

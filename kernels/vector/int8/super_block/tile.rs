@@ -25,7 +25,7 @@ pub(super) fn add_block<D: Dot, S: SubBlocks, const MR: usize, const NR: usize>(
     let (heads, runs) = x.split_at(MR * head_words::<S>());
     let mut totals = &mut Sums::<MR, NR>::zeroed();
     if const { 4 * MR * NR > 3 * accumulators::<D::Lanes>() } {
-        // Hidden, they stay in L1 and leave the registers to the sums of a span.
+        // `black_box` keeps them in L1, which leaves the registers to the sums of a span.
         totals = black_box(totals);
     }
     for run in 0..RUNS {
