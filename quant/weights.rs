@@ -7,6 +7,7 @@
 //! Activations that have a zero point need the sums.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::{LINE_BYTES, Layout, Line, PANEL_COLUMNS, Panels, Scheme, Table};
 use crate::profile::Matrix;
@@ -108,6 +109,12 @@ impl PackedWeights {
     pub fn packed_bytes(&self) -> usize {
         self.lines.as_slice().len() * LINE_BYTES
             + self.description.order.as_deref().map_or(0, size_of_val)
+    }
+
+    /// Where the packed codes and scales lie, for calls such as `mlock`. They stay there until the
+    /// weights are dropped. Small matrices share their pages with other allocations.
+    pub fn as_ptr_range(&self) -> Range<*const u8> {
+        bytemuck::must_cast_slice(self.lines.as_slice()).as_ptr_range()
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::{BACKEND_VARIABLE, environment_cap};
 use crate::dispatch::plan::{Selector, check_backend, features_up_to};
+use crate::environment::{BACKEND_VARIABLE, environment_cap, environment_precision};
 use crate::host::SMALL_ALLOCATIONS;
 use crate::types::memory::check_room;
 use crate::{Backend, Error, Executor, Gemm, Precision, RayonExecutor, Result};
@@ -25,7 +25,7 @@ use crate::{Backend, Error, Executor, Gemm, Precision, RayonExecutor, Result};
 #[must_use]
 pub struct GemmBuilder {
     backend: Option<Backend>,
-    precision: Precision,
+    precision: Option<Precision>,
     executor: Option<Arc<dyn Executor>>,
 }
 
@@ -33,8 +33,9 @@ impl Gemm {
     /// The fastest kernels that this CPU has, [`Precision::Int8`], and every core that the process
     /// may use. On a CPU with AMX it asks the operating system for that: see [`GemmBuilder::backend`].
     ///
-    /// If `QGEMM_BACKEND` names a back end that is unknown or unavailable, each call on this value
-    /// returns that error. [`GemmBuilder::build`] returns it at once.
+    /// If `QGEMM_BACKEND` names a back end that is unknown or unavailable, or `QGEMM_PRECISION` an
+    /// unknown precision, each call on this value returns that error.
+    /// [`GemmBuilder::build`] returns it at once.
     pub fn new() -> Self {
         let builder = Self::builder();
         let selector = builder.selector();
@@ -67,8 +68,10 @@ impl GemmBuilder {
     }
 
     /// Sets the arithmetic. The default is [`Precision::Int8`].
+    ///
+    /// The environment variable `QGEMM_PRECISION` sets it too. With both, the more accurate holds.
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.precision = precision;
+        self.precision = Some(precision);
         self
     }
 
@@ -83,7 +86,7 @@ impl GemmBuilder {
     /// # Errors
     ///
     /// If the back end named here or in `QGEMM_BACKEND` is unknown or cannot run on this machine,
-    /// or memory runs out.
+    /// `QGEMM_PRECISION` names no precision, or memory runs out.
     pub fn build(self) -> Result<Gemm> {
         check_room(SMALL_ALLOCATIONS)?;
         let selector = self.selector()?;
@@ -99,7 +102,9 @@ impl GemmBuilder {
         if let Some(backend) = deployed {
             check_backend(backend, cap).map_err(blame_variable)?;
         }
-        Ok(Selector::new(features_up_to(cap), cap, self.precision))
+        let wanted = [self.precision, environment_precision()?];
+        let precision = Precision::ALL.iter().copied().find(|&one| wanted.contains(&Some(one)));
+        Ok(Selector::new(features_up_to(cap), cap, precision.unwrap_or_default()))
     }
 
     fn assemble(self, selector: Result<Selector>) -> Gemm {

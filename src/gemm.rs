@@ -22,7 +22,7 @@ use crate::{
 /// its scratch has grown to fit, products allocate nothing. Any number of threads may use it at
 /// the same time.
 pub struct Gemm {
-    /// An error is a bad `QGEMM_BACKEND`, which [`Gemm::new`] has no way to return.
+    /// An error is a bad environment variable, which [`Gemm::new`] has no way to return.
     selector: Result<Selector>,
     executor: Arc<dyn Executor>,
     scratch: ScratchPool,
@@ -45,8 +45,8 @@ impl Gemm {
     ///
     /// # Errors
     ///
-    /// If `x` is not M × K, `y` is not M × N, scratch cannot be allocated, or `QGEMM_BACKEND` is
-    /// bad (see [`Gemm::new`]). `y` is then unchanged.
+    /// If `x` is not M × K, `y` is not M × N, scratch cannot be allocated, or an environment
+    /// variable is bad (see [`Gemm::new`]). `y` is then unchanged.
     pub fn matmul<'x, Y: Element>(
         &self,
         x: impl Into<Activations<'x>>,
@@ -181,7 +181,7 @@ impl Gemm {
     ///
     /// # Errors
     ///
-    /// If `QGEMM_BACKEND` is bad (see [`Gemm::new`]), or memory runs out.
+    /// If an environment variable is bad (see [`Gemm::new`]), or memory runs out.
     pub fn plan(&self, m: usize, weights: &PackedWeights) -> Result<Report> {
         let problem = Problem {
             x_rows: m,
@@ -200,7 +200,7 @@ impl Gemm {
     ///
     /// # Errors
     ///
-    /// Only a bad `QGEMM_BACKEND`: see [`Gemm::new`].
+    /// Only a bad environment variable: see [`Gemm::new`].
     pub fn passed_over(&self, m: usize, weights: &PackedWeights) -> Result<Vec<PassedOver>> {
         Ok(self.selector()?.passed_over(weights.description.layout, m).collect())
     }

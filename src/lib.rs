@@ -58,9 +58,9 @@ mod kernels;
 #[path = "../dispatch/mod.rs"]
 mod dispatch;
 
-mod backend;
 mod builder;
 mod ceilings;
+mod environment;
 mod format;
 mod gemm;
 mod shard;

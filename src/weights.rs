@@ -1,7 +1,7 @@
 //! Packing weights, and reading them back.
 
-use crate::backend::environment_cap;
 use crate::dispatch::ops::pack;
+use crate::environment::environment_cap;
 use crate::host::SMALL_ALLOCATIONS;
 use crate::profile::{self, Audience};
 use crate::quant::grouped::{Arrangement, Packer};

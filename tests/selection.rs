@@ -117,6 +117,28 @@ fn a_bad_environment_cap_is_never_ignored() {
     }
 }
 
+#[test]
+fn the_environment_sets_the_precision_and_never_lowers_one_that_was_asked_for() {
+    let name = "the_environment_sets_the_precision_and_never_lowers_one_that_was_asked_for";
+    let ran = |gemm: Gemm| gemm.plan(1, &small().weights).unwrap().precision();
+    let asking = |precision| Gemm::builder().precision(precision).build().unwrap();
+    for value in ["f32", "int8-fast", "int4"] {
+        if !in_own_process(name, &[("QGEMM_PRECISION", value)]) {
+            continue;
+        }
+        match &*std::env::var("QGEMM_PRECISION").unwrap() {
+            "f32" => {
+                assert_eq!([Gemm::new(), asking(Precision::Int8)].map(ran), [Precision::F32; 2])
+            }
+            "int8-fast" => assert_eq!(ran(asking(Precision::F32)), Precision::F32),
+            _ => {
+                let error = Gemm::builder().build().unwrap_err().to_string();
+                assert!(error.contains("QGEMM_PRECISION") && error.contains("int4"), "{error}");
+            }
+        }
+    }
+}
+
 /// A CPU that lacks some of its usual features. It can plan, on any machine, but not multiply.
 #[cfg(target_arch = "x86_64")]
 fn planner(name: &str, lacking: &[&str], builder: qgemm::GemmBuilder) -> Gemm {

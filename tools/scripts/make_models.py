@@ -41,6 +41,11 @@ def smollm2() -> Path:
     return made(name, doing, lambda path: [cache.python(), converter, MODEL, path])
 
 
+def random_layers(model: str, kind: str) -> Path:
+    writer, name = cache.SCRIPTS / "write_random_model.py", f"{model}-layers-{kind}"
+    return made(name, f"Writing {name}", lambda path: [cache.python(), writer, model, kind, path])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -44,7 +44,8 @@
 // AMX. Linux grants it to the whole process, and refuses a small `sigaltstack` from then on.
 #define QGEMM_BACKEND_AMX 4
 
-// X is rounded to int8 in blocks. A row of Y has the same bits everywhere.
+// X is rounded to int8 in blocks. A row of Y has the same bits everywhere. As the default, it
+// gives way to the variable `QGEMM_PRECISION`.
 #define QGEMM_PRECISION_INT8 0
 
 // Nothing is rounded but the f32 sums.

@@ -23,7 +23,8 @@ pub const QGEMM_BACKEND_AVX512: u32 = 3;
 /// AMX. Linux grants it to the whole process, and refuses a small `sigaltstack` from then on.
 pub const QGEMM_BACKEND_AMX: u32 = 4;
 
-/// X is rounded to int8 in blocks. A row of Y has the same bits everywhere.
+/// X is rounded to int8 in blocks. A row of Y has the same bits everywhere. As the default, it
+/// gives way to the variable `QGEMM_PRECISION`.
 pub const QGEMM_PRECISION_INT8: u32 = 0;
 /// Nothing is rounded but the f32 sums.
 pub const QGEMM_PRECISION_F32: u32 = 1;
@@ -107,9 +108,13 @@ pub unsafe extern "C" fn qgemm_context_new(
             return Ok(qgemm_context(Gemm::builder().build()?));
         };
         check_no_next(config.next)?;
-        let precision = value_of(&PRECISIONS, config.precision);
-        let mut builder = Gemm::builder()
-            .precision(precision.ok_or_else(|| unknown("precision", config.precision))?);
+        let mut builder = Gemm::builder();
+        // Zero is also what a field that was left out holds.
+        if config.precision != QGEMM_PRECISION_INT8 {
+            let precision = value_of(&PRECISIONS, config.precision);
+            builder =
+                builder.precision(precision.ok_or_else(|| unknown("precision", config.precision))?);
+        }
         if config.backend != QGEMM_BACKEND_BEST {
             let backend = value_of(&BACKENDS, config.backend);
             builder = builder.backend(backend.ok_or_else(|| unknown("backend", config.backend))?);

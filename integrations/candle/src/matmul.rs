@@ -11,7 +11,7 @@ use qgemm::{Element, Gemm, MatmulOptions, Nonlinearity, PackedWeights, Target};
 use crate::CandleExecutor;
 use crate::tensors::{Output, by_dtype, format_of, leading, with_matrix};
 
-/// An error is a bad `QGEMM_BACKEND`.
+/// An error is a bad environment variable.
 static SHARED: LazyLock<qgemm::Result<Arc<Gemm>>> =
     LazyLock::new(|| Gemm::builder().executor(CandleExecutor).build().map(Arc::new));
 

@@ -1,161 +1,213 @@
-//! The two buffer types.
-//!
-//! ggml takes a device's one type for both weights and results. Results must be in host memory, or
-//! the CPU back end would have to copy each. Packed weights must not claim to be, or it would read
-//! them. Weights are allocated for a list of tensors, and results by size. So [`PLAIN`] is the
-//! device's type, and hands the lists on to [`PACKED`].
+//! A buffer of our type, which as a rule holds one model's weights.
 
-use std::ffi::{c_char, c_int};
-use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
-use std::{ptr, slice};
+use std::collections::BTreeSet;
+use std::slice;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use qgemm::in_default_float_mode;
+use anyhow::{Context, Result};
+use qgemm::{Format, Gemm, PackedWeights, Precision};
 
-use crate::abi::{Buffer, BufferCalls, BufferType, Tensor, USAGE_WEIGHTS};
-use crate::device::{DEVICE, name};
-use crate::host::{host, log_error};
+use crate::ggml::{Ggml, Opaque, Tensor};
+use crate::messages::say;
+use crate::offers::Offers;
+use crate::product::Product;
+use crate::stack::Stack;
 use crate::store::Store;
-use crate::view::View;
+use crate::system;
+use crate::team::Team;
 
-pub static PLAIN: BufferType = BufferType {
-    name,
-    allocate: allocate_plain,
-    allocate_for: Some(allocate_packed_for),
-    alignment,
-    sizes: [None; _],
-    is_host,
-    device: &DEVICE,
-    context: 0,
-};
-
-pub static PACKED: BufferType =
-    BufferType { name: packed_name, allocate: allocate_packed, allocate_for: None, ..PLAIN };
-
-pub const CALLS: BufferCalls = BufferCalls {
-    free: Some(free),
-    base: Some(base),
-    init_tensor: [None; _],
-    fill: Some(fill),
-    set: Some(set),
-    get: Some(get),
-    copies: [None; _],
-    clear: Some(clear),
-    reset_and_batches: [None; _],
-};
-
-pub fn is_ours(kind: *const BufferType) -> bool {
-    ptr::eq(kind, &PLAIN) || ptr::eq(kind, &PACKED)
+/// The thin parts hand it to ggml in place of a tensor's memory, which must be aligned.
+#[repr(align(64))]
+pub struct Buffer {
+    ggml: &'static Ggml,
+    state: Mutex<State>,
+    /// If they do not, weights stay as they are, and ggml multiplies them.
+    packed_weights_fit: bool,
+    /// As in [`Offers`].
+    other_sizes: BTreeSet<usize>,
+    first_use: Once,
+    /// Each buffer has its own, so that their scratch goes with the model.
+    gemm: Gemm,
+    f32_gemm: Gemm,
+    bf16_gemm: Gemm,
 }
 
-/// The store that holds this tensor, if one does.
-pub fn store_of(tensor: &Tensor) -> Option<MutexGuard<'_, Store>> {
-    // ggml makes empty buffers by itself, with no context.
-    tensor.buffer().filter(|buffer| ptr::eq(buffer.kind, &PACKED) && buffer.size > 0).map(store)
+struct State {
+    store: Store,
+    locking: Locking,
 }
 
-fn store(buffer: &Buffer) -> MutexGuard<'_, Store> {
-    // SAFETY: this is a buffer from `allocate_packed`, whose context lives until it is freed.
-    unsafe { &*buffer.context.cast::<Mutex<Store>>() }.lock().expect("a panic aborts")
+/// llama.cpp's `--mlock` passes over extra buffers. So we lock ours if it has locked the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Locking {
+    /// Until the process has locked more than so many bytes.
+    Watching(usize),
+    On,
+    Off,
 }
 
-extern "C" fn packed_name(_: &BufferType) -> *const c_char {
-    c"QGEMM_PACKED".as_ptr()
-}
+impl Buffer {
+    pub fn new(ggml: &'static Ggml, bytes: usize, offers: Offers, fit: bool) -> Result<Self> {
+        let store = Store::new(bytes).with_context(|| format!("cannot reserve {bytes} bytes"))?;
+        let builder = Gemm::builder().executor(Team);
+        Ok(Self {
+            ggml,
+            state: Mutex::new(State { store, locking: Locking::Watching(offers.locked_before) }),
+            packed_weights_fit: fit,
+            other_sizes: offers.other_sizes,
+            first_use: Once::new(),
+            gemm: builder.clone().build()?,
+            f32_gemm: builder.clone().precision(Precision::F32).build()?,
+            bf16_gemm: builder.precision(Precision::Bf16).build()?,
+        })
+    }
 
-/// That of ggml's own buffers.
-extern "C" fn alignment(_: &BufferType) -> usize {
-    64
-}
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 
-extern "C" fn is_host(kind: &BufferType) -> bool {
-    ptr::eq(kind, &PLAIN)
-}
+    /// The program has finished loading.
+    pub fn note_use(&self) {
+        self.first_use.call_once(|| self.state().follow_locking());
+    }
 
-extern "C" fn allocate_plain(kind: &'static BufferType, size: usize) -> *mut Buffer {
-    let ggml = &host().ggml;
-    // SAFETY: the buffer is null or ours alone, and the CPU's calls never look at its type.
-    unsafe {
-        let buffer = (ggml.backend_buft_alloc_buffer)((ggml.backend_cpu_buffer_type)(), size);
-        if let Some(buffer) = buffer.as_mut() {
-            buffer.kind = kind;
+    /// Puts a tensor's bytes where ggml's own operations expect them.
+    ///
+    /// # Safety
+    ///
+    /// The tensor must be in this buffer, and about to be used by a graph.
+    pub unsafe fn give_to_ggml(&self, tensor: Tensor<'_>) {
+        let mut state = self.state();
+        state.store.unpack(&tensor.root().addresses());
+        // SAFETY: only a view's changes, when its graph is planned. That is done on one thread.
+        unsafe { tensor.set_address(tensor.address()) };
+    }
+
+    /// Returns whether it did.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Product::compute`].
+    pub unsafe fn compute(&self, product: &Product<'_>) -> bool {
+        let Some(matrices) = self.state().store.matrices(&product.stack).cloned() else {
+            return false;
+        };
+        let gemm = match product.stack.format {
+            _ if product.needs_floats() => &self.f32_gemm,
+            // ggml rounds X to this type too.
+            Format::Bf16 => &self.bf16_gemm,
+            _ => &self.gemm,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { product.compute(gemm, &matrices) }.is_ok()
+    }
+
+    /// # Safety
+    ///
+    /// The tensor must be in this buffer, and no graph may be using it.
+    unsafe fn set(&self, tensor: Tensor<'_>, offset: usize, data: &[u8]) {
+        let (mut state, weights) = (self.state(), Stack::of(tensor));
+        if !self.packed_weights_fit {
+            let is_whole = weights.is_some() && data.len() == tensor.bytes();
+            match is_whole.then(|| state.store.map_again(data)).flatten() {
+                // SAFETY: the caller's promise. The mapping lives as long as the buffer.
+                Some(address) => unsafe { tensor.set_address(address) },
+                None => state.store.write(tensor.address() + offset, data, None),
+            }
+            return;
         }
-        buffer
+        state.follow_locking();
+        state.store.write(tensor.address() + offset, data, weights);
+        let is_locking = state.locking == Locking::On;
+        if let Some(matrices) = weights.and_then(|stack| state.store.matrices(&stack))
+            && is_locking
+        {
+            state.locking = lock(matrices.iter());
+        }
+        // An embedding that is tied to the output matrix is still read from there.
+        system::release_source(data, is_locking && !self.other_sizes.contains(&data.len()));
     }
 }
 
-unsafe extern "C" fn allocate_packed_for(
-    _: &BufferType,
-    tensors: *mut *mut Tensor,
-    count: c_int,
-) -> *mut Buffer {
-    let ggml = &host().ggml;
-    // SAFETY: the arguments are ggml's own.
-    unsafe {
-        // With `--device QGEMM`, llama.cpp asks for the KV cache too, which only the CPU can write.
-        let is_cache = count > 0 && (**tensors).name.starts_with(b"cache_");
-        let kind = if is_cache { (ggml.backend_cpu_buffer_type)() } else { &PACKED };
-        (ggml.backend_buft_alloc_buffer_n)(kind, tensors, count)
+impl State {
+    fn follow_locking(&mut self) {
+        if matches!(self.locking, Locking::Watching(before) if system::locked_memory() > before) {
+            self.locking = lock(self.store.all_matrices());
+        }
     }
 }
 
-extern "C" fn allocate_packed(kind: &'static BufferType, size: usize) -> *mut Buffer {
-    let Ok(store) = Store::new(size).inspect_err(log_error) else { return ptr::null_mut() };
-    let context = Box::into_raw(Box::new(Mutex::new(store)));
-    // SAFETY: these calls expect this context.
-    unsafe { (host().ggml.backend_buffer_init)(kind, CALLS, context.cast(), size) }
+fn lock<'a>(mut matrices: impl Iterator<Item = &'a PackedWeights>) -> Locking {
+    let locked = matrices.try_for_each(|matrix| system::lock(matrix.as_ptr_range()));
+    let warn = |error: &_| say(format_args!("cannot lock the weights (see `ulimit -l`): {error}"));
+    locked.inspect_err(warn).map_or(Locking::Off, |()| Locking::On)
 }
 
-unsafe extern "C" fn free(buffer: &Buffer) {
-    // SAFETY: `allocate_packed` boxed it, and ggml frees a buffer once.
-    drop(unsafe { Box::from_raw(buffer.context.cast::<Mutex<Store>>()) });
+// The calls of a `ggml_backend_buffer`. ggml checks that the bytes are some of the tensor's, and
+// passes only tensors of this buffer.
+
+#[unsafe(no_mangle)]
+pub extern "C" fn qgemm_ggml_free(buffer: Box<Buffer>) {
+    let state = buffer.state();
+    if !matches!(state.locking, Locking::Watching(_)) {
+        state.store.all_matrices().for_each(|matrix| system::unlock(matrix.as_ptr_range()));
+    }
+    drop(state);
+    drop(buffer);
+    system::trim_heap();
 }
 
-extern "C" fn base(buffer: &Buffer) -> *mut u8 {
-    store(buffer).base()
+#[unsafe(no_mangle)]
+pub extern "C" fn qgemm_ggml_base(buffer: &Buffer) -> *mut u8 {
+    buffer.state().store.base()
 }
 
-fn addresses(tensor: &Tensor, offset: usize, size: usize) -> Range<usize> {
-    let start = tensor.data.addr() + offset;
-    start..start + size
+#[unsafe(no_mangle)]
+pub extern "C" fn qgemm_ggml_clear(buffer: &Buffer, value: u8) {
+    buffer.state().store.clear(value);
 }
 
-extern "C" fn fill(buffer: &Buffer, tensor: &Tensor, value: u8, offset: usize, size: usize) {
-    in_default_float_mode(|| store(buffer).overwrite(addresses(tensor, offset, size)).fill(value));
-}
-
-extern "C" fn clear(buffer: &Buffer, value: u8) {
-    let mut store = store(buffer);
-    let start = store.base().addr();
-    store.overwrite(start..start + buffer.size).fill(value);
-}
-
-unsafe extern "C" fn set(
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_ggml_fill(
     buffer: &Buffer,
-    tensor: &Tensor,
+    tensor: Opaque,
+    value: u8,
+    offset: usize,
+    size: usize,
+) {
+    // SAFETY: ggml passes a tensor.
+    let Some(tensor) = (unsafe { Tensor::new(buffer.ggml, tensor) }) else { return };
+    let start = tensor.address() + offset;
+    buffer.state().store.overwrite(start..start + size).fill(value);
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_ggml_set(
+    buffer: &Buffer,
+    tensor: Opaque,
     data: *const u8,
     offset: usize,
     size: usize,
 ) {
-    // Floats may be anything, unless the buffer is one of weights.
-    let is_weights =
-        |view: &View| view.format.block_len() > 1 || buffer.usage == USAGE_WEIGHTS && view.n > 1;
-    let weights = View::of(tensor).filter(|view| tensor.view_source.is_null() && is_weights(view));
-    // SAFETY: ggml passes `size` bytes, which is not zero.
-    let data = unsafe { slice::from_raw_parts(data, size) };
-    let start = addresses(tensor, offset, size).start;
-    in_default_float_mode(|| store(buffer).set(start, data, weights));
+    // SAFETY: ggml passes a tensor, and `size` bytes that are not its own.
+    unsafe {
+        let Some(tensor) = Tensor::new(buffer.ggml, tensor) else { return };
+        buffer.set(tensor, offset, slice::from_raw_parts(data, size));
+    }
 }
 
-unsafe extern "C" fn get(
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_ggml_get(
     buffer: &Buffer,
-    tensor: &Tensor,
+    tensor: Opaque,
     out: *mut u8,
     offset: usize,
     size: usize,
 ) {
-    let mut store = store(buffer);
-    let bytes = in_default_float_mode(|| store.read(addresses(tensor, offset, size)));
-    // SAFETY: ggml passes room for `size` bytes.
-    unsafe { out.copy_from(bytes.as_ptr(), size) };
+    // SAFETY: ggml passes a tensor, and room for `size` bytes, which are initialized here.
+    unsafe {
+        let Some(tensor) = Tensor::new(buffer.ggml, tensor) else { return };
+        out.write_bytes(0, size);
+        buffer.state().store.read(tensor.address() + offset, slice::from_raw_parts_mut(out, size));
+    }
 }

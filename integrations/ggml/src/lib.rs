@@ -1,44 +1,28 @@
-//! A ggml back end that an unmodified llama.cpp loads through `GGML_BACKEND_PATH`, on Linux.
+//! Runs the products of a ggml program on qgemm, from inside ggml's CPU back end.
 //!
-//! It links to nothing of ggml's: it finds what it needs in the process that loads it.
-//! `docs/llama-cpp.md` lists what it assumes of ggml.
+//! That back end has a list of *extra buffer types*, which its own repacking and AMX code use. A
+//! program offers them its weights, and they are asked about every operation. An [`Extension`] is
+//! one more of those.
+//!
+//! A *thin part* puts it on the list, and describes that ggml to it. There are two: `preload` for a
+//! program that is already built, and `thin.cpp`, which `qgemm.cmake` compiles into ggml. Nothing
+//! else here depends on a version of ggml.
+//!
+//! [`Extension`]: extension::Extension
 
-#![cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#![cfg(target_pointer_width = "64")]
 
-mod abi;
-mod backend;
 mod buffer;
-mod compute;
-mod device;
-mod host;
-mod pages;
-mod rows;
+mod extension;
+mod ggml;
+mod messages;
+mod offers;
+#[cfg(all(feature = "preload", target_os = "linux", target_env = "gnu"))]
+mod preload;
+mod product;
+mod stack;
 mod store;
-mod support;
-#[cfg(test)]
-mod tests;
-mod threads;
-mod view;
-
-use std::io::Write;
-
-/// ggml's entry point. If this back end cannot work here, it says why and returns null, and ggml
-/// goes on without it.
-#[unsafe(no_mangle)]
-extern "C" fn ggml_backend_init() -> *const abi::Registration {
-    match qgemm::in_default_float_mode(start) {
-        Ok(()) => &device::REGISTRATION,
-        Err(error) => {
-            // Not through ggml's log, which may be what is missing, and which many tools silence.
-            let _ = writeln!(std::io::stderr(), "qgemm is not used: {error:#}");
-            std::ptr::null()
-        }
-    }
-}
-
-fn start() -> anyhow::Result<()> {
-    host::connect()?;
-    // A bad `QGEMM_BACKEND` would otherwise fail only once the model is loaded.
-    qgemm::Gemm::builder().build()?;
-    Ok(())
-}
+#[cfg_attr(not(target_os = "linux"), path = "system/other.rs")]
+mod system;
+mod team;
+mod trace;

@@ -29,7 +29,8 @@ impl Settings {
         if let Some(backend) = options.backend {
             builder = builder.backend(backend);
         }
-        let gemm = builder.clone().precision(options.precision.unwrap_or_default()).build()?;
+        let gemm =
+            options.precision.into_iter().fold(builder.clone(), GemmBuilder::precision).build()?;
         Ok(Self { options, threads, gemm, builder, has_trace })
     }
 

@@ -1,8 +1,10 @@
-//! Which back ends the machine and the environment allow.
+//! The variables that set up a deployed program, and the back ends that they leave it.
+
+use std::fmt::Display;
 
 use crate::dispatch::plan::check_backend;
 use crate::types::parse;
-use crate::{Backend, Error, Result};
+use crate::{Backend, Error, Precision, Result};
 
 /// The environment variable that caps the back end of a deployed program.
 pub(crate) const BACKEND_VARIABLE: &str = "QGEMM_BACKEND";
@@ -30,9 +32,17 @@ impl Backend {
 }
 
 pub(crate) fn environment_cap() -> Result<Option<Backend>> {
-    let value = std::env::var_os(BACKEND_VARIABLE).unwrap_or_default();
+    setting(BACKEND_VARIABLE, Backend::ALL)
+}
+
+pub(crate) fn environment_precision() -> Result<Option<Precision>> {
+    setting("QGEMM_PRECISION", Precision::ALL)
+}
+
+fn setting<T: Copy + Display>(variable: &'static str, all: &[T]) -> Result<Option<T>> {
+    let value = std::env::var_os(variable).unwrap_or_default();
     match value.to_string_lossy().trim() {
         "" => Ok(None),
-        name => parse(BACKEND_VARIABLE, name, Backend::ALL).map(Some),
+        name => parse(variable, name, all).map(Some),
     }
 }
