@@ -27,4 +27,4 @@ pub(crate) use line::{LINE_BYTES, Line, PANEL_COLUMNS};
 pub(crate) use panels::{Panels, Stored, Table};
 pub use scheme::Scheme;
 pub use weights::PackedWeights;
-pub(crate) use weights::{Description, Source};
+pub(crate) use weights::{Description, Lines, Source};

@@ -8,6 +8,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{LINE_BYTES, Layout, Line, PANEL_COLUMNS, Panels, Scheme, Table};
 use crate::profile::Matrix;
@@ -20,7 +21,23 @@ use crate::types::{Format, ShortName};
 /// every back end and precision. It owns its memory and has no stable byte layout.
 pub struct PackedWeights {
     pub(crate) description: Description,
-    pub(crate) lines: Buffer<Line>,
+    pub(crate) lines: Lines,
+}
+
+pub(crate) enum Lines {
+    Own(Buffer<Line>),
+    /// Some of those of a stack of matrices.
+    Shared(Arc<Buffer<Line>>, Range<usize>),
+}
+
+impl Lines {
+    #[inline]
+    fn as_slice(&self) -> &[Line] {
+        match self {
+            Self::Own(all) => all.as_slice(),
+            Self::Shared(all, some) => &all.as_slice()[some.clone()],
+        }
+    }
 }
 
 /// All that it takes to read packed lines, wherever they lie.

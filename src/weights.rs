@@ -1,15 +1,17 @@
 //! Packing weights, and reading them back.
 
-use crate::dispatch::ops::pack;
+use std::sync::Arc;
+
+use crate::dispatch::ops::{pack, pack_stack};
 use crate::environment::environment_cap;
 use crate::host::SMALL_ALLOCATIONS;
 use crate::profile::{self, Audience};
 use crate::quant::grouped::{Arrangement, Packer};
-use crate::quant::{Description, Layout, Line, PANEL_COLUMNS, Shift, Source};
+use crate::quant::{Description, Layout, Line, Lines, PANEL_COLUMNS, Shift, Source};
 use crate::types::error::{check_length, unsupported};
-use crate::types::memory::{Buffer, check_room};
+use crate::types::memory::{Buffer, check_room, clear_for};
 use crate::woq::{Layer, Scheme};
-use crate::{Backend, Element, Error, Format, PackedWeights, Result, Shard};
+use crate::{Backend, Element, Error, Executor, Format, PackedWeights, Result, Shard};
 
 impl PackedWeights {
     /// Packs `n` rows of `k` weights each, stored in `format` as a GGUF tensor is.
@@ -45,7 +47,7 @@ impl PackedWeights {
         let audience = Audience::current();
         let _range = profile::packing(audience.as_ref(), description.matrix(0));
         if rows.is_empty() || columns.is_empty() {
-            return Ok(Self { description, lines: Buffer::default() });
+            return Ok(Self { description, lines: Lines::Own(Buffer::default()) });
         }
         description.blocks = columns.len().div_ceil(codec.layout.block_len);
         let (stride, skipped) = (format.byte_len(1, k)?, format.byte_len(1, columns.start)?);
@@ -54,6 +56,54 @@ impl PackedWeights {
             (codec.pack_panel)(&bytes[first * stride..], stride, columns.len(), panel);
         })?;
         Ok(Self { description, lines })
+    }
+
+    /// Packs `count` matrices that follow each other, as the experts of a GGUF tensor do, on the
+    /// threads of `executor`. Each is as [`from_blocks`](Self::from_blocks) would make it.
+    ///
+    /// They share one allocation, so even small ones lie on huge pages. It is freed with the last.
+    ///
+    /// # Errors
+    ///
+    /// As [`from_blocks`](Self::from_blocks).
+    pub fn from_stacked_blocks(
+        format: Format,
+        blocks: &[u8],
+        count: usize,
+        n: usize,
+        k: usize,
+        executor: &dyn Executor,
+    ) -> Result<Vec<Self>> {
+        let rows = count.checked_mul(n).ok_or(Error::TooLarge { rows: count, cols: n })?;
+        check_length("blocks", format.byte_len(rows, k)?, blocks.len())?;
+        let mut matrices = Vec::new();
+        clear_for(&mut matrices, count)?;
+        if blocks.is_empty() {
+            for _ in 0..count {
+                matrices.push(Self::from_blocks(format, &[], n, k)?);
+            }
+            return Ok(matrices);
+        }
+        let (codec, stride) = (format.codec(), format.byte_len(1, k)?);
+        let describe = || Description {
+            blocks: k.div_ceil(codec.layout.block_len),
+            ..Description::new(Source::Format(format), n, k, codec.layout)
+        };
+        let audience = Audience::current();
+        let _range =
+            profile::packing(audience.as_ref(), Description { n: rows, ..describe() }.matrix(0));
+        check_room(SMALL_ALLOCATIONS)?;
+        let all = pack_stack(&describe(), count, cap(), executor, |matrix, first, panel| {
+            let rows = &blocks[(matrix * n + first) * stride..(matrix + 1) * n * stride];
+            (codec.pack_panel)(rows, stride, k, panel);
+        })?;
+        check_room(SMALL_ALLOCATIONS)?;
+        let (each, all) = (all.as_slice().len() / count, Arc::new(all));
+        matrices.extend((0..count).map(|matrix| Self {
+            description: describe(),
+            lines: Lines::Shared(Arc::clone(&all), matrix * each..(matrix + 1) * each),
+        }));
+        Ok(matrices)
     }
 
     /// Packs group-wise quantized weights. Their tensors are copied.
@@ -79,7 +129,7 @@ impl PackedWeights {
         let audience = Audience::current();
         let _range = profile::packing(audience.as_ref(), description.matrix(0));
         if rows.is_empty() || columns.is_empty() {
-            return Ok(Self { description, lines: Buffer::default() });
+            return Ok(Self { description, lines: Lines::Own(Buffer::default()) });
         }
         let arrangement = Arrangement::new(parts, columns)?;
         let mut packer = Packer::new(parts, &arrangement)?;
@@ -156,11 +206,12 @@ impl PackedWeights {
     }
 }
 
-/// A bad `QGEMM_BACKEND` is for products to report.
-fn pack_panels(
-    description: &Description,
-    fill: impl FnMut(usize, &mut [Line]),
-) -> Result<Buffer<Line>> {
+fn pack_panels(description: &Description, fill: impl FnMut(usize, &mut [Line])) -> Result<Lines> {
     check_room(SMALL_ALLOCATIONS)?;
-    pack(description, environment_cap().unwrap_or(Some(Backend::Scalar)), fill)
+    pack(description, cap(), fill).map(Lines::Own)
+}
+
+/// A bad `QGEMM_BACKEND` is for products to report.
+fn cap() -> Option<Backend> {
+    environment_cap().unwrap_or(Some(Backend::Scalar))
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use qgemm::{Backend, Error, Executor, Format, Gemm, PackedWeights, RayonExecutor};
 use rayon::prelude::*;
 
-use common::{Case, assert_same_bits, on_every_cpu, serial};
+use common::{Case, assert_same_bits, on_every_cpu, random_blocks, serial};
 
 /// Large enough for X to be prepared in parallel too, and wide enough for a large team on any kernel.
 fn large() -> Case {
@@ -29,6 +29,49 @@ fn any_number_of_threads_gives_the_same_bits() {
         }
         assert!(matches!(RayonExecutor::with_threads(0), Err(Error::Threads { threads: 0, .. })));
     });
+}
+
+#[test]
+fn a_stack_is_packed_as_each_of_its_matrices_would_be_on_any_executor() {
+    struct Idle;
+    impl Executor for Idle {
+        fn workers(&self) -> usize {
+            5
+        }
+
+        fn run(&self, _: usize, _: &(dyn Fn(usize) + Sync)) {}
+    }
+    let (threads, mut rng) = (RayonExecutor::with_threads(3).unwrap(), fastrand::Rng::with_seed(0));
+    let bytes = |weights: &PackedWeights| {
+        // SAFETY: the range is that of live weights, which never change.
+        unsafe { std::slice::from_raw_parts(weights.as_ptr_range().start, weights.packed_bytes()) }
+            .to_vec()
+    };
+    for &format in Format::ALL {
+        for ([count, n, k], executor) in [
+            ([5, 300, 1024], &threads as &dyn Executor),
+            ([1, 1100, 1024], &Idle),
+            ([3, 0, 256], &threads),
+            ([0, 7, 256], &threads),
+        ] {
+            let (blocks, each) =
+                (random_blocks(format, count * n, k, &mut rng), format.byte_len(n, k).unwrap());
+            let pack =
+                |blocks| PackedWeights::from_stacked_blocks(format, blocks, count, n, k, executor);
+            let stack = pack(&blocks).unwrap();
+            assert_eq!(stack.len(), count);
+            for (index, matrix) in stack.iter().enumerate() {
+                let alone =
+                    PackedWeights::from_blocks(format, &blocks[index * each..][..each], n, k)
+                        .unwrap();
+                assert!(
+                    bytes(matrix) == bytes(&alone) && matrix.n() == n,
+                    "{format}, matrix {index} of {count}"
+                );
+            }
+            assert!(matches!(pack(&[0]), Err(Error::Length { .. })));
+        }
+    }
 }
 
 #[test]

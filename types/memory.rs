@@ -30,7 +30,7 @@ pub(crate) struct Buffer<T>(Memory<T>);
 
 enum Memory<T> {
     Heap(Vec<T>),
-    /// With the bytes that are in use. The others are still zeros.
+    /// With the bytes that are in use.
     #[cfg(target_os = "linux")]
     Huge(host::Pages, usize),
 }
@@ -42,29 +42,13 @@ impl<T> Default for Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
-    /// An empty buffer with room for `len` elements, none of which has been touched.
-    pub fn with_capacity(len: usize) -> Result<Self> {
+    /// A large one is not touched, so its pages are cleared by whoever first writes them.
+    pub fn zeroed(len: usize) -> Result<Self> {
         #[cfg(target_os = "linux")]
         if let Some(pages) = host::Pages::huge(len.saturating_mul(size_of::<T>())) {
-            return Ok(Self(Memory::Huge(pages, 0)));
+            return Ok(Self(Memory::Huge(pages, len * size_of::<T>())));
         }
-        let mut heap = Vec::new();
-        clear_for(&mut heap, len)?;
-        Ok(Self(Memory::Heap(heap)))
-    }
-
-    /// Takes `len` more elements of the capacity into use.
-    pub fn append_zeroed(&mut self, len: usize) -> &mut [T] {
-        let start = self.as_slice().len();
-        match &mut self.0 {
-            Memory::Heap(heap) => {
-                debug_assert!(start + len <= heap.capacity());
-                heap.resize(start + len, T::zeroed());
-            }
-            #[cfg(target_os = "linux")]
-            Memory::Huge(_, used) => *used += len * size_of::<T>(),
-        }
-        &mut self.as_mut_slice()[start..]
+        Ok(Self(Memory::Heap(try_filled(len, T::zeroed())?)))
     }
 
     /// Makes the buffer at least `len` long. Its content is then unspecified.
@@ -72,8 +56,7 @@ impl<T: Pod> Buffer<T> {
         if self.as_slice().len() < len {
             // Free the old memory first, so that the two are never held together.
             *self = Self::default();
-            *self = Self::with_capacity(len)?;
-            self.append_zeroed(len);
+            *self = Self::zeroed(len)?;
         }
         Ok(())
     }

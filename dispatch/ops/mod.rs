@@ -7,4 +7,4 @@ mod pack;
 pub(crate) mod stopwatch;
 
 pub(crate) use call::Call;
-pub(crate) use pack::pack;
+pub(crate) use pack::{pack, pack_stack};

@@ -36,12 +36,11 @@ struct qgemm_description {
 
 struct qgemm_thread {
     int index, count;
-    size_t work_bytes;
-    void * work;
+    size_t unused_scratch[2];
     ggml_threadpool * pool;
 };
 
-static_assert(sizeof(ggml_tensor::ne) == 32 && sizeof(ggml_tensor::nb) == 32 && sizeof(ggml_tensor::op_params) >= 16);
+static_assert(sizeof(ggml_tensor::ne) == 32 && sizeof(ggml_tensor::nb) == 32 && sizeof(ggml_tensor::op_params) >= 64);
 static_assert(sizeof(ggml_type) == 4 && sizeof(ggml_op) == 4 && std::is_array_v<decltype(ggml_tensor::name)>);
 
 // In src/extension.rs and src/buffer.rs.
@@ -75,7 +74,7 @@ struct traits : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
     bool work_size(int, const ggml_tensor *, size_t &) override { return false; }
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
-        const qgemm_thread thread = {params->ith, params->nth, params->wsize, params->wdata, params->threadpool};
+        const qgemm_thread thread = {params->ith, params->nth, {}, params->threadpool};
         return qgemm_ggml_compute(extension, op, &thread);
     }
 };

@@ -19,9 +19,9 @@ def quantizer() -> Path:
     return cache.build("llama-quantize", cache.llama_cpp(), *options) / "bin" / "llama-quantize"
 
 
-def made(name: str, doing: str, command: Callable[[Path], list[str | Path]]) -> Path:
+def made(name: str, doing: str, command: Callable[[Path], list[str | Path]], ending: str = "gguf") -> Path:
     """The model of this name. If there is none yet, the command writes it to the path it gets."""
-    path = cache.CACHE / "models" / f"{name}.gguf"
+    path = cache.CACHE / "models" / f"{name}.{ending}"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
@@ -39,6 +39,13 @@ def smollm2() -> Path:
     converter = cache.SCRIPTS / "convert_smollm2.py"
     name, doing = f"{MODEL.split('/')[1]}-F16", f"Fetching and converting {MODEL}"
     return made(name, doing, lambda path: [cache.python(), converter, MODEL, path])
+
+
+def whisper() -> Path:
+    """A speech model, for whisper.cpp."""
+    converter, model = cache.SCRIPTS / "convert_whisper.py", "openai/whisper-tiny"
+    doing = f"Fetching and converting {model}"
+    return made("whisper-tiny", doing, lambda path: [cache.python(), converter, model, path], "bin")
 
 
 def random_layers(model: str, kind: str) -> Path:

@@ -163,7 +163,9 @@ pub unsafe extern "C" fn qgemm_ggml_compute(
     let Place::Ours(buffer) = product.weights.place() else { return false };
     // SAFETY: ggml has a barrier after each operation, and gives Y memory that no operand has.
     unsafe {
-        let is_done = team::run(thread, extension.ggml.barrier, || buffer.compute(&product));
+        let is_done = team::run(thread, extension.ggml.barrier, product.y.spare_bytes(), || {
+            buffer.compute(&product)
+        });
         if !is_done {
             buffer.give_to_ggml(product.weights);
         }

@@ -136,6 +136,11 @@ impl<'a> Tensor<'a> {
         self.field(self.ggml.offsets.op_params)
     }
 
+    /// The last two of its sixteen parameters, which no operation of ours has a use for.
+    pub fn spare_bytes(self) -> Opaque {
+        self.raw().wrapping_byte_add(self.ggml.offsets.op_params + 14 * size_of::<i32>())
+    }
+
     pub fn source(self, index: usize) -> Option<Self> {
         assert!(index < self.ggml.most_sources as usize);
         self.tensor_at(self.ggml.offsets.sources + index * size_of::<Opaque>())

@@ -20,7 +20,7 @@ pub struct Product<'a> {
     pub stack: Stack,
     x: Tensor<'a>,
     ids: Option<Tensor<'a>>,
-    y: Tensor<'a>,
+    pub y: Tensor<'a>,
 }
 
 /// The first operand, if `op` is a product of any kind.

@@ -1,9 +1,12 @@
 //! Weights that qgemm can pack: a stack of matrices that follow each other in memory.
 
+use std::num::NonZero;
 use std::ops::Range;
+use std::sync::OnceLock;
+use std::thread;
 
 use anyhow::Result;
-use qgemm::{Format, PackedWeights};
+use qgemm::{Executor, Format, PackedWeights};
 
 use crate::ggml::Tensor;
 
@@ -36,17 +39,35 @@ impl Stack {
     }
 
     pub fn pack(&self, bytes: &[u8]) -> Result<Vec<PackedWeights>> {
-        let mut matrices = Vec::new();
-        matrices.try_reserve_exact(self.count)?;
-        for blocks in bytes.chunks_exact(self.matrix_bytes) {
-            matrices.push(PackedWeights::from_blocks(self.format, blocks, self.n, self.k)?);
-        }
-        Ok(matrices)
+        let Self { format, count, n, k, .. } = *self;
+        Ok(PackedWeights::from_stacked_blocks(format, bytes, count, n, k, &BriefThreads)?)
     }
 
     pub fn unpack(&self, matrices: &[PackedWeights], bytes: &mut [u8]) {
         for (matrix, blocks) in matrices.iter().zip(bytes.chunks_exact_mut(self.matrix_bytes)) {
             matrix.read_blocks(blocks).expect("it was packed from as many bytes");
         }
+    }
+}
+
+/// Threads that end with their job. While a model loads, ggml has none to lend.
+struct BriefThreads;
+
+impl Executor for BriefThreads {
+    fn workers(&self) -> usize {
+        /// More than it takes to fill the memory bus.
+        const MOST: usize = 16;
+        static CPUS: OnceLock<usize> = OnceLock::new();
+        *CPUS.get_or_init(|| thread::available_parallelism().map_or(1, NonZero::get).min(MOST))
+    }
+
+    fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {
+        thread::scope(|scope| {
+            for worker in 1..workers {
+                // The others do the work of a thread that cannot be started.
+                let _ = thread::Builder::new().spawn_scoped(scope, move || job(worker));
+            }
+            job(0);
+        });
     }
 }

@@ -29,9 +29,7 @@ type Job<'a> = &'a (dyn Fn(usize) + Sync);
 pub struct Thread {
     pub index: c_int,
     pub count: c_int,
-    /// Scratch that all the threads share.
-    pub work_bytes: usize,
-    pub work: Opaque,
+    pub unused_scratch: [usize; 2],
     pub pool: Opaque,
 }
 
@@ -40,6 +38,8 @@ pub struct Thread {
 #[repr(align(128))]
 struct Board {
     post: AtomicU64,
+    /// The helpers that have found this board.
+    arrived: AtomicUsize,
     /// Points to the leader's [`Job`].
     job: AtomicPtr<()>,
     /// The helpers that have not finished it.
@@ -59,45 +59,46 @@ thread_local! {
 /// # Safety
 ///
 /// Every thread of a pool must call this together. They must meet at a barrier afterwards, before
-/// any of them ends or calls it again. `barrier` must be that of the pool.
+/// any of them ends or calls it again. `barrier` must be that of the pool. `mailbox` must be the same
+/// for all, and eight bytes that nothing else uses meanwhile. They get their value back.
 pub unsafe fn run(
     thread: &Thread,
     barrier: unsafe extern "C" fn(Opaque),
+    mailbox: Opaque,
     lead: impl FnOnce() -> bool,
 ) -> bool {
-    // ggml has room there for X in the weights' own type, which is never less.
-    if thread.work_bytes < size_of::<*const Board>() {
-        return false;
+    let mailbox = mailbox.cast::<*const Board>();
+    if thread.index != 0 {
+        // SAFETY: the leader writes it before the barrier, and its board lives until the next one.
+        return unsafe {
+            barrier(thread.pool);
+            (*mailbox.read_unaligned()).serve(thread.index as usize)
+        };
     }
-    // SAFETY: all threads take the same path, and so meet at the same barriers.
-    let meet = || unsafe { barrier(thread.pool) };
-    let mailbox = thread.work.cast::<*const Board>();
-    let has_succeeded = if thread.index == 0 {
-        BOARD.with(|board| {
-            board.post.store(NOTHING, Relaxed);
-            // SAFETY: the scratch is ours during this operation, and no helper reads it yet.
-            unsafe { mailbox.write_unaligned(board) };
-            meet();
-            WORKERS.set(thread.count as usize);
-            let has_succeeded = catch_unwind(AssertUnwindSafe(lead)).unwrap_or(false);
-            WORKERS.set(1);
-            board.post.store(if has_succeeded { DONE } else { FAILED }, Release);
-            has_succeeded
-        })
-    } else {
-        meet();
-        // SAFETY: the leader wrote it before the barrier, and its board lives until the next one.
-        unsafe { &*mailbox.read_unaligned() }.serve(thread.index as usize)
-    };
-    if !has_succeeded {
-        // ggml is about to use the scratch, which a late helper has yet to read.
-        meet();
-    }
-    has_succeeded
+    BOARD.with(|board| {
+        board.post.store(NOTHING, Relaxed);
+        board.arrived.store(0, Relaxed);
+        // SAFETY: no helper reads it before the barrier.
+        let value = unsafe {
+            let value = mailbox.read_unaligned();
+            mailbox.write_unaligned(board);
+            barrier(thread.pool);
+            value
+        };
+        WORKERS.set(thread.count as usize);
+        let has_succeeded = catch_unwind(AssertUnwindSafe(lead)).unwrap_or(false);
+        WORKERS.set(1);
+        board.post.store(if has_succeeded { DONE } else { FAILED }, Release);
+        wait_for(|| (board.arrived.load(Acquire) + 1 == thread.count as usize).then_some(()));
+        // SAFETY: every helper has read it.
+        unsafe { mailbox.write_unaligned(value) };
+        has_succeeded
+    })
 }
 
 impl Board {
     fn serve(&self, worker: usize) -> bool {
+        self.arrived.fetch_add(1, Release);
         let mut seen = NOTHING;
         loop {
             seen = wait_for(|| Some(self.post.load(Acquire)).filter(|&post| post != seen));
@@ -168,7 +169,7 @@ mod tests {
     #[test]
     fn each_job_runs_once_and_every_thread_learns_the_outcome() {
         const THREADS: usize = 5;
-        let (pool, work) = (Barrier::new(THREADS), AtomicUsize::new(0));
+        let (pool, mailbox) = (Barrier::new(THREADS), AtomicUsize::new(7));
         let lead = |round: usize| {
             assert_eq!(Team.workers(), THREADS);
             for workers in (2..=THREADS).cycle().skip(round).take(round % 7) {
@@ -183,11 +184,13 @@ mod tests {
             !round.is_multiple_of(3)
         };
         let outcomes = |index: usize| {
-            let (work, raw_pool) = (work.as_ptr().cast(), ptr::from_ref(&pool).cast_mut().cast());
+            let (mailbox, raw_pool) =
+                (mailbox.as_ptr().cast(), ptr::from_ref(&pool).cast_mut().cast());
             let (index, count) = (index as c_int, THREADS as c_int);
-            let thread = Thread { index, count, work_bytes: 8, work, pool: raw_pool };
+            let thread = Thread { index, count, unused_scratch: [0; 2], pool: raw_pool };
             // SAFETY: all threads do the same, and meet after each round.
-            let round = |round| (unsafe { run(&thread, barrier, || lead(round)) }, pool.wait()).0;
+            let round =
+                |round| (unsafe { run(&thread, barrier, mailbox, || lead(round)) }, pool.wait()).0;
             (0..300).map(round).collect::<Vec<_>>()
         };
         let expected: Vec<_> = (0..300).map(|round| round % 3 != 0 && round % 100 != 1).collect();
@@ -197,5 +200,6 @@ mod tests {
                 scope.spawn(move || assert_eq!(outcomes(index), *expected));
             }
         });
+        assert_eq!(mailbox.into_inner(), 7);
     }
 }
