@@ -101,6 +101,15 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
         ("round", int_bits(l, l.round(quarters))),
         ("sum_quads", l.sum_quads(bytes).map(|sum| sum as u32).to_vec()),
         ("to_bytes", l.to_bytes(small).to_vec()),
+        ("sum_four", l.sum_four([in_f16_range, quarters, a, b]).map(canonical).to_vec()),
+        ("equal_lanes", vec![l.equal_lanes(l.max(a, b), a).into()]),
+        ("select_equal", float_bits(l, l.select_equal(l.max(a, b), a, c, quarters))),
+        ("transpose", {
+            let mut lines =
+                std::array::from_fn(|line| must_cast(words[0].map(|word| word ^ words[1][line])));
+            l.transpose(&mut lines);
+            bytemuck::cast_slice(&lines).to_vec()
+        }),
     ]
 }
 

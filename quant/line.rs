@@ -11,3 +11,15 @@ pub(crate) const LINE_BYTES: usize = size_of::<Line>();
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct Line(pub [[u8; 4]; PANEL_COLUMNS]);
+
+impl Line {
+    #[inline(always)]
+    pub fn floats(&self) -> &[f32; PANEL_COLUMNS] {
+        bytemuck::must_cast_ref(self)
+    }
+
+    #[inline(always)]
+    pub fn floats_mut(&mut self) -> &mut [f32; PANEL_COLUMNS] {
+        bytemuck::must_cast_mut(self)
+    }
+}

@@ -18,6 +18,7 @@ mod scheme;
 mod weights;
 
 pub(crate) use codes::{Bits, Codes, Levels, RUN_LEN, RUN_QUADS};
+pub(crate) use formats::IQ4_LEVELS;
 pub(crate) use header::{Field, ScaleType, Shift};
 pub(crate) use layout::{
     Layout, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PanelBlock, SUPER_BLOCK_LEN,

@@ -102,9 +102,10 @@ impl GemmBuilder {
         if let Some(backend) = deployed {
             check_backend(backend, cap).map_err(blame_variable)?;
         }
-        let wanted = [self.precision, environment_precision()?];
-        let precision = Precision::ALL.iter().copied().find(|&one| wanted.contains(&Some(one)));
-        Ok(Selector::new(features_up_to(cap), cap, precision.unwrap_or_default()))
+        let deployed = environment_precision()?;
+        let mut selector = Selector::new(features_up_to(cap), cap, deployed.unwrap_or_default());
+        selector.deployed_precision = deployed;
+        Ok(selector.asking(self.precision))
     }
 
     fn assemble(self, selector: Result<Selector>) -> Gemm {

@@ -66,14 +66,22 @@ impl Format {
     }
 
     fn quantize_erased(self, weights: Input<'_>) -> Result<Vec<u8>> {
+        let mut blocks = try_filled(self.byte_len(weights.shape.rows, weights.shape.cols)?, 0)?;
+        self.quantize_into(weights, &mut blocks)?;
+        Ok(blocks)
+    }
+
+    /// `blocks` has the right length.
+    pub(crate) fn quantize_into(self, weights: Input<'_>, blocks: &mut [u8]) -> Result<()> {
         let (codec, Shape { rows, cols, .. }) = (self.codec(), weights.shape);
-        let mut blocks = try_filled(self.byte_len(rows, cols)?, 0)?;
+        // Encoding sets bits, and clears none.
+        blocks.fill(0);
         let row_bytes = self.byte_len(rows.min(1), cols)?.max(1);
         for (row, stored) in blocks.chunks_exact_mut(row_bytes).enumerate() {
             (codec.quantize)(weights.row(row), stored)
                 .map_err(|block| Error::Unrepresentable { row, col: block * codec.block_len })?;
         }
-        Ok(blocks)
+        Ok(())
     }
 
     fn dequantize_erased(self, blocks: &[u8], weights: Output<'_>) -> Result<()> {

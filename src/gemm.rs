@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::dispatch::ops::Call;
+use crate::dispatch::ops::{Call, HeadCall};
 use crate::dispatch::plan::{Plan, Problem, Selector};
 use crate::dispatch::runtime::ScratchPool;
 use crate::host::lock;
@@ -13,7 +13,7 @@ use crate::profile::{self, Audience};
 use crate::types::error::invalid;
 use crate::{
     Activations, Element, Error, Executor, MatMut, MatmulOptions, PackedWeights, PassedOver,
-    Report, Result, Routing, SerialExecutor, Target, in_default_float_mode,
+    Precision, Report, Result, Routing, SerialExecutor, Target, in_default_float_mode,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
@@ -221,18 +221,29 @@ impl Gemm {
         let y_rows = routing
             .map_or(Ok(x.shape.rows), |routing| routing.check(first.weights.len(), x.shape.rows))?;
         targets.iter().try_for_each(|target| target.check(y_rows, x.shape.cols))?;
-        in_default_float_mode(|| self.call(x, routing)?.run(targets, audience()))
+        let asked = targets.iter().filter_map(|target| target.options.precision);
+        let precision = asked.reduce(Precision::more_accurate);
+        in_default_float_mode(|| self.call(x, routing, precision)?.run(targets, audience()))
     }
 
     pub(crate) fn call<'a>(
         &'a self,
         x: Activations<'a>,
         routing: Option<Routing<'a>>,
+        precision: Option<Precision>,
     ) -> Result<Call<'a>> {
-        // An observer may hold a lock that workers are waiting for, or be inside the executor.
-        let executor = if profile::is_in_observer() { &SerialExecutor } else { &*self.executor };
-        let selector = self.selector()?.for_activations(&x);
-        Ok(Call { x, routing, selector, executor, pool: &self.scratch })
+        let selector = self.selector()?.asking(precision).for_activations(&x);
+        Ok(Call { x, routing, selector, executor: self.usable_executor(), pool: &self.scratch })
+    }
+
+    pub(crate) fn head_call(&self, precision: Option<Precision>) -> Result<HeadCall<'_>> {
+        let selector = self.selector()?.asking(precision);
+        Ok(HeadCall { selector, executor: self.usable_executor(), pool: &self.scratch })
+    }
+
+    /// An observer may hold a lock that workers are waiting for, or be inside the executor.
+    fn usable_executor(&self) -> &dyn Executor {
+        if profile::is_in_observer() { &SerialExecutor } else { &*self.executor }
     }
 }
 

@@ -58,11 +58,13 @@ mod kernels;
 #[path = "../dispatch/mod.rs"]
 mod dispatch;
 
+mod attention;
 mod builder;
 mod ceilings;
 mod environment;
 mod format;
 mod gemm;
+mod heads;
 mod shard;
 mod validate;
 mod weights;
@@ -80,8 +82,8 @@ pub use host::in_default_float_mode;
 pub use quant::PackedWeights;
 pub use shard::Shard;
 pub use types::{
-    ActivationCode, Activations, Backend, Element, Error, Format, MatMut, MatRef, Nonlinearity,
-    Precision, Report, Result, Routing,
+    ActivationCode, Activations, AttentionOptions, Backend, Element, Error, Format, Heads, MatMut,
+    MatRef, Nonlinearity, Precision, Report, Result, Routing,
 };
 
 #[cfg(doctest)]

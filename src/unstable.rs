@@ -58,6 +58,11 @@ pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
     table::all()
 }
 
+/// The names of this build's attention kernels.
+pub fn attention_kernels() -> impl Iterator<Item = &'static str> {
+    table::attention().map(|kernel| kernel.info.name)
+}
+
 /// The scalar kernels that specify `precision`, on the calling thread. `Bf16` has only `F32`'s.
 pub fn reference(precision: Precision) -> Gemm {
     let specification = table::specifications().find(|kernel| kernel.info.precision == precision);
@@ -115,7 +120,7 @@ pub fn time_tasks(
 ) -> Result<Vec<Region>> {
     let mut targets = [Target::new(weights, y)];
     targets[0].check(x.rows(), x.cols())?;
-    stopwatch::time_tasks(&gemm.call(x.into(), None)?, &mut targets)
+    stopwatch::time_tasks(&gemm.call(x.into(), None, None)?, &mut targets)
 }
 
 impl Kernel {

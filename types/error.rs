@@ -32,7 +32,7 @@ pub enum Error {
     Shape {
         /// The matrix's name.
         argument: &'static str,
-        /// `"rows"` or `"columns"`.
+        /// Such as `"rows"` or `"heads"`.
         dimension: &'static str,
         /// The size needed.
         expected: usize,

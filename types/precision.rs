@@ -40,6 +40,10 @@ impl Precision {
     /// Every precision, most accurate first.
     pub const ALL: &'static [Self] = &[Self::F32, Self::Bf16, Self::Int8, Self::Int8Fast];
 
+    pub(crate) fn more_accurate(self, other: Self) -> Self {
+        Self::ALL.iter().copied().find(|&one| one == self || one == other).unwrap_or(self)
+    }
+
     /// Whether a kernel of precision `actual` may serve a caller who asked for `self`.
     pub(crate) fn admits(self, actual: Self) -> bool {
         self == actual

@@ -1,5 +1,6 @@
 //! The kernel table. Selection, the tests, the benches and `gemm-bench` all read this one list.
 
+use crate::kernels::attention::AttentionKernel;
 use crate::kernels::{self, Kernel};
 
 /// Fastest back end first, and within it the fastest instructions. A layout's decode kernel comes
@@ -19,6 +20,21 @@ static MODELS: &[&[&[Kernel]]] = unless_unit_tests(&[
     &[kernels::amx::MODEL_KERNELS],
     #[cfg(feature = "lane-model")]
     kernels::avx512::MODEL_KERNELS,
+]);
+
+/// In the same order. Those on the lane model come after the reference, so selection never gets to them.
+static ATTENTION: &[&[AttentionKernel]] = unless_unit_tests(&[
+    #[cfg(target_arch = "x86_64")]
+    kernels::amx::ATTENTION_KERNELS,
+    #[cfg(target_arch = "x86_64")]
+    kernels::avx512::ATTENTION_KERNELS,
+    #[cfg(target_arch = "x86_64")]
+    kernels::avx2::ATTENTION_KERNELS,
+    kernels::scalar::attention::KERNELS,
+    #[cfg(all(target_arch = "x86_64", feature = "lane-model"))]
+    kernels::amx::MODEL_ATTENTION_KERNELS,
+    #[cfg(feature = "lane-model")]
+    kernels::avx512::MODEL_ATTENTION_KERNELS,
 ]);
 
 /// Unit tests have no kernels, or `cargo test` would compile them all twice.
@@ -52,4 +68,17 @@ pub(crate) fn model_of(kernel: &Kernel) -> &'static Kernel {
 /// The scalar kernels that only say what faster ones must give.
 pub(crate) fn specifications() -> impl Iterator<Item = &'static Kernel> {
     std::iter::once(&kernels::scalar::INT8_FAST)
+}
+
+/// Every attention kernel of this build, best first.
+pub(crate) fn attention() -> impl Iterator<Item = &'static AttentionKernel> {
+    ATTENTION.iter().copied().flatten()
+}
+
+/// As [`model_of`].
+#[cold]
+pub(crate) fn attention_model_of(kernel: &AttentionKernel) -> &'static AttentionKernel {
+    let twin =
+        attention().find(|model| model.info.name.strip_suffix("-model") == Some(kernel.info.name));
+    twin.expect("a simulated CPU has only kernels that run here or on the lane model")
 }

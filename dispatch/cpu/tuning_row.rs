@@ -98,6 +98,10 @@ pub(super) struct AmxRows {
 }
 
 impl Tuning {
+    pub(crate) fn has_fast_bf16(&self) -> bool {
+        self.avx512_bf16.is_some()
+    }
+
     /// The range of M that selects `kernel` for `layout`, and its exceptions.
     pub(crate) fn rows(
         &self,

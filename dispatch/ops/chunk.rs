@@ -5,12 +5,13 @@ use std::sync::Mutex;
 
 use bytemuck::{must_cast_slice, must_cast_slice_mut};
 
+use super::share::share;
 use crate::dispatch::cpu::Tuning;
 use crate::dispatch::plan::{
     Bounds, Grids, MatmulOptions, Operand, Plan, PreparedX, Selector, Target,
 };
 use crate::dispatch::runtime::{Executor, Memory, TaskQueue};
-use crate::host::{self, lock};
+use crate::host::lock;
 use crate::kernels::post_ops::PostOps;
 use crate::kernels::{Correction, Cpu, Destination, Epilogue, Rows, Task};
 use crate::profile::Probe;
@@ -96,17 +97,8 @@ impl<P: Probe> Chunk<'_, P> {
         (TaskQueue::new(targets, tasks, workers), tasks.tasks().div_ceil(workers))
     }
 
-    /// Runs `job` on so many workers, and then once more on the caller. Its second argument is true
-    /// that last time, when it must drain its queue.
     fn share(&self, workers: usize, job: impl Fn(usize, bool) + Copy + Sync) {
-        if workers > 1 {
-            let job = move |worker| host::in_default_float_mode(|| job(worker, false));
-            host::in_host_float_mode(|| {
-                self.probe.run(workers, job, |job| self.executor.run(workers, job))
-            });
-        }
-        // The caller does whatever is left: all of it, some that the executor skipped, or nothing.
-        job(0, true);
+        share(self.executor, self.probe, workers, job);
     }
 
     fn prepare(&self, picks: Option<&[usize]>, targets: &[Target<'_>], mut out: &mut [u32]) {

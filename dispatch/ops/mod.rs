@@ -1,10 +1,13 @@
-//! The operations: products, packing, and measuring what a machine can do.
+//! The operations: products, attention, packing, and measuring what a machine can do.
 
+mod attention;
 mod call;
 pub(crate) mod ceiling;
 mod chunk;
 mod pack;
+mod share;
 pub(crate) mod stopwatch;
 
+pub(crate) use attention::HeadCall;
 pub(crate) use call::Call;
 pub(crate) use pack::{pack, pack_stack};

@@ -1,6 +1,8 @@
 //! From a call's shapes to its kernels and tasks. Nothing here touches X, W or Y.
 
+mod attention;
 mod blocking;
+mod cut;
 mod grid;
 mod obstacle;
 mod options;
@@ -9,7 +11,9 @@ mod routes;
 mod select;
 mod target;
 
+pub(crate) use attention::AttentionPlan;
 pub(crate) use blocking::LARGE_TEAM;
+pub(crate) use cut::Cut;
 pub(crate) use grid::{Bounds, Grids};
 pub use obstacle::PassedOver;
 pub(crate) use obstacle::check_backend;

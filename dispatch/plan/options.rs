@@ -1,7 +1,7 @@
 //! What a product does with its sums.
 
 use crate::quant::PackedWeights;
-use crate::types::Nonlinearity;
+use crate::types::{Nonlinearity, Precision};
 
 /// What a product has beyond `X · Wᵀ`. All of it happens in f32, while a task's sums are in cache,
 /// and in this order:
@@ -34,6 +34,7 @@ pub struct MatmulOptions<'a> {
     pub(crate) gates: Option<&'a [PackedWeights]>,
     pub(crate) gate_bias: Option<&'a [f32]>,
     pub(crate) adds: bool,
+    pub(crate) precision: Option<Precision>,
     pub(crate) label: &'a str,
 }
 
@@ -77,6 +78,13 @@ impl<'a> MatmulOptions<'a> {
     /// Adds the result to what Y holds, such as a residual, instead of overwriting it.
     pub fn add_to_y(mut self) -> Self {
         self.adds = true;
+        self
+    }
+
+    /// Sets the arithmetic of this call, in place of the [`Gemm`](crate::Gemm)'s. If several targets of
+    /// one call set it, the most accurate holds for all.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = Some(precision);
         self
     }
 

@@ -1,6 +1,7 @@
 //! Choosing a kernel.
 
 use crate::dispatch::cpu::{self, Tuning, start_amx, table};
+use crate::kernels::attention::AttentionKernel;
 use crate::kernels::{Cpu, Kernel};
 use crate::quant::Layout;
 use crate::types::{Activations, Backend, Features, Precision};
@@ -12,6 +13,8 @@ pub(crate) struct Selector {
     pub tuning: &'static Tuning,
     pub cap: Option<Backend>,
     precision: Precision,
+    /// That of `QGEMM_PRECISION`.
+    pub deployed_precision: Option<Precision>,
     /// A kernel that tests or tools want for every product that it can do.
     forced: Option<&'static Kernel>,
     /// If `features` are those of a CPU that tests simulate: what really runs here.
@@ -20,7 +23,15 @@ pub(crate) struct Selector {
 
 impl Selector {
     pub fn new(features: Features, cap: Option<Backend>, precision: Precision) -> Self {
-        Self { features, tuning: cpu::tuning(), cap, precision, forced: None, host: None }
+        Self {
+            features,
+            tuning: cpu::tuning(),
+            cap,
+            precision,
+            deployed_precision: None,
+            forced: None,
+            host: None,
+        }
     }
 
     pub fn forcing(features: Features, kernel: &'static Kernel) -> Self {
@@ -36,6 +47,15 @@ impl Selector {
     /// The proof that its kernels can run.
     pub fn cpu(&self) -> Cpu {
         self.host.unwrap_or_else(cpu::cpu)
+    }
+
+    /// With the precision that a program asks for, unless the deployed one is more accurate.
+    pub fn asking(self, precision: Option<Precision>) -> Self {
+        let Some(asked) = precision else { return self };
+        Self {
+            precision: self.deployed_precision.map_or(asked, |other| asked.more_accurate(other)),
+            ..self
+        }
     }
 
     /// The selector for this X. What static quantization has fixed is not rounded again.
@@ -65,6 +85,25 @@ impl Selector {
             .expect("the scalar back end takes every layout in every precision");
         match self.host {
             Some(host) if !host.features().contains(kernel.info.needs) => table::model_of(kernel),
+            _ => kernel,
+        }
+    }
+
+    /// The first attention kernel in the table that can run here, and is allowed to.
+    pub fn select_attention(&self, decodes: bool) -> &'static AttentionKernel {
+        let may_round = matches!(self.precision, Precision::Bf16 | Precision::Int8Fast);
+        let suits = |AttentionKernel { info, .. }: &AttentionKernel| {
+            let is_fast = info.backend == Backend::Amx || self.tuning.has_fast_bf16();
+            self.cap.is_none_or(|cap| info.backend <= cap)
+                && self.features.contains(info.needs)
+                && (info.precision == Precision::F32 || may_round && is_fast)
+        };
+        let kernel = table::attention().find(|kernel| kernel.decodes == decodes && suits(kernel));
+        let kernel = kernel.expect("the scalar back end has both kinds");
+        match self.host {
+            Some(host) if !host.features().contains(kernel.info.needs) => {
+                table::attention_model_of(kernel)
+            }
             _ => kernel,
         }
     }

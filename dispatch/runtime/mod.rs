@@ -7,10 +7,12 @@ mod pool;
 mod queue;
 mod rayon;
 mod scratch;
+mod tiles;
 
 pub use executor::{Executor, SerialExecutor};
 pub(crate) use pool::Pool;
 pub(crate) use queue::TaskQueue;
-pub(crate) use scratch::{Memory, Scratch, ScratchPool};
+pub(crate) use scratch::{Memory, Scratch, ScratchPool, WorkerScratch};
+pub(crate) use tiles::{Tile, TileQueue};
 
 pub use self::rayon::RayonExecutor;

@@ -19,7 +19,7 @@ pub(crate) struct Scratch {
 #[derive(Default)]
 pub(crate) struct Memory {
     pub x: Buffer<Line>,
-    /// A mixture's N results for each slot.
+    /// A mixture's N results for each slot, or an attention's states for each chunk.
     pub results: Buffer<Line>,
     /// The locks are never contended unless an executor runs one worker twice at once.
     pub workers: Vec<WorkerScratch>,
@@ -28,7 +28,7 @@ pub(crate) struct Memory {
     fitted_lines: usize,
 }
 
-type WorkerScratch = CachePadded<Mutex<Buffer<Line>>>;
+pub(crate) type WorkerScratch = CachePadded<Mutex<Buffer<Line>>>;
 
 /// Holds one [`Scratch`] for each product that has ever run at the same time as others.
 #[derive(Default)]
@@ -64,15 +64,18 @@ impl Memory {
     pub fn grow_to(&mut self, plan: &Plan, [rows, cols]: [usize; 2]) -> Result<()> {
         let values = rows.checked_mul(cols).ok_or(Error::TooLarge { rows, cols })?;
         self.results.grow_to(values.div_ceil(PANEL_COLUMNS))?;
-        let workers = plan.team.workers;
         self.x.grow_to(plan.x_lines)?;
+        self.grow_workers(plan.team.workers, plan.kernel_lines + 2 * plan.staging_lines)
+    }
+
+    /// Gives so many workers at least so many lines each.
+    pub fn grow_workers(&mut self, workers: usize, lines: usize) -> Result<()> {
         if let Some(missing @ 1..) = workers.checked_sub(self.workers.len()) {
             let bytes = workers.saturating_mul(size_of::<WorkerScratch>());
             self.workers.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory { bytes })?;
             self.workers.resize_with(workers, WorkerScratch::default);
         }
         // Looking at a buffer would take its cache line from the worker that locked it last.
-        let lines = plan.kernel_lines + 2 * plan.staging_lines;
         if workers > self.fitted_workers || lines > self.fitted_lines {
             let (workers, lines) = (workers.max(self.fitted_workers), lines.max(self.fitted_lines));
             (self.fitted_workers, self.fitted_lines) = (0, 0);

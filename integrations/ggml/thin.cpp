@@ -24,7 +24,7 @@
 struct qgemm_description {
     size_t kind, buffer, sizes, strides, op, op_params, sources, view_source, view_offset, data, name;
     size_t buffer_type, buffer_context;
-    int mul_mat, mul_mat_id, views[5];
+    int mul_mat, mul_mat_id, flash_attention, views[5];
     int most_sources, usage_weights;
     ggml_backend_buffer_type_t our_buffer_type;
     void (*barrier)(ggml_threadpool *);
@@ -48,7 +48,7 @@ extern "C" {
 void * qgemm_ggml_new(const qgemm_description *);
 bool qgemm_ggml_supports(void * extension, const ggml_tensor * op);
 bool qgemm_ggml_claims(void * extension, const ggml_tensor * op);
-bool qgemm_ggml_compute(void * extension, ggml_tensor * op, const qgemm_thread *);
+bool qgemm_ggml_compute(void * extension, ggml_tensor * op, const qgemm_thread *, bool wants_reference);
 void * qgemm_ggml_allocate(void * extension, size_t bytes);
 void qgemm_ggml_free(void * buffer);
 void * qgemm_ggml_base(void * buffer);
@@ -63,6 +63,15 @@ namespace {
 
 void * extension;
 
+// Older versions have no such mode.
+template <typename Params> auto wants_reference(const Params * params) -> decltype(bool(params->use_ref)) {
+    return params->use_ref;
+}
+
+[[maybe_unused]] bool wants_reference(...) {
+    return false;
+}
+
 struct traits : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
     bool supports_op(ggml_backend_dev_t, const ggml_tensor * op) override { return qgemm_ggml_supports(extension, op); }
 
@@ -75,7 +84,7 @@ struct traits : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
         const qgemm_thread thread = {params->ith, params->nth, {}, params->threadpool};
-        return qgemm_ggml_compute(extension, op, &thread);
+        return qgemm_ggml_compute(extension, op, &thread, wants_reference(params));
     }
 };
 
@@ -133,7 +142,7 @@ void join() {
         offsetof(ggml_tensor, op), offsetof(ggml_tensor, op_params), offsetof(ggml_tensor, src),
         offsetof(ggml_tensor, view_src), offsetof(ggml_tensor, view_offs), offsetof(ggml_tensor, data),
         offsetof(ggml_tensor, name), offsetof(ggml_backend_buffer, buft), offsetof(ggml_backend_buffer, context),
-        GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID,
+        GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID, GGML_OP_FLASH_ATTN_EXT,
         {GGML_OP_NONE, GGML_OP_RESHAPE, GGML_OP_VIEW, GGML_OP_PERMUTE, GGML_OP_TRANSPOSE},
         GGML_MAX_SRC, GGML_BACKEND_BUFFER_USAGE_WEIGHTS, &type,
         ggml_barrier, ggml_nbytes, ggml_type_name, ggml_backend_buffer_get_usage, would_run_on_gpu,

@@ -7,6 +7,7 @@
 //! Rescaling a block of 32 then takes 32 cycles where its tile product takes 16, which limits such
 //! blocks to a quarter of the peak.
 
+mod attention;
 mod bf16;
 mod int8;
 mod lanes;
@@ -21,6 +22,7 @@ mod store;
 mod super_block;
 mod tiles;
 
+use attention::OnTiles;
 use bf16::Bf16;
 use int8::{Exact, Int8, Offset, Plain, Power, Rescaled, Short, Zero};
 pub(super) use lanes::TileLanes;
@@ -30,6 +32,7 @@ use super_block::SuperBlock;
 use tiles::{FullInt8, HalfInt8, MR, NR, TILE_M};
 
 use super::Kernel;
+use super::attention::{AttentionKernel, prefill_kernel};
 use super::avx512::{Avx512Bf16, Avx512Vnni};
 use super::vector::Lanes;
 use crate::types::{Backend, Features, KernelInfo, Precision};
@@ -87,3 +90,10 @@ pub(crate) const KERNELS: &[Kernel] = &kernels!(Avx512Vnni, Avx512Bf16, "");
 #[cfg(feature = "lane-model")]
 pub(crate) const MODEL_KERNELS: &[Kernel] =
     &kernels!(super::avx512::Model, super::avx512::Model, "-model");
+
+pub(crate) const ATTENTION_KERNELS: &[AttentionKernel] =
+    &[prefill_kernel::<OnTiles<Avx512Bf16>>("amx-attention")];
+
+#[cfg(feature = "lane-model")]
+pub(crate) const MODEL_ATTENTION_KERNELS: &[AttentionKernel] =
+    &[prefill_kernel::<OnTiles<super::avx512::Model>>("amx-attention-model")];

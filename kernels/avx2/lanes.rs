@@ -324,6 +324,66 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
             _mm_shuffle_epi32::<0b11_01_10_00>(_mm_packs_epi16(a, b))
         }))
     }
+
+    #[inline(always)]
+    fn sum_four(self, [a, b, c, d]: [Self::Floats; 4]) -> [f32; 4] {
+        avx2!(self, {
+            let (a, b) = (_mm256_add_ps(a[0], a[1]), _mm256_add_ps(b[0], b[1]));
+            let (c, d) = (_mm256_add_ps(c[0], c[1]), _mm256_add_ps(d[0], d[1]));
+            let ac =
+                _mm256_add_ps(_mm256_blend_ps::<0xf0>(a, c), _mm256_permute2f128_ps::<0x21>(a, c));
+            let bd =
+                _mm256_add_ps(_mm256_blend_ps::<0xf0>(b, d), _mm256_permute2f128_ps::<0x21>(b, d));
+            let all =
+                _mm256_add_ps(_mm256_shuffle_ps::<0x44>(ac, bd), _mm256_shuffle_ps::<0xee>(ac, bd));
+            let [low, high]: [__m128; 2] = must_cast(all);
+            must_cast(_mm_hadd_ps(low, high))
+        })
+    }
+
+    #[inline(always)]
+    fn equal_lanes(self, a: Self::Floats, b: Self::Floats) -> u16 {
+        let [low, high] =
+            both!(self, |i| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_EQ_OQ>(a[i], b[i])));
+        (low | high << 8) as u16
+    }
+
+    #[inline(always)]
+    fn select_equal(
+        self,
+        a: Self::Floats,
+        b: Self::Floats,
+        equal: Self::Floats,
+        other: Self::Floats,
+    ) -> Self::Floats {
+        both!(self, |i| _mm256_blendv_ps(
+            other[i],
+            equal[i],
+            _mm256_cmp_ps::<_CMP_EQ_OQ>(a[i], b[i])
+        ))
+    }
+
+    /// Four by four values at a time, in each half of a register.
+    #[inline(always)]
+    fn transpose(self, lines: &mut [Line; LANES]) {
+        let (from, to): ([[__m128; 4]; LANES], &mut [[__m256; 2]; LANES]) =
+            (must_cast(*lines), bytemuck::must_cast_mut(lines));
+        for (quarter, to) in to.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            for (half, from) in from.as_chunks::<8>().0.iter().enumerate() {
+                let row = |i: usize| must_cast([from[i][quarter], from[i + 4][quarter]]);
+                avx2!(self, {
+                    let (a, b) =
+                        (_mm256_unpacklo_ps(row(0), row(1)), _mm256_unpacklo_ps(row(2), row(3)));
+                    let (c, d) =
+                        (_mm256_unpackhi_ps(row(0), row(1)), _mm256_unpackhi_ps(row(2), row(3)));
+                    (to[0][half], to[1][half]) =
+                        (_mm256_shuffle_ps::<0x44>(a, b), _mm256_shuffle_ps::<0xee>(a, b));
+                    (to[2][half], to[3][half]) =
+                        (_mm256_shuffle_ps::<0x44>(c, d), _mm256_shuffle_ps::<0xee>(c, d));
+                });
+            }
+        }
+    }
 }
 
 /// Hides a running sum from LLVM, which otherwise regroups the additions and spills their terms.

@@ -6,6 +6,7 @@ mod products;
 pub(super) use lanes::{Avx2, AvxVnni};
 
 use super::Kernel;
+use super::attention::{self, AttentionKernel, InF32};
 use super::vector::float::float_kernels;
 use super::vector::int8::int8_kernels;
 use super::vector::{Decode, Unpack, decode_kernel, prefill_kernel};
@@ -55,4 +56,10 @@ pub(crate) const KERNELS: &[&[Kernel]] = &[
     int8_kernels!("avx2", "", Avx2, plain, decode),
     int8_kernels!("avx2", "", Avx2, plain, prefill),
     float_kernels!("avx2", "", Avx2),
+];
+
+/// Both keep sums in eight registers.
+pub(crate) const ATTENTION_KERNELS: &[AttentionKernel] = &[
+    attention::decode_kernel::<Avx2, 1>("avx2-attention-decode"),
+    attention::prefill_kernel::<InF32<Avx2, 4, 1>>("avx2-attention-prefill"),
 ];

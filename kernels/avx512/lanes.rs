@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
-use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::vector::{LANES, Lanes, unroll};
 use crate::kernels::{Cpu, entry_points};
 use crate::quant::{Levels, Line, Table};
 use crate::types::{Backend, Features};
@@ -279,5 +279,54 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     #[inline(always)]
     fn to_bytes(self, ints: __m512i) -> [u32; 4] {
         must_cast(avx512!(self, _mm512_cvtepi32_epi8(ints)))
+    }
+
+    #[inline(always)]
+    fn sum_four(self, [a, b, c, d]: [__m512; 4]) -> [f32; 4] {
+        avx512!(self, {
+            let ab = _mm512_add_ps(
+                _mm512_shuffle_f32x4::<0x44>(a, b),
+                _mm512_shuffle_f32x4::<0xee>(a, b),
+            );
+            let cd = _mm512_add_ps(
+                _mm512_shuffle_f32x4::<0x44>(c, d),
+                _mm512_shuffle_f32x4::<0xee>(c, d),
+            );
+            // Each quarter now has four sums of one vector.
+            let all = _mm512_add_ps(
+                _mm512_shuffle_f32x4::<0x88>(ab, cd),
+                _mm512_shuffle_f32x4::<0xdd>(ab, cd),
+            );
+            let order = must_cast([0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
+            let [low, high]: [__m256; 2] = must_cast(_mm512_permutexvar_ps(order, all));
+            let [low, high]: [__m128; 2] = must_cast(_mm256_add_ps(low, high));
+            must_cast(_mm_add_ps(low, high))
+        })
+    }
+
+    #[inline(always)]
+    fn equal_lanes(self, a: __m512, b: __m512) -> u16 {
+        avx512!(self, _mm512_cmpeq_ps_mask(a, b))
+    }
+
+    #[inline(always)]
+    fn select_equal(self, a: __m512, b: __m512, equal: __m512, other: __m512) -> __m512 {
+        avx512!(self, _mm512_mask_blend_ps(self.equal_lanes(a, b), other, equal))
+    }
+
+    /// Each round interleaves line `i` with line `i + 8`, which turns the bits of a value's place by one.
+    #[inline(always)]
+    fn transpose(self, lines: &mut [Line; LANES]) {
+        let low = must_cast([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23]);
+        let (high, mut all): (_, [__m512i; LANES]) =
+            (self.add_ints(low, self.splat(8)), must_cast(*lines));
+        unroll!(_round < 4 => {
+            let before = all;
+            unroll!(i < 8 => {
+                all[2 * i] = avx512!(self, _mm512_permutex2var_epi32(before[i], low, before[i + 8]));
+                all[2 * i + 1] = avx512!(self, _mm512_permutex2var_epi32(before[i], high, before[i + 8]));
+            });
+        });
+        *lines = must_cast(all);
     }
 }

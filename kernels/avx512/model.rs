@@ -351,6 +351,31 @@ impl Lanes for Model {
     fn to_bytes(self, ints: Ints) -> [u32; 4] {
         must_cast(each(ints, |value| value as i8))
     }
+
+    #[inline(never)]
+    fn sum_four(self, floats: [Floats; 4]) -> [f32; 4] {
+        each(floats, |mut lanes| {
+            for half in [8, 4, 2, 1] {
+                (0..half).for_each(|i| lanes[i] += lanes[i + half]);
+            }
+            lanes[0]
+        })
+    }
+
+    #[inline(never)]
+    fn equal_lanes(self, a: Floats, b: Floats) -> u16 {
+        (0..LANES).map(|i| u16::from(a[i] == b[i]) << i).sum()
+    }
+
+    #[inline(never)]
+    fn select_equal(self, a: Floats, b: Floats, equal: Floats, other: Floats) -> Floats {
+        from_fn(|i| if a[i] == b[i] { equal[i] } else { other[i] })
+    }
+
+    #[inline(never)]
+    fn transpose(self, lines: &mut [Line; LANES]) {
+        *lines = from_fn(|i| Line(from_fn(|j| lines[j].0[i])));
+    }
 }
 
 #[inline(always)]

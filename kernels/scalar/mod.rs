@@ -1,6 +1,7 @@
 //! The portable reference. It is the specification of each precision, written for reading, and
 //! shares no code with the kernels that are tested against it.
 
+pub(crate) mod attention;
 pub(super) mod fast;
 mod float;
 pub(super) mod int8;

@@ -89,6 +89,21 @@ pub(crate) trait Lanes: Copy {
     /// Values within the range of i8 as bytes, in order.
     fn to_bytes(self, ints: Self::Ints) -> [u32; 4];
 
+    /// The sum of each vector's lanes. The upper half is added to the lower, until one lane is left.
+    fn sum_four(self, floats: [Self::Floats; 4]) -> [f32; 4];
+    /// A bit for each lane in which `a` equals `b`.
+    fn equal_lanes(self, a: Self::Floats, b: Self::Floats) -> u16;
+    /// `equal` in those lanes, and `other` in the rest.
+    fn select_equal(
+        self,
+        a: Self::Floats,
+        b: Self::Floats,
+        equal: Self::Floats,
+        other: Self::Floats,
+    ) -> Self::Floats;
+    /// Swaps lane `i` of line `j` with lane `j` of line `i`.
+    fn transpose(self, lines: &mut [Line; LANES]);
+
     /// A NaN gives `lowest`.
     #[inline(always)]
     fn clamp(self, floats: Self::Floats, lowest: f32, highest: f32) -> Self::Floats {

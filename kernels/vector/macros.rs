@@ -41,4 +41,4 @@ macro_rules! with_height {
 }
 
 pub(crate) use unroll;
-pub(super) use with_height;
+pub(crate) use with_height;

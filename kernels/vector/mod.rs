@@ -19,13 +19,13 @@ mod prepare;
 mod store;
 
 pub(super) use lanes::{LANES, Lanes};
+pub(super) use macros::{unroll, with_height};
 pub(super) use method::{Decode, Family, Method, Unpack};
 use prefetch::Prefetcher;
 pub(super) use prefetch::prefetch;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {
     header::{load_field, split_power},
-    macros::unroll,
     method::{Block, RowWords},
     prepare::BlockReader,
     store::store_sums,

@@ -6,7 +6,8 @@ use crate::quant::{Layout, fit};
 
 pub(super) struct Iq4Nl;
 
-const LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+pub(crate) const LEVELS: [i8; 16] =
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
 type CodeBits = Plane<2, 4, 16>;
 

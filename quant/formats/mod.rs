@@ -15,6 +15,8 @@ mod q5_k;
 mod q6_k;
 mod q8_0;
 
+pub(crate) use iq4_nl::LEVELS as IQ4_LEVELS;
+
 use super::codec::Codec;
 use crate::types::Format;
 

@@ -6,6 +6,8 @@ mod blocks;
 mod bounds;
 mod case;
 mod cpus;
+#[cfg(unix)]
+mod guard;
 mod kind;
 
 use qgemm::{Backend, Gemm, Precision, SerialExecutor};
@@ -14,6 +16,8 @@ pub use blocks::*;
 pub use bounds::*;
 pub use case::*;
 pub use cpus::*;
+#[cfg(unix)]
+pub use guard::*;
 pub use kind::*;
 
 pub fn reference(precision: Precision) -> Gemm {

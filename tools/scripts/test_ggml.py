@@ -18,14 +18,15 @@ TOOK = r"\w+ kernels run 66% of the weights \(2 MiB\); left to ggml: f32, iq2_xs
 CHECKS = {
     "products": "",
     "other_operations": "",
+    "attention": "",
     "as_a_guest": "",
     "unloading": "",
     "loading": TOOK,
     "locking": r"(\w+ kernels run 100% .*\n?){3}",
-    "run_as_stock": "not used: the program offered no weights.*",
+    "run_as_stock": "took no weights: the program offered none.*",
     "beside_a_gpu": r"\w+ kernels run 42% .*; left to the GPU: q5_1",
-    "few_addresses": "not used: `ulimit -v`.*",
-    "too_large": r"not used: packing would need \d+ MiB, and \d+ are available",
+    "few_addresses": "took no weights: `ulimit -v`.*",
+    "too_large": r"took no weights: packing would need \d+ MiB, and \d+ are available",
 }
 
 

@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use anyhow::{Context, Result};
-use qgemm::{Format, Gemm, PackedWeights, Precision};
+use qgemm::{Gemm, PackedWeights};
 
 use crate::ggml::{Ggml, Opaque, Tensor};
 use crate::messages::say;
@@ -26,10 +26,8 @@ pub struct Buffer {
     /// As in [`Offers`].
     other_sizes: BTreeSet<usize>,
     first_use: Once,
-    /// Each buffer has its own, so that their scratch goes with the model.
+    /// Each buffer has its own, so that its scratch goes with the model.
     gemm: Gemm,
-    f32_gemm: Gemm,
-    bf16_gemm: Gemm,
 }
 
 struct State {
@@ -49,16 +47,13 @@ enum Locking {
 impl Buffer {
     pub fn new(ggml: &'static Ggml, bytes: usize, offers: Offers, fit: bool) -> Result<Self> {
         let store = Store::new(bytes).with_context(|| format!("cannot reserve {bytes} bytes"))?;
-        let builder = Gemm::builder().executor(Team);
         Ok(Self {
             ggml,
             state: Mutex::new(State { store, locking: Locking::Watching(offers.locked_before) }),
             packed_weights_fit: fit,
             other_sizes: offers.other_sizes,
             first_use: Once::new(),
-            gemm: builder.clone().build()?,
-            f32_gemm: builder.clone().precision(Precision::F32).build()?,
-            bf16_gemm: builder.precision(Precision::Bf16).build()?,
+            gemm: Gemm::builder().executor(Team).build()?,
         })
     }
 
@@ -92,14 +87,8 @@ impl Buffer {
         let Some(matrices) = self.state().store.matrices(&product.stack).cloned() else {
             return false;
         };
-        let gemm = match product.stack.format {
-            _ if product.needs_floats() => &self.f32_gemm,
-            // ggml rounds X to this type too.
-            Format::Bf16 => &self.bf16_gemm,
-            _ => &self.gemm,
-        };
         // SAFETY: the caller's promise.
-        unsafe { product.compute(gemm, &matrices) }.is_ok()
+        unsafe { product.compute(&self.gemm, &matrices) }.is_ok()
     }
 
     /// # Safety

@@ -5,14 +5,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use qgemm::Gemm;
+use qgemm::{Gemm, in_default_float_mode};
 
+use crate::attention::Attention;
 use crate::buffer::Buffer;
 use crate::ggml::{Ggml, Opaque, Place, Tensor};
 use crate::messages::say;
 use crate::offers::Offers;
 use crate::product::{Product, weights_of};
-use crate::team::{self, Thread};
+use crate::team::{self, Team, Thread};
 use crate::{system, trace};
 
 pub struct Extension {
@@ -28,7 +29,7 @@ impl Extension {
     }
 
     fn takes(&self, op: Tensor<'_>, offered: Tensor<'_>) -> bool {
-        if !can_run() {
+        if gemm().is_none() {
             return false;
         }
         let is_weights = weights_of(op).is_some_and(|weights| weights.raw() == offered.raw());
@@ -48,28 +49,33 @@ impl Extension {
     }
 
     fn report_taking_none(&self) {
-        if self.owes_report.swap(false, Relaxed) && can_run() {
+        if self.owes_report.swap(false, Relaxed) && gemm().is_some() {
             self.offers().take().unwrap_or_default().report();
         }
     }
 }
 
-/// If not, it says why, once. The first call may ask the system for AMX.
-fn can_run() -> bool {
-    static CAN_RUN: OnceLock<bool> = OnceLock::new();
+/// What attention runs on. If qgemm cannot run here, it says why, once. The first call may ask the
+/// system for AMX.
+fn gemm() -> Option<&'static Gemm> {
+    static GEMM: OnceLock<Option<Gemm>> = OnceLock::new();
     #[cfg(target_arch = "x86_64")]
     let has_vectors = is_x86_feature_detected!("avx2");
     #[cfg(not(target_arch = "x86_64"))]
     let has_vectors = false;
-    *CAN_RUN.get_or_init(|| {
-        let obstacle = match Gemm::builder().build() {
-            Ok(_) if has_vectors => return true,
+    let start = || {
+        let obstacle = match Gemm::builder().executor(Team).build() {
+            Ok(gemm) if has_vectors => {
+                trace::start();
+                return Some(gemm);
+            }
             Ok(_) => "without AVX2, ggml is faster".into(),
             Err(error) => error.to_string(),
         };
         say(format_args!("not used: {obstacle}"));
-        false
-    })
+        None
+    };
+    GEMM.get_or_init(start).as_ref()
 }
 
 fn sources(op: Tensor<'_>) -> impl Iterator<Item = Tensor<'_>> {
@@ -111,7 +117,7 @@ pub extern "C" fn qgemm_ggml_allocate(extension: &'static Extension, bytes: usiz
     if needed > available {
         let [needed, available] = [needed, available].map(|bytes| bytes >> 20);
         say(format_args!(
-            "not used: packing would need {needed} MiB, and {available} are available"
+            "took no weights: packing would need {needed} MiB, and {available} are available"
         ));
     } else if offers.taken > 0 {
         offers.report();
@@ -146,7 +152,7 @@ pub unsafe extern "C" fn qgemm_ggml_claims(extension: &Extension, op: Opaque) ->
             unsafe { buffer.give_to_ggml(tensor) };
         }
     }
-    is_ours
+    is_ours || Attention::of(op).is_some() && gemm().is_some()
 }
 
 /// `compute_forward`, which all of ggml's threads call. If it returns false, ggml does the work.
@@ -155,17 +161,24 @@ pub unsafe extern "C" fn qgemm_ggml_compute(
     extension: &Extension,
     op: Opaque,
     thread: &Thread,
+    wants_reference: bool,
 ) -> bool {
     // SAFETY: the caller's promise.
-    let Some(product) = unsafe { Tensor::new(&extension.ggml, op) }.and_then(Product::of) else {
-        return false;
+    let Some(op) = (unsafe { Tensor::new(&extension.ggml, op) }) else { return false };
+    // SAFETY: ggml has a barrier after each operation.
+    let together = |lead: &dyn Fn() -> bool| unsafe {
+        team::run(thread, extension.ggml.barrier, op.spare_bytes(), lead)
     };
-    let Place::Ours(buffer) = product.weights.place() else { return false };
-    // SAFETY: ggml has a barrier after each operation, and gives Y memory that no operand has.
+    // SAFETY: ggml is computing it, and gives a result memory that no operand has.
     unsafe {
-        let is_done = team::run(thread, extension.ggml.barrier, product.y.spare_bytes(), || {
-            buffer.compute(&product)
-        });
+        if let (Some(attention), Some(gemm)) = (Attention::of(op), gemm()) {
+            // Tests ask for ggml's plainest code, to check other code against.
+            return !wants_reference
+                && together(&|| in_default_float_mode(|| attention.compute(gemm)).is_ok());
+        }
+        let Some(product) = Product::of(op) else { return false };
+        let Place::Ours(buffer) = product.weights.place() else { return false };
+        let is_done = together(&|| buffer.compute(&product));
         if !is_done {
             buffer.give_to_ggml(product.weights);
         }

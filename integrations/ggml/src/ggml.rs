@@ -37,6 +37,7 @@ pub struct Offsets {
 pub struct Ops {
     pub mul_mat: c_int,
     pub mul_mat_id: c_int,
+    pub flash_attention: c_int,
     /// Those that touch no data.
     pub views: [c_int; 5],
 }
@@ -132,7 +133,7 @@ impl<'a> Tensor<'a> {
         self.field(self.ggml.offsets.op)
     }
 
-    pub fn op_params(self) -> [i32; 4] {
+    pub fn op_params(self) -> [i32; 8] {
         self.field(self.ggml.offsets.op_params)
     }
 

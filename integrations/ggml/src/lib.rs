@@ -1,4 +1,4 @@
-//! Runs the products of a ggml program on qgemm, from inside ggml's CPU back end.
+//! Runs the products and the attention of a ggml program on qgemm, from inside ggml's CPU back end.
 //!
 //! That back end has a list of *extra buffer types*, which its own repacking and AMX code use. A
 //! program offers them its weights, and they are asked about every operation. An [`Extension`] is
@@ -12,6 +12,7 @@
 
 #![cfg(target_pointer_width = "64")]
 
+mod attention;
 mod buffer;
 mod extension;
 mod ggml;

@@ -53,11 +53,13 @@ impl Offers {
 
     pub fn report(&self) {
         if self.lacks_addresses {
-            return say(format_args!("not used: `ulimit -v` or the like leaves too little room"));
+            return say(format_args!(
+                "took no weights: `ulimit -v` or the like leaves too little room"
+            ));
         }
         let Some(share) = (100 * self.taken).checked_div(self.taken + self.left) else {
             return say(format_args!(
-                "not used: the program offered no weights, as with --no-repack or beside a GPU"
+                "took no weights: the program offered none, as with --no-repack or beside a GPU"
             ));
         };
         let backend = Backend::ALL.iter().rfind(|backend| backend.check().is_ok());

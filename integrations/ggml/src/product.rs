@@ -3,7 +3,7 @@
 use std::ptr;
 
 use anyhow::{Result, ensure};
-use qgemm::{Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Routing};
+use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Precision, Routing};
 
 use crate::ggml::{TYPE_F32, TYPE_I32, Tensor};
 use crate::stack::Stack;
@@ -20,7 +20,7 @@ pub struct Product<'a> {
     pub stack: Stack,
     x: Tensor<'a>,
     ids: Option<Tensor<'a>>,
-    pub y: Tensor<'a>,
+    y: Tensor<'a>,
 }
 
 /// The first operand, if `op` is a product of any kind.
@@ -45,10 +45,16 @@ impl<'a> Product<'a> {
         (is_ours && !has_hint).then_some(Self { weights, stack: Stack::of(weights)?, x, ids, y })
     }
 
-    /// Whether the graph forbids rounding X to eight bits.
-    pub fn needs_floats(&self) -> bool {
+    fn options(&self) -> MatmulOptions<'_> {
+        /// The graph forbids rounding X to eight bits.
         const F32_TO_F16: std::ops::RangeInclusive<i32> = 10..=20;
-        F32_TO_F16.contains(&self.y.op_params()[3])
+        let options = MatmulOptions::new().label(self.weights.name());
+        match self.stack.format {
+            _ if F32_TO_F16.contains(&self.y.op_params()[3]) => options.precision(Precision::F32),
+            // ggml rounds X to this type too.
+            Format::Bf16 => options.precision(Precision::Bf16),
+            _ => options,
+        }
     }
 
     /// # Safety
@@ -58,7 +64,7 @@ impl<'a> Product<'a> {
         // SAFETY: the caller's promise.
         let (x, y) = unsafe { (&*elements(self.x)?, &mut *elements(self.y)?) };
         let (x, n) = (Rows::new(self.x, x), self.stack.n);
-        let options = MatmulOptions::new().label(self.weights.name());
+        let options = self.options();
         let mut copies = Vec::new();
         let ids = match self.ids {
             // SAFETY: the caller's promise.
@@ -157,7 +163,7 @@ impl<'a> Rows<'a> {
 }
 
 /// From a tensor's first element to its last.
-fn elements<T>(tensor: Tensor<'_>) -> Result<*mut [T]> {
+pub fn elements<T>(tensor: Tensor<'_>) -> Result<*mut [T]> {
     let start = ptr::with_exposed_provenance_mut::<T>(tensor.address());
     ensure!(!start.is_null() && start.is_aligned(), "a tensor is not aligned");
     Ok(ptr::slice_from_raw_parts_mut(start, tensor.bytes() / size_of::<T>()))
@@ -173,7 +179,7 @@ fn read_ids(ids: Tensor<'_>, bytes: &[u8]) -> Result<Vec<u32>> {
 }
 
 /// At `most` so many items, or an error if memory runs out.
-fn collect<T>(most: usize, items: impl Iterator<Item = T>) -> Result<Vec<T>> {
+pub fn collect<T>(most: usize, items: impl Iterator<Item = T>) -> Result<Vec<T>> {
     let mut all = Vec::new();
     all.try_reserve_exact(most)?;
     all.extend(items);

@@ -18,7 +18,7 @@ struct Trace {
 
 static TRACE: OnceLock<Option<Trace>> = OnceLock::new();
 
-/// It waits for the first weights, so that a shell or a helper that has the variable writes nothing.
+/// It waits for ggml to need us, so that a shell or a helper that has the variable writes nothing.
 pub fn start() {
     TRACE.get_or_init(|| open().inspect_err(|error| say(format_args!("{error:#}"))).ok()?);
 }

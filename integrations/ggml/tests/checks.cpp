@@ -110,6 +110,27 @@ void other_operations() {
     }
 }
 
+void attention() {
+    qgemm();
+    for (ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_1, GGML_TYPE_MXFP4}) {
+        for (int tokens : {1, 19}) {
+            const auto run = [&](int threads, bool is_reference) {
+                const auto context = new_context();
+                ggml_context * c = context.get();
+                const auto cache = [&](int size) { return ggml_permute(c, ggml_new_tensor_4d(c, type, size, 2, 300, 2), 0, 2, 1, 3); };
+                ggml_tensor * q = ggml_permute(c, floats(c, 96, 6, tokens, 2), 0, 2, 1, 3), * keys = cache(96), * values = cache(64);
+                ggml_tensor * y = ggml_flash_attn_ext(c, q, keys, values, ggml_new_tensor_2d(c, GGML_TYPE_F16, 300, tokens + 1), 0.7, 3, 5);
+                ggml_flash_attn_ext_add_sinks(y, ggml_new_tensor_1d(c, GGML_TYPE_F32, 6));
+                return compute(c, y, threads, is_reference);
+            };
+            current_case = ggml_type_name(type) + (", " + std::to_string(tokens));
+            const Floats expected = run(1, true), actual = run(3, false);
+            EXPECT(is_close(actual, expected));
+            EXPECT(type == GGML_TYPE_MXFP4 || (actual != expected && run(1, false) == actual));
+        }
+    }
+}
+
 void as_a_guest() {
     const Model model(qgemm(), GGML_TYPE_Q4_K);
     set(model.weights, random_blocks(model.weights));
@@ -260,6 +281,7 @@ extern "C" int check(const char * name) {
         {"beside_a_gpu", beside_a_gpu}, {"unknown_version", unknown_version},
         {"unloading", unloading},       {"few_addresses", few_addresses},
         {"locking", locking},           {"too_large", too_large},
+        {"attention", attention},
     };
     checks.at(name)();
     return 0;

@@ -90,9 +90,10 @@ inline ggml_backend_buffer_ptr allocate_weights(ggml_context * weights, ggml_bac
 }
 
 // Computes `result`, with every tensor of `context` that has no memory yet filled at random.
-inline Floats compute(ggml_context * context, ggml_tensor * result, int threads) {
+inline Floats compute(ggml_context * context, ggml_tensor * result, int threads, bool is_reference = false) {
     const ggml_backend_ptr cpu(ggml_backend_cpu_init());
     ggml_backend_cpu_set_n_threads(cpu.get(), threads);
+    ggml_backend_cpu_set_use_ref(cpu.get(), is_reference);
     ggml_cgraph * graph = ggml_new_graph(context);
     ggml_build_forward_expand(graph, result);
     const ggml_backend_buffer_ptr buffer(ggml_backend_alloc_ctx_tensors(context, cpu.get()));

@@ -26,6 +26,8 @@ bool ggml_backend_compare_graph_backend(ggml_backend_t tested, ggml_backend_t re
         ggml_tensor * node = ggml_graph_node(graph, index);
         if (node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) {
             ggml_format_name(node->src[0], "case %d", number);
+        } else if (node->op == GGML_OP_FLASH_ATTN_EXT) {
+            ggml_format_name(node, "case %d", number);
         }
     }
     is_comparing = true;

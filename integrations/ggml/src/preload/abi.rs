@@ -79,6 +79,8 @@ pub struct Abi {
     /// C++'s, since the vector frees its memory at exit.
     pub operator_new: unsafe extern "C" fn(usize, &u8) -> *mut Opaque,
     pub gpus: gpu::Calls,
+    /// Whether a thread's parameters go on with `use_ref`.
+    pub has_reference_mode: bool,
 }
 
 impl Abi {
@@ -121,6 +123,7 @@ impl Abi {
                 extra_buffer_types,
                 operator_new: library.function("_ZnwmRKSt9nothrow_t")?,
                 gpus: gpu::Calls::find(library)?,
+                has_reference_mode: library.address("ggml_backend_cpu_set_use_ref").is_some(),
             })
         }
     }
@@ -204,7 +207,7 @@ fn clear_slot(
 /// Their numbers change from one ggml to the next.
 fn find_ops(library: &Library) -> Result<Ops> {
     /// Every ggml has more operations than this, and has the wanted ones among them.
-    const SEARCHED: c_int = 64;
+    const SEARCHED: c_int = 80;
     // SAFETY: that is its type.
     let name_of: unsafe extern "C" fn(c_int) -> *const c_char =
         unsafe { library.function("ggml_op_name") }?;
@@ -218,6 +221,7 @@ fn find_ops(library: &Library) -> Result<Ops> {
     Ok(Ops {
         mul_mat: number(c"MUL_MAT")?,
         mul_mat_id: number(c"MUL_MAT_ID")?,
+        flash_attention: number(c"FLASH_ATTN_EXT")?,
         views: [none?, reshape?, view?, permute?, transpose?],
     })
 }

@@ -34,7 +34,7 @@ struct ExtraBufferType {
 struct TensorTraits {
     destructors: [usize; 2],
     work_size: extern "C" fn() -> bool,
-    compute_forward: unsafe extern "C" fn(this: Opaque, thread: &Thread, op: Opaque) -> bool,
+    compute_forward: unsafe extern "C" fn(this: Opaque, thread: *const Thread, op: Opaque) -> bool,
 }
 
 const EXTRA_BUFFER_TYPE: usize = offset_of!(Joined, extra_buffer_type);
@@ -105,9 +105,13 @@ extern "C" fn work_size() -> bool {
     false
 }
 
-unsafe extern "C" fn compute_forward(this: Opaque, thread: &Thread, op: Opaque) -> bool {
-    // SAFETY: as in `supports_op`.
-    unsafe { extension::qgemm_ggml_compute(joined(this, TENSOR_TRAITS).extension, op, thread) }
+unsafe extern "C" fn compute_forward(this: Opaque, thread: *const Thread, op: Opaque) -> bool {
+    // SAFETY: as in `supports_op`. Where ggml has a reference mode, its flag follows those fields.
+    unsafe {
+        let Joined { extension, abi, .. } = joined(this, TENSOR_TRAITS);
+        let wants_reference = abi.has_reference_mode && thread.add(1).cast::<u8>().read() != 0;
+        extension::qgemm_ggml_compute(extension, op, &*thread, wants_reference)
+    }
 }
 
 pub unsafe extern "C" fn would_run_on_gpu(buffer_type: Opaque, op: Opaque) -> bool {

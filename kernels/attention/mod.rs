@@ -1,0 +1,57 @@
+//! The vector kernels of attention, written once over [`Lanes`]. `scalar/attention.rs` specifies them.
+//!
+//! Keys and values are read where they lie, a block at a time, and the softmax is kept up to date as
+//! they pass. With many queries, [`prefill`] runs the lanes across those. With few, [`decode`] runs
+//! them along a head.
+
+mod cache;
+mod decode;
+mod entry;
+mod mask;
+mod multiplier;
+mod prefill;
+mod products;
+mod softmax;
+mod stored;
+
+pub use entry::AttentionKernel;
+pub(crate) use entry::{
+    BLOCK, EXP2, HEADS_AT_ONCE, MOST_CHUNKS, MOST_ROWS, Part, States, state_lines, units,
+};
+pub(super) use multiplier::{InF32, InPairs, Multiplier};
+#[cfg(target_arch = "x86_64")]
+pub(super) use {
+    multiplier::{Operands, Prefetcher, Square},
+    prefill::transpose,
+};
+
+use super::vector::Lanes;
+use crate::types::{KernelInfo, Precision};
+
+/// `UNITS` of a value are summed at a time, for each of four heads.
+pub(super) const fn decode_kernel<L: Lanes, const UNITS: usize>(
+    name: &'static str,
+) -> AttentionKernel {
+    AttentionKernel {
+        info: KernelInfo { name, backend: L::BACKEND, precision: Precision::F32, needs: L::NEEDS },
+        decodes: true,
+        scratch_lines: decode::scratch_lines,
+        attend: decode::attend::<L, UNITS>,
+        finish: softmax::finish::<L>,
+        write_cache: cache::write::<L>,
+        multiply: Some(products::decode::<L, UNITS>),
+    }
+}
+
+pub(super) const fn prefill_kernel<M: Multiplier>(name: &'static str) -> AttentionKernel {
+    let precision = if M::PAIRS { Precision::Bf16 } else { Precision::F32 };
+    AttentionKernel {
+        info: KernelInfo { name, backend: M::BACKEND, precision, needs: M::NEEDS },
+        decodes: false,
+        scratch_lines: prefill::scratch_lines,
+        attend: prefill::attend::<M>,
+        finish: softmax::finish::<M::Lanes>,
+        write_cache: cache::write::<M::Lanes>,
+        multiply: if M::PAIRS { None } else { Some(products::prefill::<M>) },
+    }
+}

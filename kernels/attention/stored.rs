@@ -1,0 +1,192 @@
+//! Reading the rows of a cache, in the formats that engines keep them in.
+
+use bytemuck::{must_cast, pod_read_unaligned};
+use half::f16;
+
+use crate::kernels::vector::{LANES, Lanes};
+use crate::quant::{IQ4_LEVELS, LINE_BYTES, Line, Table};
+use crate::types::{Format, Heads};
+
+/// A format whose blocks are one unit or two. Its values are those of [`Format::dequantize`].
+pub(super) trait Stored {
+    const BYTES: usize;
+    const UNITS: usize;
+
+    /// One of the units of a block, which has [`BYTES`](Self::BYTES).
+    fn load<L: Lanes>(lanes: L, block: &[u8], unit: usize) -> L::Floats;
+}
+
+macro_rules! stored {
+    ($name:ident, $bytes:expr, $units:expr, |$lanes:ident, $block:ident, $unit:pat_param| $value:expr) => {
+        pub(super) struct $name;
+
+        impl Stored for $name {
+            const BYTES: usize = $bytes;
+            const UNITS: usize = $units;
+
+            #[inline(always)]
+            fn load<L: Lanes>($lanes: L, $block: &[u8], $unit: usize) -> L::Floats {
+                $value
+            }
+        }
+    };
+}
+
+stored!(F32, 64, 1, |lanes, block, _| lanes.load_f32(&read(block, 0)));
+stored!(F16, 32, 1, |lanes, block, _| lanes.load_f16(&read(block, 0)));
+stored!(Bf16, 32, 1, |lanes, block, _| lanes.load_bf16(&read(block, 0)));
+stored!(Q8_0, 34, 2, |lanes, block, unit| {
+    let codes = lanes.convert(lanes.load_i8(&read(block, 2 + LANES * unit)));
+    lanes.mul(codes, half(lanes, block, 0))
+});
+stored!(Q4_0, 18, 2, |lanes, block, unit| {
+    let codes = lanes.sub(nibbles(lanes, block, 2, unit), lanes.splat_f32(8.0));
+    lanes.mul(codes, half(lanes, block, 0))
+});
+stored!(Q4_1, 20, 2, |lanes, block, unit| {
+    lanes.mul_add(nibbles(lanes, block, 4, unit), half(lanes, block, 0), half(lanes, block, 2))
+});
+stored!(Q5_0, 22, 2, |lanes, block, unit| {
+    let codes = lanes.sub(five_bits(lanes, block, 2, unit), lanes.splat_f32(16.0));
+    lanes.mul(codes, half(lanes, block, 0))
+});
+stored!(Q5_1, 24, 2, |lanes, block, unit| {
+    lanes.mul_add(five_bits(lanes, block, 4, unit), half(lanes, block, 0), half(lanes, block, 2))
+});
+stored!(Iq4Nl, 18, 2, |lanes, block, unit| {
+    const TABLE: Table = {
+        let (mut table, mut index) = ([0.0; _], 0);
+        while index < table.len() {
+            table[index] = IQ4_LEVELS[index] as f32;
+            index += 1;
+        }
+        table
+    };
+    // A lane's fifth nibble is the high half of its first byte.
+    let levels = lanes.look_up(&lanes.table(&TABLE), lanes.load_i8(&read(block, 2)), 4 * unit);
+    lanes.mul(levels, half(lanes, block, 0))
+});
+
+#[inline(always)]
+fn read<T: bytemuck::Pod>(block: &[u8], at: usize) -> T {
+    pod_read_unaligned(&block[at..at + size_of::<T>()])
+}
+
+#[inline(always)]
+fn half<L: Lanes>(lanes: L, block: &[u8], at: usize) -> L::Floats {
+    lanes.load_f16(&[read::<f16>(block, at); LANES])
+}
+
+/// The first unit is in the low halves of sixteen bytes, and the second in the high halves.
+#[inline(always)]
+fn nibbles<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Floats {
+    lanes.convert(lanes.bits(lanes.load_i8(&read(block, at)), 4 * unit as u32, 15))
+}
+
+/// A word of high bits, and then the nibbles.
+#[inline(always)]
+fn five_bits<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Floats {
+    /// Bit `i` of a byte as bit 4 of byte `i`.
+    #[inline(always)]
+    fn spread(byte: u8) -> u64 {
+        const ONES: u64 = u64::MAX / 255;
+        let picked = (u64::from(byte) * ONES) & 0x8040_2010_0804_0201;
+        ((picked + 0x7f * ONES) >> 3) & (0x10 * ONES)
+    }
+    let high = [spread(block[at + 2 * unit]), spread(block[at + 2 * unit + 1])];
+    lanes.add(nibbles(lanes, block, at + 4, unit), lanes.load_u8(&must_cast(high)))
+}
+
+/// Where [`widen`] puts its lines: so far apart for each row, and for each unit of a row.
+#[derive(Clone, Copy)]
+pub(super) struct Steps {
+    pub row: usize,
+    pub unit: usize,
+}
+
+/// Writes so many `units` of each row as f32. Zeros follow its end, and are all that an empty one has.
+#[inline(never)]
+pub(super) fn widen<L: Lanes>(
+    lanes: L,
+    format: Format,
+    rows: &[&[u8]],
+    units: usize,
+    out: &mut [Line],
+    steps: Steps,
+) {
+    lanes.enter(
+        #[inline(always)]
+        move || match format {
+            Format::F32 => widen_as::<L, F32>(lanes, rows, units, out, steps),
+            Format::F16 => widen_as::<L, F16>(lanes, rows, units, out, steps),
+            Format::Bf16 => widen_as::<L, Bf16>(lanes, rows, units, out, steps),
+            Format::Q8_0 => widen_as::<L, Q8_0>(lanes, rows, units, out, steps),
+            Format::Q4_0 => widen_as::<L, Q4_0>(lanes, rows, units, out, steps),
+            Format::Q4_1 => widen_as::<L, Q4_1>(lanes, rows, units, out, steps),
+            Format::Q5_0 => widen_as::<L, Q5_0>(lanes, rows, units, out, steps),
+            Format::Q5_1 => widen_as::<L, Q5_1>(lanes, rows, units, out, steps),
+            Format::Iq4Nl => widen_as::<L, Iq4Nl>(lanes, rows, units, out, steps),
+            _ => unreachable!("`Heads` has no other format"),
+        },
+    );
+}
+
+#[inline(always)]
+fn widen_as<L: Lanes, S: Stored>(
+    lanes: L,
+    rows: &[&[u8]],
+    units: usize,
+    out: &mut [Line],
+    steps: Steps,
+) {
+    for (index, row) in rows.iter().enumerate() {
+        let (blocks, mut place) = (row.chunks_exact(S::BYTES), index * steps.row);
+        let (rest, end) = (blocks.remainder(), place + units * steps.unit);
+        for block in blocks {
+            for unit in 0..S::UNITS {
+                lanes.store_line(S::load(lanes, block, unit), &mut out[place]);
+                place += steps.unit;
+            }
+        }
+        if S::UNITS == 1 && !rest.is_empty() {
+            let mut padded = [0; LINE_BYTES];
+            padded[..rest.len()].copy_from_slice(rest);
+            lanes.store_line(S::load(lanes, &padded, 0), &mut out[place]);
+            place += steps.unit;
+        }
+        while place < end {
+            lanes.store_line(lanes.splat_f32(0.0), &mut out[place]);
+            place += steps.unit;
+        }
+    }
+}
+
+/// Rows that will be read soon. A cache's rows lie too far apart for the hardware to foresee them.
+#[derive(Clone, Copy)]
+pub(crate) struct Ahead {
+    first: *const u8,
+    stride: usize,
+    row_bytes: usize,
+}
+
+impl Ahead {
+    pub const NOTHING: Self = Self { first: std::ptr::null(), stride: 0, row_bytes: 0 };
+
+    /// The rows of one head from `token` on. They need not exist.
+    #[inline(always)]
+    pub fn new(heads: &Heads<'_>, sequence: usize, token: usize, head: usize) -> Self {
+        let first = heads.bytes.as_ptr().wrapping_add(heads.offset(sequence, token, head));
+        Self { first, stride: heads.strides[1], row_bytes: heads.row_bytes }
+    }
+
+    /// L1 is no use, since rows a power of two apart share a few of its sets.
+    #[inline(always)]
+    pub fn prefetch<L: Lanes>(&self, lanes: L, row: usize) {
+        let start = self.first.wrapping_add(row.wrapping_mul(self.stride));
+        let (mut offset, skew) = (0, start.addr() % LINE_BYTES);
+        while offset < skew + self.row_bytes {
+            lanes.prefetch_l2(start.wrapping_add(offset).cast());
+            offset += LINE_BYTES;
+        }
+    }
+}
