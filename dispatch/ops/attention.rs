@@ -110,15 +110,17 @@ impl HeadCall<'_> {
             });
         }
 
-        // Each task leaves its states in a row of their own. A tile's chunks follow each other.
+        // Each task leaves its states in columns of their own. A tile's chunks follow each other.
         let all = must_cast_slice_mut(memory.results.as_mut_slice());
         let (width, cuts) =
-            (task_lines * PANEL_COLUMNS, [Cut::singles(plan.tasks()), Cut::singles(1)]);
+            (task_lines * PANEL_COLUMNS, [Cut::singles(1), Cut::singles(plan.tasks())]);
         let queue =
-            TileQueue::new(Destination::dense(all, plan.tasks(), width), cuts, width, workers);
+            TileQueue::new(Destination::dense(all, 1, plan.tasks() * width), cuts, width, workers);
         self.compute(&queue, &memory.workers[..workers], probe, |mut task, scratch| {
-            let (tile, chunk) =
-                (task.rows.start / chunks.count(), chunks.piece(task.rows.start % chunks.count()));
+            let (tile, chunk) = (
+                task.groups.start / chunks.count(),
+                chunks.piece(task.groups.start % chunks.count()),
+            );
             let part = plan.part(
                 tokens.piece(tile / heads.count()),
                 heads.piece(tile % heads.count()),

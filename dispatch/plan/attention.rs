@@ -16,9 +16,6 @@ use crate::types::{Heads, Report};
 /// Up to so many passes over a block, decoding takes less time than one vector of queries would.
 const MOST_DECODE_PASSES: usize = 4;
 
-/// The rows of a part, unless its heads do not divide them: twice what the widest kernel takes at a time.
-const USUAL_ROWS: usize = 96;
-
 /// The most states that wait to be merged. It bounds the memory, however long the cache is.
 const MOST_STATES: usize = 4096;
 
@@ -82,7 +79,7 @@ impl AttentionPlan {
             )
         } else {
             let share = (q.tokens * group).div_ceil(wanted.div_ceil(k.heads));
-            let rows = share.next_multiple_of(PANEL_COLUMNS).min(USUAL_ROWS);
+            let rows = share.next_multiple_of(PANEL_COLUMNS).min(MOST_ROWS);
             // The fewest tokens whose heads fill their vectors.
             let unit = PANEL_COLUMNS >> group.trailing_zeros().min(PANEL_COLUMNS.ilog2());
             let unit = if unit * group <= MOST_ROWS { unit } else { 1 };

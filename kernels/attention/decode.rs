@@ -11,9 +11,9 @@ use bytemuck::{Zeroable, must_cast, must_cast_slice, must_cast_slice_mut};
 use super::entry::{BLOCK, HEADS_AT_ONCE as SLOTS, Part, state_lines, units};
 use super::mask::{self, Biases, Sight};
 use super::softmax::{NO_LOGIT, exp2, query_factor, soft_cap};
-use super::stored::{Ahead, F16, F32, Q8_0, Steps, Stored, widen};
+use super::stored::{Ahead, F32, Q8_0, Steps, Stored, WholeF16, widen};
 use crate::kernels::Cpu;
-use crate::kernels::vector::{LANES, Lanes, with_height};
+use crate::kernels::vector::{LANES, Lanes, unroll, with_height};
 use crate::quant::Line;
 use crate::types::{Attention, Format, Heads};
 
@@ -28,7 +28,7 @@ pub(super) fn scratch_lines(rows: usize, [k_size, v_size]: [usize; 2]) -> usize 
 macro_rules! specialized {
     ($S:ident = $format:expr, $H:ident = $height:expr => $body:expr) => {
         match $format {
-            Format::F16 => specialized!(@ $S = F16, $H = $height => $body),
+            Format::F16 => specialized!(@ $S = WholeF16, $H = $height => $body),
             Format::Q8_0 => specialized!(@ $S = Q8_0, $H = $height => $body),
             _ => specialized!(@ $S = F32, $H = $height => $body),
         }
@@ -41,6 +41,7 @@ macro_rules! specialized {
 
 /// Some keys of one block, by their places in it.
 pub(super) struct Keys {
+    /// Those past `count` repeat the first.
     places: [u8; BLOCK],
     count: usize,
 }
@@ -48,11 +49,12 @@ pub(super) struct Keys {
 impl Keys {
     #[inline(always)]
     pub fn new(mut bits: u64) -> Self {
-        let mut keys = Self { places: [0; _], count: bits.count_ones() as usize };
-        for place in &mut keys.places[..keys.count] {
+        let (first, count) = (bits.trailing_zeros() as u8, bits.count_ones() as usize);
+        let mut places = [first; BLOCK];
+        for place in &mut places[..count] {
             (*place, bits) = (bits.trailing_zeros() as u8, bits & (bits - 1));
         }
-        keys
+        Self { places, count }
     }
 
     #[inline(always)]
@@ -62,12 +64,14 @@ impl Keys {
 }
 
 /// The rows of one head for some [`Keys`], in a format that the loops below read.
+#[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
     format: Format,
     bytes: &'a [u8],
     stride: usize,
     row_bytes: usize,
     keys: &'a Keys,
+    is_staged: bool,
 }
 
 impl<'a> Rows<'a> {
@@ -81,10 +85,11 @@ impl<'a> Rows<'a> {
         staging: &'a mut [Line],
     ) -> Self {
         let Heads { format, row_bytes, size, strides: [_, stride, _], .. } = *heads;
-        if matches!(format, Format::F32 | Format::F16 | Format::Q8_0) && size.is_multiple_of(LANES)
+        if matches!(format, Format::F32 | Format::F16 | Format::Q8_0)
+            && size.is_multiple_of(2 * LANES)
         {
             let bytes = &heads.bytes[heads.offset(sequence, first, head)..];
-            return Self { format, bytes, stride, row_bytes, keys };
+            return Self { format, bytes, stride, row_bytes, keys, is_staged: false };
         }
         let (mut rows, units) = ([&[][..]; BLOCK], units(size));
         let mut end = 0;
@@ -100,7 +105,25 @@ impl<'a> Rows<'a> {
             stride,
             row_bytes: stride,
             keys,
+            is_staged: true,
         }
+    }
+}
+
+impl Rows<'_> {
+    /// The loops below ask for a line of the rows `ahead` with each line that they read, which keeps
+    /// memory busy without bursts. This asks for what they would miss, and returns what they are to use.
+    #[inline(always)]
+    fn pace<L: Lanes>(&self, lanes: L, ahead: Ahead) -> Ahead {
+        let is_paced = ahead.is_something() && !self.is_staged;
+        let rest = if is_paced { ahead.skip(self.row_bytes) } else { ahead };
+        if rest.is_something() {
+            for &place in self.keys.places() {
+                rest.prefetch(lanes, place.into());
+            }
+        }
+        // Asking for a line that is in the cache costs less than a branch.
+        if is_paced { ahead } else { Ahead::in_place(self.bytes) }
     }
 }
 
@@ -138,7 +161,7 @@ pub(super) fn load_queries<L: Lanes>(
     }
 }
 
-pub(super) fn attend<L: Lanes, const UNITS: usize>(
+pub(super) fn attend<L: Lanes, const WIDTH: usize>(
     cpu: Cpu,
     attention: &Attention<'_>,
     part: &Part,
@@ -210,14 +233,21 @@ pub(super) fn attend<L: Lanes, const UNITS: usize>(
                         let queries = &queries[row * k_units..][..run.len() * k_units];
                         let states = &mut states[row * state_lines..][..run.len() * state_lines];
                         let rows = Rows::new(lanes, k, place, &keys, staging);
-                        multiply_keys(lanes, queries, run.len(), &rows, ahead[0], &mut slots);
+                        multiply_keys::<L, WIDTH>(
+                            lanes,
+                            queries,
+                            run.len(),
+                            &rows,
+                            ahead[0],
+                            &mut slots,
+                        );
                         let biases = (sight.plain != sight.seen).then_some(&biases);
                         to_logits(lanes, attention, run.clone(), &keys, biases, &mut slots);
                         let decays = to_weights(lanes, keys.count, &mut slots, states, state_lines);
                         let rows = Rows::new(lanes, v, place, &keys, staging);
                         let sums =
                             Sums { lines: states, step: state_lines, height: run.len(), decays };
-                        add_values::<L, UNITS>(lanes, &slots, &rows, ahead[1], sums);
+                        add_values::<L, WIDTH>(lanes, &slots, &rows, ahead[1], sums);
                     }
                 }
             }
@@ -225,9 +255,9 @@ pub(super) fn attend<L: Lanes, const UNITS: usize>(
     );
 }
 
-/// Fills the slots with the products of so many `queries` and each of `rows`.
+/// Fills the slots with the products of so many `queries` and each of `rows`, `WIDTH` rows at a time.
 #[inline(never)]
-pub(super) fn multiply_keys<L: Lanes>(
+pub(super) fn multiply_keys<L: Lanes, const WIDTH: usize>(
     lanes: L,
     queries: &[Line],
     height: usize,
@@ -235,15 +265,20 @@ pub(super) fn multiply_keys<L: Lanes>(
     ahead: Ahead,
     slots: &mut Slots,
 ) {
+    let (Rows { bytes, stride, row_bytes, keys, .. }, ahead) = (*rows, rows.pace(lanes, ahead));
+    let places = keys.places[..keys.count.next_multiple_of(WIDTH)].as_chunks::<WIDTH>().0;
     lanes.enter(
         #[inline(always)]
         move || {
-            let slots: &mut [[f32; SLOTS]] = must_cast_slice_mut(slots);
+            let slots: &mut [[[f32; SLOTS]; WIDTH]] = bytemuck::cast_slice_mut(slots);
             specialized!(S = rows.format, H = height => {
-                for (&place, slots) in rows.keys.places().iter().zip(slots) {
-                    ahead.prefetch(lanes, place.into());
-                    let row = &rows.bytes[usize::from(place) * rows.stride..][..rows.row_bytes];
-                    *slots = dot::<L, S, H>(lanes, queries.as_chunks().0, row);
+                for (places, slots) in places.iter().zip(slots) {
+                    let (mut rows, mut next) = ([bytes; WIDTH], [bytes.as_ptr(); WIDTH]);
+                    for ((row, next), &place) in rows.iter_mut().zip(&mut next).zip(places) {
+                        *row = &bytes[usize::from(place) * stride..][..row_bytes];
+                        *next = ahead.row(place.into());
+                    }
+                    dot::<L, S, H, WIDTH>(lanes, queries.as_chunks().0, rows, next, slots);
                 }
             });
         },
@@ -251,21 +286,29 @@ pub(super) fn multiply_keys<L: Lanes>(
 }
 
 #[inline(always)]
-fn dot<L: Lanes, S: Stored, const H: usize>(
+fn dot<L: Lanes, S: Stored, const H: usize, const WIDTH: usize>(
     lanes: L,
     queries: &[[Line; H]],
-    row: &[u8],
-) -> [f32; SLOTS] {
-    let mut sums = [lanes.splat_f32(0.0); SLOTS];
-    for (block, queries) in row.chunks_exact(S::BYTES).zip(queries.chunks_exact(S::UNITS)) {
-        for (unit, queries) in queries.iter().enumerate() {
-            let key = S::load(lanes, block, unit);
-            for (sum, query) in sums.iter_mut().zip(queries) {
-                *sum = lanes.mul_add(lanes.load_line(query), key, *sum);
-            }
-        }
+    rows: [&[u8]; WIDTH],
+    next: [*const u8; WIDTH],
+    out: &mut [[f32; SLOTS]; WIDTH],
+) {
+    let mut sums = [[lanes.splat_f32(0.0); SLOTS]; WIDTH];
+    let blocks = rows[0].len() / S::BYTES;
+    for (block, queries) in (0..blocks).zip(queries.chunks_exact(S::UNITS)) {
+        unroll!(unit < S::UNITS => {
+            unroll!(row < WIDTH => {
+                if unit == row % S::UNITS {
+                    lanes.prefetch_l2(next[row].wrapping_add((block + 1) * S::BYTES - 1).cast());
+                }
+                let key = S::load(lanes, &rows[row][block * S::BYTES..][..S::BYTES], unit);
+                for (sum, query) in sums[row].iter_mut().zip(&queries[unit]) {
+                    *sum = lanes.mul_add(lanes.load_line(query), key, *sum);
+                }
+            });
+        });
     }
-    lanes.sum_four(sums)
+    unroll!(row < WIDTH => { out[row] = lanes.sum_four(sums[row]) });
 }
 
 #[inline(always)]
@@ -355,27 +398,26 @@ pub(super) struct Sums<'a> {
 }
 
 #[inline(never)]
-pub(super) fn add_values<L: Lanes, const UNITS: usize>(
+pub(super) fn add_values<L: Lanes, const WIDTH: usize>(
     lanes: L,
     weights: &Slots,
     rows: &Rows<'_>,
     ahead: Ahead,
     mut sums: Sums<'_>,
 ) {
+    let ahead = rows.pace(lanes, ahead);
     lanes.enter(
         #[inline(always)]
         move || {
             specialized!(S = rows.format, H = sums.height => {
                 let units = rows.row_bytes / S::BYTES * S::UNITS;
-                let passes = units / UNITS + units % UNITS;
-                // Each pass over the rows asks for its share of the next ones.
-                let (mut unit, mut wanted) = (0, Wanted { ahead, places: rows.keys.places(), credit: 0, passes });
-                while unit + UNITS <= units {
-                    add_units::<L, S, H, UNITS>(lanes, weights, rows, unit, &mut wanted, &mut sums);
-                    unit += UNITS;
+                let mut unit = 0;
+                while unit + WIDTH <= units {
+                    add_units::<L, S, H, WIDTH>(lanes, weights, rows, unit, ahead, &mut sums);
+                    unit += WIDTH;
                 }
-                while UNITS > 1 && unit < units {
-                    add_units::<L, S, H, 1>(lanes, weights, rows, unit, &mut wanted, &mut sums);
+                while WIDTH > 1 && unit < units {
+                    add_units::<L, S, H, 1>(lanes, weights, rows, unit, ahead, &mut sums);
                     unit += 1;
                 }
             });
@@ -383,39 +425,28 @@ pub(super) fn add_values<L: Lanes, const UNITS: usize>(
     );
 }
 
-/// Rows of which one is prefetched at every so many steps.
-struct Wanted<'a> {
-    ahead: Ahead,
-    places: &'a [u8],
-    credit: usize,
-    passes: usize,
-}
-
 #[inline(always)]
-fn add_units<L: Lanes, S: Stored, const H: usize, const UNITS: usize>(
+fn add_units<L: Lanes, S: Stored, const H: usize, const WIDTH: usize>(
     lanes: L,
     weights: &Slots,
     rows: &Rows<'_>,
     first: usize,
-    wanted: &mut Wanted<'_>,
+    ahead: Ahead,
     sums: &mut Sums<'_>,
 ) {
-    let mut block_sums = [[lanes.splat_f32(0.0); UNITS]; H];
+    let mut block_sums = [[lanes.splat_f32(0.0); WIDTH]; H];
     let bytes = &rows.bytes[first / S::UNITS * S::BYTES..];
-    let skipped = if UNITS == 1 { first % S::UNITS } else { 0 };
+    let skipped = if WIDTH == 1 { first % S::UNITS } else { 0 };
     for (&place, weights) in
         rows.keys.places().iter().zip(must_cast_slice::<_, [f32; SLOTS]>(weights))
     {
-        wanted.credit += 1;
-        if wanted.credit == wanted.passes
-            && let Some(&place) = wanted.places.split_off_first()
-        {
-            wanted.credit = 0;
-            wanted.ahead.prefetch(lanes, place.into());
-        }
+        let next = ahead.row(place.into()).wrapping_add(first / S::UNITS * S::BYTES);
         let blocks =
-            &bytes[usize::from(place) * rows.stride..][..UNITS.div_ceil(S::UNITS) * S::BYTES];
-        for unit in 0..UNITS {
+            &bytes[usize::from(place) * rows.stride..][..WIDTH.div_ceil(S::UNITS) * S::BYTES];
+        for unit in 0..WIDTH {
+            if unit % S::UNITS == 0 {
+                lanes.prefetch_l2(next.wrapping_add((unit / S::UNITS + 1) * S::BYTES - 1).cast());
+            }
             let block = &blocks[unit / S::UNITS * S::BYTES..][..S::BYTES];
             let value = S::load(lanes, block, skipped + unit % S::UNITS);
             for (block_sums, &weight) in block_sums.iter_mut().zip(weights) {
@@ -426,7 +457,7 @@ fn add_units<L: Lanes, S: Stored, const H: usize, const UNITS: usize>(
     for (slot, block_sums) in block_sums.into_iter().enumerate() {
         let decay = lanes.splat_f32(sums.decays[slot]);
         for (line, sum) in
-            sums.lines[slot * sums.step + first..][..UNITS].iter_mut().zip(block_sums)
+            sums.lines[slot * sums.step + first..][..WIDTH].iter_mut().zip(block_sums)
         {
             lanes.store_line(lanes.mul_add(lanes.load_line(line), decay, sum), line);
         }

@@ -10,8 +10,9 @@ use crate::types::{Attention, Format, HeadProduct, Input, KernelInfo};
 /// Keys are taken in blocks of so many, counted from the first of the cache. Results depend on it.
 pub(crate) const BLOCK: usize = 64;
 
-/// The most rows that a part may have, unless its kernel decodes.
-pub(crate) const MOST_ROWS: usize = 128;
+/// The most rows that a part may have, unless its kernel decodes. They share the cost of widening each
+/// block, but more would push their Q and their sums out of a small L2.
+pub(crate) const MOST_ROWS: usize = 144;
 
 /// The most chunks that the keys may be cut into.
 pub(crate) const MOST_CHUNKS: usize = 64;

@@ -28,18 +28,18 @@ pub(super) use {
 use super::vector::Lanes;
 use crate::types::{KernelInfo, Precision};
 
-/// `UNITS` of a value are summed at a time, for each of four heads.
-pub(super) const fn decode_kernel<L: Lanes, const UNITS: usize>(
+/// Each of four heads has `WIDTH` sums in registers: for so many keys, and then for so many units of V.
+pub(super) const fn decode_kernel<L: Lanes, const WIDTH: usize>(
     name: &'static str,
 ) -> AttentionKernel {
     AttentionKernel {
         info: KernelInfo { name, backend: L::BACKEND, precision: Precision::F32, needs: L::NEEDS },
         decodes: true,
         scratch_lines: decode::scratch_lines,
-        attend: decode::attend::<L, UNITS>,
+        attend: decode::attend::<L, WIDTH>,
         finish: softmax::finish::<L>,
         write_cache: cache::write::<L>,
-        multiply: Some(products::decode::<L, UNITS>),
+        multiply: Some(products::decode::<L, WIDTH>),
     }
 }
 

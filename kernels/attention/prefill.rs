@@ -124,6 +124,9 @@ pub(super) fn load_queries<M: Multiplier>(
     scratch: &mut Scratch<'_>,
 ) {
     let (mut all, depth) = (part.rows(), scratch.queries.len() / units(part.row_count()));
+    for (token, head) in part.rows() {
+        Ahead::new(q, part.sequence, token, head).prefetch(lanes, 0);
+    }
     for squares in scratch.queries.chunks_exact_mut(depth) {
         let mut rows = [&[][..]; LANES];
         for (row, (token, head)) in rows.iter_mut().zip(&mut all) {

@@ -34,7 +34,7 @@ fn write<L: Lanes>(
     store(lanes, floats, &mut y.row(row / heads), row % heads * columns + column, columns - column);
 }
 
-pub(super) fn decode<L: Lanes, const UNITS: usize>(
+pub(super) fn decode<L: Lanes, const WIDTH: usize>(
     cpu: Cpu,
     product: &HeadProduct<'_>,
     part: &Part,
@@ -70,7 +70,9 @@ pub(super) fn decode<L: Lanes, const UNITS: usize>(
                                     lines,
                                 );
                             }
-                            decode::multiply_keys(lanes, lines, height, &rows, ahead, &mut slots);
+                            decode::multiply_keys::<L, WIDTH>(
+                                lanes, lines, height, &rows, ahead, &mut slots,
+                            );
                             let by_key: &[[f32; SLOTS]] = must_cast_slice(&slots);
                             for (slot, lines) in by_head[..height].iter_mut().enumerate() {
                                 for (out, slots) in
@@ -109,7 +111,7 @@ pub(super) fn decode<L: Lanes, const UNITS: usize>(
                                 }
                             }
                             let sums = Sums { lines, step: units, height, decays: [1.0; SLOTS] };
-                            decode::add_values::<L, UNITS>(lanes, &slots, &rows, ahead, sums);
+                            decode::add_values::<L, WIDTH>(lanes, &slots, &rows, ahead, sums);
                         }
                         row += height;
                     }

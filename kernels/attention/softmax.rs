@@ -57,25 +57,15 @@ pub(super) fn finish<L: Lanes>(
         #[inline(always)]
         move || {
             // One for each state, and one for the sink.
-            let mut factors = [[0.0; LANES]; MOST_CHUNKS / LANES + 1];
-            let logits = &mut factors.as_flattened_mut()[..=states.count];
-            for (index, logit) in logits[..states.count].iter_mut().enumerate() {
-                *logit = states.get(index).1;
-            }
-            logits[states.count] = sink.map_or(f32::NEG_INFINITY, |sink| sink * LOG2_E);
-            let largest = lanes.splat_f32(logits.iter().copied().fold(NO_LOGIT, f32::max));
-            for line in &mut factors[..=states.count / LANES] {
-                lanes.store_f32(exp2(lanes, lanes.sub(lanes.load_f32(line), largest)), line);
-            }
-            let (factors, sink) = factors.as_flattened().split_at(states.count);
-            let mut total = sink[0];
-            for (index, factor) in factors.iter().enumerate() {
-                total = states.get(index).2.mul_add(*factor, total);
-            }
+            let mut factors = [[1.0; LANES]; MOST_CHUNKS / LANES + 1];
+            let total = match (states.count, sink) {
+                (1, None) => states.get(0).2,
+                _ => merge(lanes, states, sink, &mut factors),
+            };
             let inverse = lanes.splat_f32(if total == 0.0 { 0.0 } else { 1.0 / total });
             for (unit, first) in (0..states.size).step_by(LANES).enumerate() {
                 let mut sum = lanes.splat_f32(0.0);
-                for (index, &factor) in factors.iter().enumerate() {
+                for (index, &factor) in factors.as_flattened()[..states.count].iter().enumerate() {
                     let sums = lanes.load_line(&states.lines[index * states.step + unit]);
                     sum = lanes.mul_add(sums, lanes.splat_f32(factor), sum);
                 }
@@ -83,6 +73,31 @@ pub(super) fn finish<L: Lanes>(
             }
         },
     );
+}
+
+/// Finds what each state must be multiplied by, and returns the sum of all weights.
+#[inline(always)]
+fn merge<L: Lanes>(
+    lanes: L,
+    states: States<'_>,
+    sink: Option<f32>,
+    factors: &mut [[f32; LANES]],
+) -> f32 {
+    let logits = &mut factors.as_flattened_mut()[..=states.count];
+    for (index, logit) in logits[..states.count].iter_mut().enumerate() {
+        *logit = states.get(index).1;
+    }
+    logits[states.count] = sink.map_or(f32::NEG_INFINITY, |sink| sink * LOG2_E);
+    let largest = lanes.splat_f32(logits.iter().copied().fold(NO_LOGIT, f32::max));
+    for line in &mut factors[..=states.count / LANES] {
+        lanes.store_f32(exp2(lanes, lanes.sub(lanes.load_f32(line), largest)), line);
+    }
+    let (factors, sink) = factors.as_flattened().split_at(states.count);
+    let mut total = sink[0];
+    for (index, factor) in factors.iter().enumerate() {
+        total = states.get(index).2.mul_add(*factor, total);
+    }
+    total
 }
 
 /// Writes a vector from `start` on, or as much of it as there is `room` for. A zero loses its sign,

@@ -1,6 +1,6 @@
 //! Reading the rows of a cache, in the formats that engines keep them in.
 
-use bytemuck::{must_cast, pod_read_unaligned};
+use bytemuck::{must_cast, must_cast_ref, pod_read_unaligned};
 use half::f16;
 
 use crate::kernels::vector::{LANES, Lanes};
@@ -34,9 +34,10 @@ macro_rules! stored {
 
 stored!(F32, 64, 1, |lanes, block, _| lanes.load_f32(&read(block, 0)));
 stored!(F16, 32, 1, |lanes, block, _| lanes.load_f16(&read(block, 0)));
+stored!(WholeF16, 64, 2, |lanes, block, unit| lanes.load_f16(&read(block, 32 * unit)));
 stored!(Bf16, 32, 1, |lanes, block, _| lanes.load_bf16(&read(block, 0)));
 stored!(Q8_0, 34, 2, |lanes, block, unit| {
-    let codes = lanes.convert(lanes.load_i8(&read(block, 2 + LANES * unit)));
+    let codes = lanes.convert(bytes(lanes, block, 2 + LANES * unit));
     lanes.mul(codes, half(lanes, block, 0))
 });
 stored!(Q4_0, 18, 2, |lanes, block, unit| {
@@ -63,13 +64,19 @@ stored!(Iq4Nl, 18, 2, |lanes, block, unit| {
         table
     };
     // A lane's fifth nibble is the high half of its first byte.
-    let levels = lanes.look_up(&lanes.table(&TABLE), lanes.load_i8(&read(block, 2)), 4 * unit);
+    let levels = lanes.look_up(&lanes.table(&TABLE), bytes(lanes, block, 2), 4 * unit);
     lanes.mul(levels, half(lanes, block, 0))
 });
 
 #[inline(always)]
 fn read<T: bytemuck::Pod>(block: &[u8], at: usize) -> T {
     pod_read_unaligned(&block[at..at + size_of::<T>()])
+}
+
+/// Given a copy, LLVM would put these together a byte at a time.
+#[inline(always)]
+fn bytes<L: Lanes>(lanes: L, block: &[u8], at: usize) -> L::Ints {
+    lanes.load_i8(must_cast_ref(&block[at..at + LANES].as_chunks::<LANES>().0[0]))
 }
 
 #[inline(always)]
@@ -80,7 +87,7 @@ fn half<L: Lanes>(lanes: L, block: &[u8], at: usize) -> L::Floats {
 /// The first unit is in the low halves of sixteen bytes, and the second in the high halves.
 #[inline(always)]
 fn nibbles<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Floats {
-    lanes.convert(lanes.bits(lanes.load_i8(&read(block, at)), 4 * unit as u32, 15))
+    lanes.convert(lanes.bits(bytes(lanes, block, at), 4 * unit as u32, 15))
 }
 
 /// A word of high bits, and then the nibbles.
@@ -179,10 +186,37 @@ impl Ahead {
         Self { first, stride: heads.strides[1], row_bytes: heads.row_bytes }
     }
 
+    /// Every row is these same bytes.
+    #[inline(always)]
+    pub fn in_place(bytes: &[u8]) -> Self {
+        Self { first: bytes.as_ptr(), ..Self::NOTHING }
+    }
+
+    /// Whether there is anything to ask for.
+    #[inline(always)]
+    pub fn is_something(&self) -> bool {
+        self.row_bytes > 0
+    }
+
+    /// All that follows the first so many bytes of each row.
+    #[inline(always)]
+    pub fn skip(self, bytes: usize) -> Self {
+        Self {
+            first: self.first.wrapping_add(bytes),
+            row_bytes: self.row_bytes.saturating_sub(bytes),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> *const u8 {
+        self.first.wrapping_add(row.wrapping_mul(self.stride))
+    }
+
     /// L1 is no use, since rows a power of two apart share a few of its sets.
     #[inline(always)]
     pub fn prefetch<L: Lanes>(&self, lanes: L, row: usize) {
-        let start = self.first.wrapping_add(row.wrapping_mul(self.stride));
+        let start = self.row(row);
         let (mut offset, skew) = (0, start.addr() % LINE_BYTES);
         while offset < skew + self.row_bytes {
             lanes.prefetch_l2(start.wrapping_add(offset).cast());
