@@ -13,6 +13,7 @@ mod prefill;
 mod products;
 mod softmax;
 mod stored;
+mod sweep;
 
 pub use entry::AttentionKernel;
 pub(crate) use entry::{

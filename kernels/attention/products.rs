@@ -2,13 +2,14 @@
 
 use bytemuck::{Zeroable, must_cast, must_cast_slice, must_cast_slice_mut};
 
-use super::decode::{self, Keys, Rows, Slots, Sums};
+use super::decode;
 use super::entry::{BLOCK, HEADS_AT_ONCE as SLOTS, Part, units};
 use super::mask::{Biases, low_bits};
 use super::multiplier::{Multiplier, Operands, Prefetcher};
 use super::prefill::{self, Scratch, block_rows, span, transpose, widen_block};
 use super::softmax::store;
 use super::stored::{Ahead, Steps, widen};
+use super::sweep::{self, Keys, Runs, Sweep};
 use crate::kernels::vector::{LANES, Lanes};
 use crate::kernels::{Cpu, Destination};
 use crate::quant::Line;
@@ -46,74 +47,81 @@ pub(super) fn decode<L: Lanes, const WIDTH: usize>(
         #[inline(always)]
         move || {
             let (HeadProduct { a, b, transposes_b, factor }, sequence) = (*product, part.sequence);
-            let (units, group, heads) = (units(b.size), a.heads / b.heads, part.heads.len());
-            let (all, staging) = scratch.split_at_mut(part.row_count() * units);
-            let (mut slots, mut by_head): (Slots, [Biases; SLOTS]) = Zeroable::zeroed();
+            let (units, heads) = (units(b.size), part.heads.len());
+            let decode::Scratch { queries: all, sums, staging, slots } =
+                decode::Scratch::new(scratch, part, [b.size; 2]);
+            let (runs, mut lines) =
+                (Runs::new(part.heads.clone(), a.heads / b.heads), Biases::zeroed());
             bytemuck::fill_zeroes(all);
             for first in (0..b.tokens).step_by(BLOCK) {
-                let count = (b.tokens - first).min(BLOCK);
-                let (keys, mut row) = (Keys::new(low_bits(count)), 0);
-                for token in part.tokens.clone() {
-                    for run in decode::runs(part.heads.clone(), group, SLOTS) {
-                        let (height, head) = (run.len(), run.start / group);
-                        let rows = Rows::new(lanes, &b, [sequence, first, head], &keys, staging);
-                        let ahead = Ahead::new(&b, sequence, first + BLOCK, head);
-                        let lines = &mut all[row * units..][..height * units];
-                        if transposes_b {
-                            if first == 0 {
-                                decode::load_queries(
-                                    lanes,
-                                    &a,
-                                    [sequence, token],
-                                    run,
-                                    factor,
-                                    lines,
-                                );
-                            }
-                            decode::multiply_keys::<L, WIDTH>(
-                                lanes, lines, height, &rows, ahead, &mut slots,
+                let keys = &Keys::new(low_bits((b.tokens - first).min(BLOCK)));
+                // A token's rows of A if B is transposed, and otherwise its results.
+                for (token, own) in part.tokens.clone().zip(all.chunks_exact_mut(heads * units)) {
+                    let sweep = Sweep {
+                        heads: &b,
+                        sequence,
+                        first,
+                        keys,
+                        runs: runs.clone(),
+                        then: (&b, first + BLOCK),
+                        staging,
+                    };
+                    let each_head = runs.clone().flat_map(|run| {
+                        run.heads.enumerate().map(move |(slot, head)| (run.index, slot, head))
+                    });
+                    if transposes_b {
+                        if first == 0 {
+                            sweep::load_queries(
+                                lanes,
+                                &a,
+                                [sequence, token],
+                                part.heads.clone(),
+                                runs.clone(),
+                                factor,
+                                own,
                             );
-                            let by_key: &[[f32; SLOTS]] = must_cast_slice(&slots);
-                            for (slot, lines) in by_head[..height].iter_mut().enumerate() {
-                                for (out, slots) in
-                                    must_cast_slice_mut(lines).iter_mut().zip(by_key)
-                                {
-                                    *out = slots[slot];
-                                }
-                                for (line, column) in
-                                    lines.iter().zip((first..first + count).step_by(LANES))
-                                {
-                                    write(
-                                        lanes,
-                                        lanes.load_line(line),
-                                        &mut y,
-                                        heads,
-                                        [row + slot, column],
-                                    );
-                                }
-                            }
-                        } else {
-                            for (slot, (lines, head)) in by_head.iter_mut().zip(run).enumerate() {
-                                let values = [piece(&a, [sequence, token, head], first)];
-                                widen(
-                                    lanes,
-                                    a.format,
-                                    &values,
-                                    lines.len(),
-                                    lines,
-                                    Steps { row: 0, unit: 1 },
-                                );
-                                let by_key: &mut [[f32; SLOTS]] = must_cast_slice_mut(&mut slots);
-                                for (slots, &value) in
-                                    by_key.iter_mut().zip(must_cast_slice::<_, f32>(lines))
-                                {
-                                    slots[slot] = value;
-                                }
-                            }
-                            let sums = Sums { lines, step: units, height, decays: [1.0; SLOTS] };
-                            decode::add_values::<L, WIDTH>(lanes, &slots, &rows, ahead, sums);
                         }
-                        row += height;
+                        sweep::multiply_keys::<L, WIDTH>(lanes, sweep, own, slots);
+                        for (run, slot, head) in each_head {
+                            let by_key: &[[f32; SLOTS]] = must_cast_slice(&slots[run]);
+                            for (out, slots) in
+                                must_cast_slice_mut(&mut lines).iter_mut().zip(by_key)
+                            {
+                                *out = slots[slot];
+                            }
+                            for (line, column) in
+                                lines.iter().zip((first..first + keys.count).step_by(LANES))
+                            {
+                                let row = (token - part.tokens.start) * heads + head;
+                                write(lanes, lanes.load_line(line), &mut y, heads, [row, column]);
+                            }
+                        }
+                    } else {
+                        for (run, slot, head) in each_head {
+                            let values =
+                                [piece(&a, [sequence, token, part.heads.start + head], first)];
+                            widen(
+                                lanes,
+                                a.format,
+                                &values,
+                                lines.len(),
+                                &mut lines,
+                                Steps { row: 0, unit: 1 },
+                            );
+                            let by_key: &mut [[f32; SLOTS]] = must_cast_slice_mut(&mut slots[run]);
+                            for (slots, &value) in
+                                by_key.iter_mut().zip(must_cast_slice::<_, f32>(&lines))
+                            {
+                                slots[slot] = value;
+                            }
+                        }
+                        sweep::multiply_values::<L, WIDTH>(lanes, sweep, slots, sums);
+                        for (line, sum) in own.iter_mut().zip(&*sums) {
+                            lanes.store_line(
+                                lanes.add(lanes.load_line(line), lanes.load_line(sum)),
+                                line,
+                            );
+                        }
                     }
                 }
             }

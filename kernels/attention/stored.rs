@@ -186,34 +186,12 @@ impl Ahead {
         Self { first, stride: heads.strides[1], row_bytes: heads.row_bytes }
     }
 
-    /// Every row is these same bytes.
-    #[inline(always)]
-    pub fn in_place(bytes: &[u8]) -> Self {
-        Self { first: bytes.as_ptr(), ..Self::NOTHING }
-    }
-
-    /// Whether there is anything to ask for.
-    #[inline(always)]
-    pub fn is_something(&self) -> bool {
-        self.row_bytes > 0
-    }
-
-    /// All that follows the first so many bytes of each row.
-    #[inline(always)]
-    pub fn skip(self, bytes: usize) -> Self {
-        Self {
-            first: self.first.wrapping_add(bytes),
-            row_bytes: self.row_bytes.saturating_sub(bytes),
-            ..self
-        }
-    }
-
     #[inline(always)]
     pub fn row(&self, row: usize) -> *const u8 {
         self.first.wrapping_add(row.wrapping_mul(self.stride))
     }
 
-    /// L1 is no use, since rows a power of two apart share a few of its sets.
+    /// L1 would not hold a block, since rows a power of two apart share a few of its sets.
     #[inline(always)]
     pub fn prefetch<L: Lanes>(&self, lanes: L, row: usize) {
         let start = self.row(row);

@@ -111,12 +111,12 @@ def ik_llama_cpp() -> Path:
     return package / "ik_llama.cpp"
 
 
-def conda(package: str) -> Path:
-    """An environment with one of conda-forge's packages. It needs micromamba."""
+def conda(package: str, *others: str) -> Path:
+    """An environment for a `package=version` of conda-forge. It needs micromamba."""
     environment = CACHE / f"conda-{package.split('=')[0]}-{package.split('=')[1]}"
     if not environment.exists():
         create = ("create", "--yes", "--prefix", environment, "--channel", "conda-forge")
-        run(f"Installing {package}", "micromamba", *create, package)
+        run(f"Installing {package}", "micromamba", *create, package, *others)
     return environment
 
 

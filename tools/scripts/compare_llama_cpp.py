@@ -1,13 +1,10 @@
-"""Build llama.cpp and the ggml back end, test them together, and compare them with stock."""
+"""Time llama.cpp with qgemm beside stock llama.cpp and ik_llama.cpp, each built for this CPU."""
 
 import argparse
+import functools
+import itertools
 import json
-import os
-import re
 import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,168 +12,160 @@ from statistics import median
 
 import cache
 import make_models
+from programs import ROOT, Run, expect, library, native_llama_cpp, run
 
-ROOT = cache.SCRIPTS.parent.parent
-TILE_CONFIG = ROOT / "tools" / "peers" / "ggml" / "tile_config.cmake"
-PROGRAMS = "llama-bench llama-perplexity llama-quantize test-backend-ops"
+LLAMA, QWEN = "Llama-3-8B", "Qwen3-30B-A3B"
+GENERATED = 64
 
-# English from llama.cpp's own tree, since no data set can be assumed.
-TEXTS = ("CONTRIBUTING.md", "SECURITY.md", "docs/build.md")
-MOST_PERPLEXITY_CHANGE = 0.005
+# A round is dropped if the machine's ceiling moved by more than this during it.
+MOST_DRIFT = 1.15
 
-# Where the CPU back end is linked in, only llama-bench loads other back ends unasked.
-LOAD_QGEMM = ("--device", "QGEMM", "-ngl", "0")
+# Tokens a second, of reading a prompt and of generating.
+Rates = tuple[float, float]
+
+
+@functools.cache
+def ik_bench() -> Path:
+    source = f"-DIK_LLAMA_CPP={cache.ik_llama_cpp()}"
+    return cache.build("ik_bench", ROOT / "tools" / "peers" / "ik", source) / "ik_bench"
+
+
+def smollm2() -> Path:
+    quantizer = native_llama_cpp() / "llama-quantize"
+    return make_models.quantized(make_models.smollm2(), "Q4_0", lambda: quantizer)
+
+
+def models() -> Iterator[tuple[str, Path]]:
+    """The one that needs a download is last, so that the others are timed without it."""
+    for model, kind in ((LLAMA, "Q4_0"), (LLAMA, "Q4_K"), (LLAMA, "Q8_0"), (QWEN, "Q4_K")):
+        yield f"{model} layers, {kind}", make_models.random_layers(model, kind)
+    yield "SmolLM2, Q4_0", smollm2()
+
+
+def pair(text: str) -> Rates:
+    prompt, generating = (median(test["samples_ts"]) for test in json.loads(text))
+    return prompt, generating
 
 
 @dataclass
-class Run:
-    out: str
-    log: str
-    seconds: float
-    peak_bytes: int
-
-
-@dataclass
-class Llama:
-    programs: Path
-    library: Path
+class Bench:
     threads: int
     rounds: int
 
-    def run(self, on_qgemm: bool, program: str | Path, *arguments: str | Path) -> Run:
-        environment = {key: os.environ[key] for key in os.environ if key != "GGML_BACKEND_PATH"}
-        if on_qgemm:
-            environment["GGML_BACKEND_PATH"] = str(self.library)
-        command = [self.programs / program, *arguments]
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
-            start = time.perf_counter()
-            process = subprocess.Popen(command, env=environment, stdout=out, stderr=log)
-            _, process.returncode, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - start
-            out.seek(0)
-            log.seek(0)
-            texts = (file.read().decode(errors="replace") for file in (out, log))
-            run = Run(next(texts), next(texts), seconds, usage.ru_maxrss * 1024)
-        if process.returncode != 0:
-            sys.exit(f"{run.out[-5000:]}{run.log[-5000:]}\n{program} failed")
-        if on_qgemm and "qgemm is not used" in run.log:
-            sys.exit(run.log)
-        return run
+    def llama(self, on_qgemm: bool, program: str, model: Path, options: str) -> Run:
+        command = (native_llama_cpp() / program, "-m", model, "-t", str(self.threads))
+        if not on_qgemm:
+            return run(*command, *options.split())
+        result = run(*command, *options.split(), LD_PRELOAD=library())
+        expect("kernels run" in result.log, f"qgemm was not used: {result.said()}")
+        return result
 
-    def bench(self, on_qgemm: bool, model: Path, options: str) -> Run:
-        common = f"-t {self.threads} -o json {options}".split()
-        run = self.run(on_qgemm, "llama-bench", "-m", model, *common)
-        if ("QGEMM" in json.loads(run.out)[0]["backends"]) != on_qgemm:
-            sys.exit("llama-bench did not run the back end that it was meant to")
-        return run
+    def short(self, on_qgemm: bool, model: Path) -> Rates:
+        options = f"-p 512 -n {GENERATED} -r 2 -o json"
+        return pair(self.llama(on_qgemm, "llama-bench", model, options).out)
 
-    def alternate(self, model: Path, options: str, rounds: int) -> list[list[Run]]:
-        """The runs of stock and of qgemm, which take turns."""
-        turns = [[self.bench(on, model, options) for on in (False, True)] for _ in range(rounds)]
-        return [list(runs) for runs in zip(*turns, strict=True)]
-
-    def model(self, source: Path, kind: str) -> Path:
-        return make_models.quantized(source, kind, lambda: self.programs / "llama-quantize")
-
-
-def build_library() -> Path:
-    cargo = ["cargo", "build", "--release", "-p", "qgemm-ggml"]
-    messages = subprocess.check_output(
-        [*cargo, "--message-format", "json-render-diagnostics"], cwd=ROOT, text=True
-    )
-    files = (json.loads(line).get("filenames", []) for line in messages.splitlines())
-    return next(Path(name) for names in files for name in names if name.endswith("qgemm_ggml.so"))
-
-
-def tests(llama: Llama) -> None:
-    ggml = cache.llama_cpp() / "ggml"
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder) / "in_ggml"
-        cache.run(
-            "Building the scheduler's tests",
-            *("c++", "-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", "-o", program),
-            ROOT / "integrations" / "ggml" / "tests" / "in_ggml.cpp",
-            *(f"-I{ggml / name}" for name in ("include", "src")),
-            *(f"-L{llama.programs}", f"-Wl,-rpath,{llama.programs}"),
-            *("-lggml", "-lggml-base", "-lggml-cpu"),
+    def long(self, on_qgemm: bool, model: Path, prompt: int, kind: str) -> Rates:
+        """This program generates after its prompt, where llama-bench would read that again."""
+        options = f"-npp {prompt} -ntg {GENERATED} -npl 1 -c {prompt + 256} -ctk {kind} -ctv {kind}"
+        result = self.llama(
+            on_qgemm, "llama-batched-bench", model, f"{options} --output-format jsonl"
         )
-        if "version 4 of the back-end API" not in llama.run(False, program, llama.library).log:
-            sys.exit("another version of the API was refused without a message")
-    llama.bench(True, llama.model(make_models.smollm2(), "Q4_0"), "-dev QGEMM -p 8 -n 2 -r 1")
-    print("The tests under ggml's scheduler pass.")
+        line = json.loads(next(line for line in result.out.splitlines() if line.startswith("{")))
+        return line["speed_pp"], line["speed_tg"]
 
-    lines = llama.run(True, "test-backend-ops", "-b", "QGEMM").out.splitlines()
-    cases = [line for line in lines if re.match(r"\s+\w+\(.*\): ", line)]
-    passed = [line.split("(")[0].strip() for line in cases if "OK" in line.rsplit("): ", 1)[1]]
-    counts = ", ".join(f"{passed.count(op)} {op}" for op in sorted(set(passed)))
-    if "MUL_MAT" not in passed:
-        sys.exit("test-backend-ops ran no product")
-    print(f"test-backend-ops passes {len(passed)} cases ({counts}).", end=" ")
-    print(f"The other {len(cases) - len(passed)} are declined.")
+    def ik(self, model: Path, repacks: bool, prompt: int = 512, kind: str = "") -> Rates:
+        """With a type of cache, it runs as `long` does."""
+        numbers = (self.threads, prompt, GENERATED, int(repacks))
+        return pair(run(ik_bench(), model, *map(str, numbers), *kind.split()).out)
 
+    def ceilings(self) -> tuple[float, float]:
+        """The most operations, and the most bytes read from memory, in a nanosecond."""
+        options = f"run --format q4_0 -m 1 --cold --json --threads {self.threads}".split()
+        command = ("cargo", "run", "--quiet", "--release", "-p", "gemm-bench", "--", *options)
+        line = json.loads(subprocess.check_output(command, cwd=ROOT))
+        return line["ceiling_gops"], line["read_ceiling_gb_per_s"]
 
-def perplexity(llama: Llama) -> None:
-    print("\n| SmolLM2 | Perplexity: stock | qgemm | Change |\n|---|--:|--:|--:|")
-    with tempfile.NamedTemporaryFile() as text:
-        text.write(b"".join((cache.llama_cpp() / name).read_bytes() for name in TEXTS))
-        text.flush()
-        for kind in ("Q4_0", "Q8_0", "Q4_K_M"):
-            model = llama.model(make_models.smollm2(), kind)
-            options = ("-m", model, "-f", text.name, "-t", str(llama.threads), "-c", "512", "-v")
-            runs = [
-                llama.run(False, "llama-perplexity", *options),
-                llama.run(True, "llama-perplexity", *options, *LOAD_QGEMM),
-            ]
-            if "QGEMM_PACKED model buffer" not in runs[1].log:
-                sys.exit("llama-perplexity did not give qgemm the weights")
-            stock, ours = (float(re.findall(r"PPL = ([\d.]+)", run.log)[0]) for run in runs)
-            print(f"| {kind} | {stock:.3f} | {ours:.3f} | {ours / stock - 1:+.2%} |", flush=True)
-            if abs(ours / stock - 1) > MOST_PERPLEXITY_CHANGE:
-                sys.exit("the perplexities are too far apart")
+    def alternate(self, contenders: list[Callable[[], Rates]]) -> tuple[list[Rates], float, int]:
+        """Each contender's medians, the read ceiling, and how many rounds were steady."""
+        ceilings, rounds = [self.ceilings()], []
+        for _ in range(self.rounds):
+            rounds.append([contender() for contender in contenders])
+            ceilings.append(self.ceilings())
+        drifts = [a[0] / b[0] for a, b in itertools.pairwise(ceilings)]
+        steady = [r for r, d in zip(rounds, drifts, strict=True) if max(d, 1 / d) <= MOST_DRIFT]
+        medians = [
+            (median(rates[0] for rates in all_rates), median(rates[1] for rates in all_rates))
+            for all_rates in zip(*(steady or rounds), strict=True)
+        ]
+        return medians, median(read for _, read in ceilings), len(steady)
 
 
-def timed_models(llama: Llama) -> Iterator[tuple[str, Path]]:
-    """The one that needs a download is last, so that the others are timed without it."""
-    writer = cache.SCRIPTS / "write_random_llama.py"
-    layers = make_models.made(
-        "7B-layers-F16", "Making random layers", lambda path: [cache.python(), writer, path]
-    )
-    yield "7B layers, Q4_0", llama.model(layers, "Q4_0")
-    yield "7B layers, Q4_K_M", llama.model(layers, "Q4_K_M")
-    yield "SmolLM2, Q4_0", llama.model(make_models.smollm2(), "Q4_0")
+def cells(rates: list[Rates]) -> str:
+    """From the rates of stock, of ik_llama.cpp without and with repacking, and of qgemm."""
+    parts = []
+    for stock, *ik, ours in zip(*rates, strict=True):
+        parts.append(f"{stock:.0f} | {max(ik):.0f} | {ours:.0f} | {ours / max(stock, *ik):.2f}×")
+    return " | ".join(parts)
 
 
-def cells(contenders: list[list[Run]], figure: Callable[[Run], float], digits: int) -> str:
-    stock, ours = (median(map(figure, runs)) for runs in contenders)
-    return f"{stock:.{digits}f} | {ours:.{digits}f} | {ours / stock:.2f}×"
+def heading(first: str, last: str) -> None:
+    columns = "stock | ik_llama.cpp | qgemm | Lead"
+    line = f"| {first} | Prompt: {columns} | Generating: {columns} | {last} |"
+    print(f"\n{line}\n|---{'|--:' * (line.count('|') - 2)}|")
 
 
-def rate(test: int) -> Callable[[Run], float]:
-    return lambda run: float(median(json.loads(run.out)[test]["samples_ts"]))
+def speed(bench: Bench) -> None:
+    heading("Model", "Of the read ceiling | Steady rounds")
+    for name, model in models():
+        stock, ours = (functools.partial(bench.short, on, model) for on in (False, True))
+        ik = (functools.partial(bench.ik, model, repacks) for repacks in (False, True))
+        rates, read, steady = bench.alternate([stock, *ik, ours])
+        # A token reads all but the embedding, unless it chooses among experts.
+        said = bench.llama(True, "llama-bench", model, "-p 1 -n 0 -r 1").said()[0]
+        share = int(said.split("(")[1].split()[0]) * 2**20 * rates[-1][1] / (read * 1e9)
+        print(f"| {name} | {cells(rates)} | {'' if QWEN in name else f'{share:.0%}'} | {steady} |")
 
 
-def speed(llama: Llama) -> None:
-    print("\n| Model | pp512: stock | qgemm | Ratio | tg64: stock | qgemm | Ratio |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, model in timed_models(llama):
-        runs = llama.alternate(model, "-p 512 -n 64 -r 2", llama.rounds)
-        print(f"| {name} | {cells(runs, rate(0), 0)} | {cells(runs, rate(1), 1)} |", flush=True)
+def context(bench: Bench) -> None:
+    heading("Model, prompt, cache", "Steady rounds")
+    layers = make_models.random_layers(LLAMA, "Q4_K")
+    for name, model, prompt, kind in (
+        (f"{LLAMA} layers, Q4_K", layers, 8192, "f16"),
+        (f"{LLAMA} layers, Q4_K", layers, 8192, "q8_0"),
+        ("SmolLM2, Q4_0", smollm2(), 2048, "f16"),
+    ):
+        stock, ours = (
+            functools.partial(bench.long, on, model, prompt, kind) for on in (False, True)
+        )
+        ik = (
+            functools.partial(bench.ik, model, repacks, prompt, kind) for repacks in (False, True)
+        )
+        # Stock takes minutes here, and is far behind ik_llama.cpp, so it runs once.
+        rates, _, steady = bench.alternate([functools.cache(stock), *ik, ours])
+        print(f"| {name}, {prompt}, {kind.upper()} | {cells(rates)} | {steady} |", flush=True)
 
 
-def loading(llama: Llama) -> None:
+def loading(bench: Bench) -> None:
     print("\n| Model | Loading | Seconds: stock | qgemm | Ratio | Peak MB: stock | qgemm | Ratio |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
-    for name, model in timed_models(llama):
+    for name, model in models():
         for mode in ("mmap", "none"):
-            options = f"-r 1 --no-warmup -lm {mode}"
-            first_token = llama.alternate(model, f"-p 1 -n 0 {options}", 2 * llama.rounds + 1)
-            whole = llama.alternate(model, f"-p 512 -n 8 {options}", 1)
-            seconds = cells(first_token, lambda run: run.seconds, 2)
-            peak = cells(whole, lambda run: run.peak_bytes / 1e6, 0)
-            print(f"| {name} | {mode} | {seconds} | {peak} |", flush=True)
+
+            def both(options: str, model: Path = model, mode: str = mode) -> list[Run]:
+                options = f"{options} -r 1 --no-warmup -lm {mode}"
+                return [bench.llama(on, "llama-bench", model, options) for on in (False, True)]
+
+            # Up to the first token, since a mapped model is read only then.
+            turns = [both("-p 1 -n 0") for _ in range(2 * bench.rounds + 1)]
+            stock, ours = (median(turn[index].seconds for turn in turns) for index in (0, 1))
+            least, most = (result.peak_bytes / 1e6 for result in both("-p 512 -n 8"))
+            seconds = f"{stock:.2f} | {ours:.2f} | {ours / stock:.2f}×"
+            print(
+                f"| {name} | {mode} | {seconds} | {least:.0f} | {most:.0f} | {most / least:.2f}× |"
+            )
 
 
-STEPS = {step.__name__: step for step in (tests, perplexity, speed, loading)}
+STEPS = {step.__name__: step for step in (speed, context, loading)}
 
 
 def main() -> None:
@@ -184,19 +173,11 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS, help="steps to run")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
-    parser.add_argument("--no-openmp", action="store_true", help="build ggml with its own pool")
     arguments = parser.parse_args()
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be positive")
-
-    options = [*cache.LLAMA_OPTIONS, "-DGGML_NATIVE=ON"]
-    options += [f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={TILE_CONFIG}"]
-    options += ["-DGGML_OPENMP=OFF"] if arguments.no_openmp else []
-    programs = cache.build(PROGRAMS, cache.llama_cpp(), *options) / "bin"
-    llama = Llama(programs, build_library(), arguments.threads, arguments.rounds)
-    print(f"llama.cpp is in {programs}, and the back end is {llama.library}", file=sys.stderr)
     for step in arguments.only:
-        STEPS[step](llama)
+        STEPS[step](Bench(arguments.threads, arguments.rounds))
 
 
 if __name__ == "__main__":

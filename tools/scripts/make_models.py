@@ -19,7 +19,9 @@ def quantizer() -> Path:
     return cache.build("llama-quantize", cache.llama_cpp(), *options) / "bin" / "llama-quantize"
 
 
-def made(name: str, doing: str, command: Callable[[Path], list[str | Path]], ending: str = "gguf") -> Path:
+def made(
+    name: str, doing: str, command: Callable[[Path], list[str | Path]], ending: str = "gguf"
+) -> Path:
     """The model of this name. If there is none yet, the command writes it to the path it gets."""
     path = cache.CACHE / "models" / f"{name}.{ending}"
     if not path.exists():

@@ -156,7 +156,9 @@ def gpu() -> None:
         for options in ("-ngl 0", "-ngl 10", "-ngl 10 --no-host 1"):
             stock = run(*bench, *options.split(), **variables)
             ours = run(*bench, *options.split(), **variables, LD_PRELOAD=library())
-            name = f"mock GPU {'with' if len(variables) > 1 else 'without'} pinned memory, {options}"
+            name = (
+                f"mock GPU {'with' if len(variables) > 1 else 'without'} pinned memory, {options}"
+            )
             passed(name, ours, re.findall(r"mock GPU: [1-9].*", stock.out)[0])
 
 
@@ -171,7 +173,7 @@ def flags() -> None:
 def operators() -> None:
     preload = f"{library()} {shared_library('operator_tests')}"
     program = native_llama_cpp() / "test-backend-ops"
-    for op in ("MUL_MAT", "MUL_MAT_ID"):
+    for op in ("MUL_MAT", "MUL_MAT_ID", "FLASH_ATTN_EXT"):
         command = (program, "-b", "CPU", "-o", op)
         result, names = traced(lambda c=command, **trace: run(*c, LD_PRELOAD=preload, **trace))
         cases = {name.split()[1] for name in names if name.startswith("case ")}
@@ -180,15 +182,18 @@ def operators() -> None:
 
 
 def perplexity() -> None:
-    print("\n| SmolLM2 | Perplexity: stock | qgemm | Change |\n|---|--:|--:|--:|")
+    print("\n| SmolLM2 | Cache | Perplexity: stock | qgemm | Change |\n|---|---|--:|--:|--:|")
+    cases = [(kind, "f16") for kind in ("Q4_0", "Q8_0", "Q4_K_M")]
     with tempfile.NamedTemporaryFile() as text:
         text.write(b"".join((cache.llama_cpp() / name).read_bytes() for name in TEXTS))
         text.flush()
-        for kind in ("Q4_0", "Q8_0", "Q4_K_M"):
-            command = (native_llama_cpp() / "llama-perplexity", "-m", model(kind), "-f", text.name)
-            runs = (run(*command, "-c", "512"), preloaded(*command, "-c", "512"))
+        for kind, cached in (*cases, ("Q8_0", "q8_0"), ("Q8_0", "q4_0")):
+            program = (native_llama_cpp() / "llama-perplexity", "-m", model(kind), "-f", text.name)
+            command = (*program, "-c", "512", "-ctk", cached, "-ctv", cached)
+            runs = (run(*command), preloaded(*command))
             stock, ours = (float(re.findall(r"PPL = ([\d.]+)", one.log)[0]) for one in runs)
-            print(f"| {kind} | {stock:.3f} | {ours:.3f} | {ours / stock - 1:+.2%} |", flush=True)
+            figures = f"{stock:.3f} | {ours:.3f} | {ours / stock - 1:+.2%}"
+            print(f"| {kind} | {cached.upper()} | {figures} |", flush=True)
             expect(abs(ours / stock - 1) <= MOST_PERPLEXITY_CHANGE, "they are too far apart")
 
 

@@ -98,7 +98,9 @@ def main() -> None:
             # all tokens would then go to the same experts.
             writer.add_tensor(f"{name}.weight", random.normal(size=shape).astype(np.float16))
             continue
-        picks = random.integers(len(blocks), size=math.prod(shape) // gguf.GGML_QUANT_SIZES[kind][0])
+        picks = random.integers(
+            len(blocks), size=math.prod(shape) // gguf.GGML_QUANT_SIZES[kind][0]
+        )
         writer.add_tensor(f"{name}.weight", blocks[picks].reshape(*shape[:-1], -1), raw_dtype=kind)
     for name, values in floats(model, random).items():
         writer.add_tensor(f"{name}.weight", values)

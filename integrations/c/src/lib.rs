@@ -4,6 +4,7 @@
 #![expect(non_camel_case_types, reason = "the names are those of the header")]
 #![expect(clippy::missing_safety_doc, reason = "the top of the header has the rules for pointers")]
 
+pub mod attention;
 pub mod context;
 pub mod matrix;
 mod memory;

@@ -14,9 +14,9 @@ pub const QGEMM_TYPE_F32: u32 = 0;
 pub const QGEMM_TYPE_F16: u32 = 1;
 /// bfloat16.
 pub const QGEMM_TYPE_BF16: u32 = 2;
-/// Only in a `qgemm_tensor`.
+/// Only in a `qgemm_tensor`, or with a `qgemm_calibration`.
 pub const QGEMM_TYPE_U8: u32 = 3;
-/// Only in a `qgemm_tensor`.
+/// Only in a `qgemm_tensor`, or with a `qgemm_calibration`.
 pub const QGEMM_TYPE_I8: u32 = 4;
 /// Only in a `qgemm_tensor`.
 pub const QGEMM_TYPE_I32: u32 = 5;

@@ -3,12 +3,16 @@
 use std::borrow::Cow;
 use std::ffi::{c_char, c_void};
 use std::ops::Range;
+use std::ptr;
 
-use qgemm::{Activations, MatmulOptions, Nonlinearity, Routing, Target};
+use qgemm::{ActivationCode, Activations, MatmulOptions, Nonlinearity, Precision, Routing, Target};
 use smallvec::{Array, SmallVec};
 
 use crate::context::qgemm_context;
-use crate::matrix::{addresses, check_apart, qgemm_input, qgemm_output, view, with_type};
+use crate::matrix::{
+    QGEMM_TYPE_I8, QGEMM_TYPE_U8, addresses, check_apart, qgemm_input, qgemm_output, view,
+    with_type,
+};
 use crate::memory::with_capacity;
 use crate::pointers::{check_no_next, optional, required, slice, text};
 use crate::status::{Result, guard, invalid, qgemm_status, unknown};
@@ -25,6 +29,44 @@ pub const QGEMM_NONLINEARITY_GELU_TANH: u32 = 3;
 
 /// Adds the result to what Y holds, such as a residual.
 pub const QGEMM_FLAG_ADD_TO_Y: u32 = 1;
+/// Runs this call in `QGEMM_PRECISION_INT8`, in place of the context's precision.
+pub const QGEMM_FLAG_INT8: u32 = 2;
+/// The same for `QGEMM_PRECISION_F32`.
+pub const QGEMM_FLAG_F32: u32 = 4;
+/// The same for `QGEMM_PRECISION_BF16`.
+pub const QGEMM_FLAG_BF16: u32 = 8;
+/// The same for `QGEMM_PRECISION_INT8_FAST`.
+pub const QGEMM_FLAG_INT8_FAST: u32 = 16;
+
+/// Whether `flags` has the call's `own` flag, and the precision that it asks for.
+pub(crate) fn split_flags(flags: u32, own: u32) -> Result<(bool, Option<Precision>)> {
+    let precision = match flags & !own {
+        0 => None,
+        QGEMM_FLAG_INT8 => Some(Precision::Int8),
+        QGEMM_FLAG_F32 => Some(Precision::F32),
+        QGEMM_FLAG_BF16 => Some(Precision::Bf16),
+        QGEMM_FLAG_INT8_FAST => Some(Precision::Int8Fast),
+        _ => {
+            return Err(invalid(
+                "flags",
+                format_args!("is {flags:#x}, which has unknown bits or two precisions"),
+            ));
+        }
+    };
+    Ok((flags & own != 0, precision))
+}
+
+/// Static quantization: one scale and zero point for all of X. X is then floats, which are rounded with
+/// them, or ready-made codes of this type.
+#[repr(C)]
+pub struct qgemm_calibration {
+    /// The value of one step.
+    pub scale: f32,
+    /// The code of zero.
+    pub zero_point: i32,
+    /// `QGEMM_TYPE_U8` or `QGEMM_TYPE_I8`.
+    pub dtype: u32,
+}
 
 /// What a product has beyond `v = X * W^T`. In order: `v += bias`; then `v = f(v)`, or with a gate
 /// `v *= f(X * gate^T + gate_bias)`; then the flags.
@@ -86,7 +128,12 @@ pub unsafe extern "C" fn qgemm_matmul(
 ) -> qgemm_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        multiply(context, x, &[qgemm_target { weights, y: *required("y", y)?, options }])
+        multiply(
+            context,
+            x,
+            ptr::null(),
+            &[qgemm_target { weights, y: *required("y", y)?, options }],
+        )
     })
 }
 
@@ -100,7 +147,20 @@ pub unsafe extern "C" fn qgemm_matmul_many(
     count: usize,
 ) -> qgemm_status {
     // SAFETY: the header's rules.
-    guard(|| unsafe { multiply(context, x, slice("targets", targets, count)?) })
+    unsafe { qgemm_matmul_calibrated(context, x, ptr::null(), targets, count) }
+}
+
+/// `qgemm_matmul_many` with static quantization. `calibration` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_matmul_calibrated(
+    context: *const qgemm_context,
+    x: *const qgemm_input,
+    calibration: *const qgemm_calibration,
+    targets: *const qgemm_target,
+    count: usize,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { multiply(context, x, calibration, slice("targets", targets, count)?) })
 }
 
 /// A mixture of experts: multiplies each slot by the matrix of the stack `experts` that it names.
@@ -109,6 +169,23 @@ pub unsafe extern "C" fn qgemm_matmul_many(
 pub unsafe extern "C" fn qgemm_matmul_experts(
     context: *const qgemm_context,
     x: *const qgemm_input,
+    experts: *const qgemm_weights,
+    routing: *const qgemm_routing,
+    y: *const qgemm_output,
+    options: *const qgemm_options,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        qgemm_matmul_experts_calibrated(context, x, ptr::null(), experts, routing, y, options)
+    }
+}
+
+/// `qgemm_matmul_experts` with static quantization. `calibration` may be NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_matmul_experts_calibrated(
+    context: *const qgemm_context,
+    x: *const qgemm_input,
+    calibration: *const qgemm_calibration,
     experts: *const qgemm_weights,
     routing: *const qgemm_routing,
     y: *const qgemm_output,
@@ -128,7 +205,8 @@ pub unsafe extern "C" fn qgemm_matmul_experts(
                 note(&mut used, "weights", view("weights", routing.weights, shape)?),
             ),
         };
-        let (x, (options, label)) = (activations(x, &mut used)?, options_of(options, &mut used)?);
+        let (x, (options, label)) =
+            (activations(x, calibration, &mut used)?, options_of(options, &mut used)?);
         check_apart("y", &y.addresses("y")?, &used)?;
         let options = options.label(&label);
         with_type!("y", y, T => context.0.matmul_experts(x, &experts.0, routing, y.view::<T>("y")?, options)?);
@@ -140,14 +218,18 @@ pub unsafe extern "C" fn qgemm_matmul_experts(
 const INLINE_TARGETS: usize = 4;
 
 /// The memory that a call reads or writes, by the name of its argument.
-type Used = SmallVec<[(&'static str, Range<usize>); 1 + 3 * INLINE_TARGETS]>;
+pub(crate) type Used = SmallVec<[(&'static str, Range<usize>); 1 + 3 * INLINE_TARGETS]>;
 
 /// An empty list that takes `len` items without growing.
 fn list_for<A: Array>(len: usize) -> Result<SmallVec<A>> {
     Ok(if len > A::size() { SmallVec::from_vec(with_capacity(len)?) } else { SmallVec::new() })
 }
 
-fn note<T>(used: &mut Used, name: &'static str, (value, addresses): (T, Range<usize>)) -> T {
+pub(crate) fn note<T>(
+    used: &mut Used,
+    name: &'static str,
+    (value, addresses): (T, Range<usize>),
+) -> T {
     used.push((name, addresses));
     value
 }
@@ -158,11 +240,13 @@ fn note<T>(used: &mut Used, name: &'static str, (value, addresses): (T, Range<us
 unsafe fn multiply(
     context: *const qgemm_context,
     x: *const qgemm_input,
+    calibration: *const qgemm_calibration,
     targets: &[qgemm_target],
 ) -> Result {
     let mut used: Used = list_for(1 + 3 * targets.len())?;
     // SAFETY: the caller's promise.
-    let (context, x) = unsafe { (required("context", context)?, activations(x, &mut used)?) };
+    let (context, x) =
+        unsafe { (required("context", context)?, activations(x, calibration, &mut used)?) };
     let mut parts = list_for::<[_; INLINE_TARGETS]>(targets.len())?;
     for target in targets {
         // SAFETY: the caller's promise.
@@ -188,11 +272,41 @@ unsafe fn multiply(
 /// # Safety
 ///
 /// As for [`multiply`].
-unsafe fn activations<'a>(x: *const qgemm_input, used: &mut Used) -> Result<Activations<'a>> {
+unsafe fn activations<'a>(
+    x: *const qgemm_input,
+    calibration: *const qgemm_calibration,
+    used: &mut Used,
+) -> Result<Activations<'a>> {
     // SAFETY: the caller's promise.
     unsafe {
         let x = required("x", x)?;
-        Ok(with_type!("x", x, T => note(used, "x", x.view::<T>("x")?).into()))
+        match optional("calibration", calibration)? {
+            None => Ok(with_type!("x", x, T => note(used, "x", x.view::<T>("x")?).into())),
+            Some(given) if given.dtype == QGEMM_TYPE_U8 => calibrated::<u8>(x, given, used),
+            Some(given) if given.dtype == QGEMM_TYPE_I8 => calibrated::<i8>(x, given, used),
+            Some(given) => Err(unknown("calibration.dtype", given.dtype)),
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`multiply`].
+unsafe fn calibrated<'a, C: ActivationCode + TryFrom<i32>>(
+    x: &'a qgemm_input,
+    &qgemm_calibration { scale, zero_point, dtype }: &qgemm_calibration,
+    used: &mut Used,
+) -> Result<Activations<'a>> {
+    let zero = C::try_from(zero_point)
+        .map_err(|_| invalid("zero_point", format_args!("is {zero_point}, which is no code")))?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if x.dtype == dtype {
+            return Ok(Activations::quantized(note(used, "x", x.view::<C>("x")?), scale, zero)?);
+        }
+        Ok(
+            with_type!("x", x, T => Activations::calibrated(note(used, "x", x.view::<T>("x")?), scale, zero)?),
+        )
     }
 }
 
@@ -233,13 +347,11 @@ unsafe fn options_of<'a>(
         QGEMM_NONLINEARITY_GELU_TANH => options.apply(Nonlinearity::GeluTanh),
         other => return Err(unknown("nonlinearity", other)),
     };
-    options = match given.flags {
-        0 => options,
-        QGEMM_FLAG_ADD_TO_Y => options.add_to_y(),
-        other => {
-            return Err(invalid("flags", format_args!("is {other:#x}, which has unknown bits")));
-        }
-    };
+    let (adds, precision) = split_flags(given.flags, QGEMM_FLAG_ADD_TO_Y)?;
+    if adds {
+        options = options.add_to_y();
+    }
+    options = precision.into_iter().fold(options, MatmulOptions::precision);
     // SAFETY: the caller's promise.
     Ok((options, unsafe { text(given.label)? }))
 }

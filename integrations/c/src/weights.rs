@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use qgemm::{Format, PackedWeights, Shard};
 
-use crate::matrix::{qgemm_input, with_type};
+use crate::matrix::{addresses, check_apart, qgemm_input, qgemm_output, with_type};
 use crate::memory::with_capacity;
 use crate::pointers::{checked, free, give, give_handle, optional, required, slice};
 use crate::status::{Result, guard, invalid, qgemm_status, unknown};
@@ -151,6 +151,24 @@ pub unsafe extern "C" fn qgemm_quantize(
     })
 }
 
+/// Decodes `size` bytes of a format into N x K floats.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_dequantize(
+    format: u32,
+    blocks: *const c_void,
+    size: usize,
+    values: *const qgemm_output,
+) -> qgemm_status {
+    // SAFETY: the header's rules. The values are borrowed only once the blocks are known to lie apart.
+    guard(|| unsafe {
+        let (format, values) = (Format::from_ggml_type(format)?, *required("values", values)?);
+        let blocks = slice::<u8>("blocks", blocks.cast(), size)?;
+        check_apart("values", &values.addresses("values")?, &[("blocks", addresses(blocks))])?;
+        with_type!("values", values, T => format.dequantize(blocks, values.view::<T>("values")?)?);
+        Ok(())
+    })
+}
+
 /// Packs `n` rows of `k` weights in a `QGEMM_FORMAT_`. GGUF's dimensions `[a, b]` are `k` and `n`.
 /// The `size` bytes of `blocks` may have any alignment, and are copied. `shard` may be NULL.
 #[unsafe(no_mangle)]
@@ -244,5 +262,20 @@ pub unsafe extern "C" fn qgemm_weights_read_row(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         Ok(required("weights", weights)?.only()?.read_row(row, checked("out", out, k)?.as_mut())?)
+    })
+}
+
+/// Writes the `size` bytes that `qgemm_weights_from_blocks` packed, of one matrix.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_read_blocks(
+    weights: *const qgemm_weights,
+    blocks: *mut c_void,
+    size: usize,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        Ok(required("weights", weights)?
+            .only()?
+            .read_blocks(checked("blocks", blocks.cast(), size)?.as_mut())?)
     })
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use qgemm::PackedWeights;
-use qgemm::woq::{Dtype, GptqZeros, Layer, Scheme, Tensor};
+use qgemm::woq::{Dtype, GptqZeros, Layer, NestedAbsmax, Scheme, Tensor};
 
 use crate::matrix::{
     QGEMM_TYPE_BF16, QGEMM_TYPE_F16, QGEMM_TYPE_F32, QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
@@ -92,6 +92,77 @@ pub unsafe extern "C" fn qgemm_weights_from_woq(
     }
 }
 
+/// One NF4 or FP4 layer of bitsandbytes. The numbers are in the JSON of its `quant_state`.
+#[repr(C)]
+pub struct qgemm_bitsandbytes_layer {
+    /// The rows of W.
+    pub n: usize,
+    /// Its columns.
+    pub k: usize,
+    /// `blocksize`.
+    pub block_size: usize,
+    /// The codes.
+    pub weight: qgemm_tensor,
+    /// The scales, in f32, or in u8 if they are nested.
+    pub absmax: qgemm_tensor,
+    /// The table of 16 values.
+    pub quant_map: qgemm_tensor,
+    /// It is absent without double quantization, and the next three are then ignored.
+    pub nested_absmax: qgemm_tensor,
+    /// The table of 256 values.
+    pub nested_quant_map: qgemm_tensor,
+    /// `nested_blocksize`.
+    pub nested_block_size: usize,
+    /// `nested_offset`.
+    pub nested_offset: f32,
+}
+
+/// As `qgemm_weights_from_woq`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_from_bitsandbytes(
+    layer: *const qgemm_bitsandbytes_layer,
+    shard: *const qgemm_shard,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        give_handle(out, || {
+            let given = required("layer", layer)?;
+            let mut nested = None;
+            if let Some(absmax) = given.nested_absmax.view("nested_absmax")? {
+                let table =
+                    present("nested_quant_map", given.nested_quant_map.view("nested_quant_map")?)?;
+                nested = Some(NestedAbsmax::new(
+                    absmax,
+                    table,
+                    given.nested_block_size,
+                    given.nested_offset,
+                ));
+            }
+            let [weight, absmax, table] = [
+                ("weight", &given.weight),
+                ("absmax", &given.absmax),
+                ("quant_map", &given.quant_map),
+            ]
+            .map(|(name, tensor)| present(name, tensor.view(name)?));
+            let layer = Layer::bitsandbytes(
+                given.n,
+                given.k,
+                given.block_size,
+                weight?,
+                absmax?,
+                table?,
+                nested,
+            )?;
+            qgemm_weights::of(PackedWeights::from_woq_shard(&layer, shard_of(shard, given.n)?)?)
+        })
+    }
+}
+
+fn present<'a>(name: &str, tensor: Option<Tensor<'a>>) -> Result<Tensor<'a>> {
+    tensor.ok_or_else(|| invalid(name, "is absent"))
+}
+
 impl qgemm_tensor {
     /// # Safety
     ///
@@ -142,7 +213,6 @@ impl qgemm_woq_layer {
         };
         let scheme =
             if self.group_size == 0 { scheme } else { scheme.with_group_size(self.group_size)? };
-        let present = |name, tensor: Option<_>| tensor.ok_or_else(|| invalid(name, "is absent"));
         let (codes, scales, Self { n, k, .. }) =
             (present("codes", codes)?, present("scales", scales)?, self);
         let (n, k, needed_zeros) = (*n, *k, || present("zero_points", zeros));

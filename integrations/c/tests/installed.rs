@@ -58,6 +58,11 @@ fn both_libraries_export_the_headers_functions_and_nothing_else() {
 }
 
 #[test]
+fn attention_is_that_of_plain_loops() {
+    build_and_run("cc -std=c99 tests/attention.c", "libqgemm.so", r#""$WORK/program""#);
+}
+
+#[test]
 fn results_are_those_of_plain_loops() {
     for library in ["libqgemm.so", "libqgemm.a"] {
         let trace = build_and_run(

@@ -119,7 +119,7 @@ static void products(void) {
     REFUSED("no gate", WITH_OPTIONS(.gate_bias = x, .gate_bias_len = N));
     REFUSED("`nonlinearity` is 4", WITH_OPTIONS(.nonlinearity = 4));
     REFUSED("`next`", WITH_OPTIONS(.next = x));
-    REFUSED("`flags` is 0x3", WITH_OPTIONS(.flags = 3));
+    REFUSED("`flags` is 0x41", WITH_OPTIONS(.flags = 65));
 
     const qgemm_target twice[] = {{weights, *out, NULL}, {weights, *OUT(y + M * N - 1, M, N), NULL}};
     REFUSED("`targets` is NULL", qgemm_matmul_many(context, in, NULL, 1));

@@ -217,6 +217,51 @@ static void mixture(void) {
     qgemm_weights_free(experts);
 }
 
+static void static_quantization(void) {
+    static unsigned char codes[M * K];
+    for (int i = 0; i < M * K; i++) codes[i] = (unsigned char)(x[i] + 100);
+    const qgemm_calibration calibration = {0.5f, 100, QGEMM_TYPE_U8}, signed_codes = {1, -3, QGEMM_TYPE_I8};
+    const qgemm_target target = {weights[0], *OUT(y, M, N), NULL};
+    OK(qgemm_matmul_calibrated(context, &(qgemm_input){codes, M, K, 0, QGEMM_TYPE_U8}, &calibration, &target, 1));
+    for (int i = 0; i < M * N; i++) EXPECT(y[i] == dot(i / N, 0, i % N) / 2);
+    const qgemm_routing routing = {(uint32_t[M]){0}, NULL, M, 1};
+    OK(qgemm_matmul_experts_calibrated(context, IN(x, M, K), &signed_codes, weights[0], &routing, OUT(y, M, N), NULL));
+    for (int i = 0; i < M * N; i++) EXPECT(y[i] == dot(i / N, 0, i % N));
+    EXPECT(qgemm_matmul_calibrated(context, IN(x, M, K), &(qgemm_calibration){1, 128, QGEMM_TYPE_I8}, &target, 1) != QGEMM_OK);
+}
+
+// Int8 loses the small value beside the large one.
+static void precision_of_one_call(void) {
+    const float row[K] = {1024, 1};
+    OK(qgemm_matmul(context, IN(row, 1, K), weights[0], OUT(y, 1, N), &(qgemm_options){.flags = QGEMM_FLAG_F32}));
+    for (int i = 0; i < N; i++) EXPECT(y[i] == 1024 * w[0][i * K] + w[0][i * K + 1]);
+}
+
+static void reading_back(void) {
+    static unsigned char blocks[N * K / 32 * 34];
+    static float values[N * K];
+    OK(qgemm_weights_read_blocks(weights[0], blocks, sizeof blocks));
+    OK(qgemm_dequantize(QGEMM_FORMAT_Q8_0, blocks, sizeof blocks, OUT(values, N, K)));
+    for (int i = 0; i < N * K; i++) EXPECT(values[i] == w[0][i]);
+}
+
+static void bitsandbytes(void) {
+    unsigned char codes[32], scale_code = 7;
+    float table[16], nested_table[256] = {[7] = 0.5f}, nested_scale = 4, row[64];
+    for (int i = 0; i < 32; i++) codes[i] = (unsigned char)(i * 37);
+    for (int i = 0; i < 16; i++) table[i] = (float)(i * i) / 256;
+    const qgemm_bitsandbytes_layer layer = {
+        1, 64, 64, {codes, 32, QGEMM_TYPE_U8, 2, {32, 1}}, {&scale_code, 1, QGEMM_TYPE_U8, 1, {1}},
+        {table, sizeof table, QGEMM_TYPE_F32, 1, {16}}, {&nested_scale, 4, QGEMM_TYPE_F32, 1, {1}},
+        {nested_table, sizeof nested_table, QGEMM_TYPE_F32, 1, {256}}, 256, 1,
+    };
+    qgemm_weights *packed;
+    OK(qgemm_weights_from_bitsandbytes(&layer, NULL, &packed));
+    OK(qgemm_weights_read_row(packed, 0, row, 64));
+    for (int i = 0; i < 64; i++) EXPECT(row[i] == 3 * table[i % 2 ? codes[i / 2] & 15 : codes[i / 2] >> 4]);
+    qgemm_weights_free(packed);
+}
+
 int main(int argc, char **argv) {
     EXPECT(argc == 2);
     for (int i = 0; i < M * K; i++) x[i] = i % 32 ? (float)(below(11) - 5) : 127;
@@ -227,6 +272,10 @@ int main(int argc, char **argv) {
     contexts();
     types_and_strides();
     endings();
+    static_quantization();
+    precision_of_one_call();
+    reading_back();
+    bitsandbytes();
     formats_and_shards();
     checkpoints();
     chosen_zero_points();

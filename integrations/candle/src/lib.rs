@@ -15,14 +15,17 @@
 //! ```
 //!
 //! Then, for more speed, use its fused calls: [`QMatMul::forward_many`],
-//! [`forward_gated`](QMatMul::forward_gated) and [`forward_add`](QMatMul::forward_add).
+//! [`forward_gated`](QMatMul::forward_gated) and [`forward_add`](QMatMul::forward_add). At long
+//! contexts most of the time is attention's, which [`attention()`] fuses.
 //!
 //! candle's types fill this API, so a new version of candle makes a new version of this crate.
 
+mod attention;
 mod executor;
 mod matmul;
 mod tensors;
 
+pub use attention::attention;
 pub use candle_core;
 pub use executor::CandleExecutor;
 pub use matmul::QMatMul;

@@ -12,7 +12,7 @@ use crate::CandleExecutor;
 use crate::tensors::{Output, by_dtype, format_of, leading, with_matrix};
 
 /// An error is a bad environment variable.
-static SHARED: LazyLock<qgemm::Result<Arc<Gemm>>> =
+pub(crate) static SHARED: LazyLock<qgemm::Result<Arc<Gemm>>> =
     LazyLock::new(|| Gemm::builder().executor(CandleExecutor).build().map(Arc::new));
 
 /// Quantized N × K weights, as a [`Module`] that turns `[…, K]` into `[…, N]`.

@@ -1,5 +1,6 @@
 //! What `gemm-bench` and `peers` share, so that they measure in the same way.
 
+pub mod attention;
 pub mod ceiling;
 pub mod cores;
 pub mod data;

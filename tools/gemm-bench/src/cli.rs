@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bench_kit::attention::AttentionShapes;
 use bench_kit::kind::KindOptions;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand};
@@ -36,6 +37,8 @@ pub enum Command {
     Verify,
     /// Multiply a .npy array by a matrix of a model
     Matmul(Matmul),
+    /// Check and time attention, or compute one from .npy arrays
+    Attention(Attention),
 }
 
 #[derive(Args, Clone, Copy)]
@@ -129,6 +132,39 @@ pub struct Matmul {
     pub output: PathBuf,
     #[command(flatten)]
     pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Attention {
+    #[command(flatten)]
+    pub shapes: AttentionShapes,
+    #[command(flatten)]
+    pub files: Option<AttentionFiles>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "To compute one, from arrays of tokens × heads × size")]
+#[group(requires_all = ["query", "key", "value", "output"])]
+#[group(conflicts_with_all = ["heads", "kv_heads", "head_size", "m", "depth"])]
+pub struct AttentionFiles {
+    /// The queries. The scale is one over the square root of their size
+    #[arg(long, required = false, value_name = "Q.npy")]
+    pub query: PathBuf,
+    /// The keys, which may have fewer heads
+    #[arg(long, required = false, value_name = "K.npy")]
+    pub key: PathBuf,
+    /// The values, which may have another size
+    #[arg(long, required = false, value_name = "V.npy")]
+    pub value: PathBuf,
+    /// Gets f32 values
+    #[arg(long, required = false, value_name = "Y.npy")]
+    pub output: PathBuf,
+    /// The last query sees the last key, and each earlier one sees one fewer
+    #[arg(long)]
+    pub causal: bool,
+    /// Queries × keys, added to the logits
+    #[arg(long, value_name = "MASK.npy")]
+    pub mask: Option<PathBuf>,
 }
 
 #[cfg(test)]

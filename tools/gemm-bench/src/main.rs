@@ -49,6 +49,9 @@ fn run(cli: Cli) -> Result<()> {
         Some(Command::Model(arguments)) => commands::model(&settings, &mut profiler, &arguments),
         Some(Command::Verify) => commands::verify(&settings),
         Some(Command::Matmul(arguments)) => commands::matmul(&settings, &mut profiler, &arguments),
+        Some(Command::Attention(arguments)) => {
+            commands::attention(&settings, &mut profiler, &arguments)
+        }
     }?;
     profiler.finish()
 }

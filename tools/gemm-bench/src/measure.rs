@@ -89,10 +89,6 @@ impl Measurement {
 
     pub fn add_to(&self, table: &mut Table, workload: &Workload<'_>, error: Option<f64>) {
         let weights = workload.weights();
-        let share = |value: f64, ceiling: Option<f64>, digits: usize| match ceiling {
-            Some(ceiling) => format!("{} of {ceiling:.digits$}", percent(Some(value / ceiling))),
-            None => percent(None),
-        };
         let mut cells = vec![
             workload.source.kind.to_string(),
             self.m.to_string(),
@@ -103,13 +99,21 @@ impl Measurement {
             self.report.threads().to_string(),
             duration(self.seconds),
             format!("{:.1}", self.gops),
-            share(self.gops, self.ceiling_gops, 0),
+            share_of(self.gops, self.ceiling_gops, 0),
             format!("{:.1}", self.gb_per_s),
-            share(self.gb_per_s, self.read_ceiling_gb_per_s, 1),
+            share_of(self.gb_per_s, self.read_ceiling_gb_per_s, 1),
         ];
         if let Some(error) = error {
             cells.extend([self.report.precision().to_string(), format!("{error:.1e}")]);
         }
         table.push(&cells.iter().map(|cell| cell as _).collect::<Vec<_>>());
+    }
+}
+
+/// A rate as a share of its ceiling, which is shown with so many digits after the point.
+pub fn share_of(rate: f64, ceiling: Option<f64>, digits: usize) -> String {
+    match ceiling {
+        Some(ceiling) => format!("{} of {ceiling:.digits$}", percent(Some(rate / ceiling))),
+        None => percent(None),
     }
 }

@@ -1,6 +1,7 @@
 //! NumPy's `.npy` files.
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use bench_kit::data;
@@ -14,6 +15,20 @@ const MAX_HEADER_BYTES: usize = 4096;
 pub struct Array {
     pub shape: Vec<usize>,
     pub values: Vec<f32>,
+}
+
+/// Refuses a result over 4 GiB. Small files can ask for one of any size, and it is held in memory.
+pub fn check_result(rows: usize, cols: usize) -> Result<()> {
+    const MOST: usize = 1 << 30;
+    ensure!(
+        rows.saturating_mul(cols) <= MOST,
+        "the result, {rows} × {cols}, is over the limit of {MOST} values"
+    );
+    Ok(())
+}
+
+pub fn open(path: &Path) -> Result<Array> {
+    read(&crate::file::map(path)?).with_context(|| path.display().to_string())
 }
 
 /// Reads f16, f32 or f64 values in either byte order and either memory order.

@@ -77,18 +77,19 @@ impl Settings {
         report: Report,
         extra: Value,
     ) -> Result<()> {
-        let line = json!({
-            "format": source.kind.to_string(),
-            "m": m,
-            "n": source.n,
-            "k": source.k,
+        let shape =
+            json!({ "format": source.kind.to_string(), "m": m, "n": source.n, "k": source.k });
+        self.line(merged(merged(shape, self.what_ran(report)), extra))
+    }
+
+    pub fn what_ran(&self, report: Report) -> Value {
+        json!({
             "threads": self.threads,
             "threads_used": report.threads(),
             "precision": report.precision().to_string(),
             "kernel": report.kernel(),
             "emulated": self.options.emulate_amx,
-        });
-        self.line(merged(line, extra))
+        })
     }
 
     /// Prints a line of JSON, if that was asked for.

@@ -1,10 +1,12 @@
 //! ggml, through the library that `ggml/peer.cpp` builds.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
 use std::process::{Command, Stdio};
 use std::ptr::NonNull;
 
 use anyhow::{Context, Result, ensure};
+use bench_kit::attention::Attention;
 use bench_kit::timing::{Contender, repeated};
 use bench_kit::workload::Workload;
 use libloading::Library;
@@ -18,6 +20,7 @@ pub struct Ggml {
     fill_weights: unsafe extern "C" fn(Handle, *const u8),
     free_weights: unsafe extern "C" fn(Handle),
     product: unsafe extern "C" fn(Handle, *const f32, usize, usize) -> Option<Handle>,
+    attention: unsafe extern "C" fn(Handle, *const f32, &[usize; 3], usize) -> Option<Handle>,
     run: unsafe extern "C" fn(Handle) -> bool,
     pause: unsafe extern "C" fn(Handle),
     output: unsafe extern "C" fn(Handle) -> *const f32,
@@ -29,7 +32,7 @@ pub struct Ggml {
 pub struct Weights<'a> {
     ggml: &'a Ggml,
     handle: Handle,
-    blocks: &'a [u8],
+    blocks: Cow<'a, [u8]>,
     path: &'static str,
     n: usize,
     k: usize,
@@ -39,7 +42,8 @@ pub struct Weights<'a> {
 pub struct Product<'a> {
     weights: &'a Weights<'a>,
     handle: Handle,
-    m: usize,
+    /// That of Y.
+    len: usize,
 }
 
 impl Ggml {
@@ -61,6 +65,7 @@ impl Ggml {
                 fill_weights: *library.get("peer_fill_weights")?,
                 free_weights: *library.get("peer_free_weights")?,
                 product: *library.get("peer_product")?,
+                attention: *library.get("peer_attention")?,
                 run: *library.get("peer_run")?,
                 pause: *library.get("peer_pause")?,
                 output: *library.get("peer_output")?,
@@ -81,6 +86,21 @@ impl Ggml {
         Ok(paths.into_iter().flatten().inspect(Weights::fill).collect())
     }
 
+    /// The copies of a cache. Each is one matrix, with a row for each token of K and then of V.
+    pub fn cache(&self, Attention { k: keys, v: values, .. }: &Attention) -> Result<Weights<'_>> {
+        let ([depth, heads, size], blocks) =
+            (keys.shape, [keys.bytes(0), values.bytes(0)].concat());
+        let (n, k) = (2 * depth, heads * size);
+        ensure!(blocks.len() == keys.format.byte_len(n, k)?);
+        // SAFETY: the type is one of ggml's, and the name ends in a zero.
+        let handle =
+            unsafe { (self.weights)(keys.format.ggml_type(), n, k, keys.copies, c"CPU".as_ptr()) };
+        let handle = handle.context("ggml cannot allocate the cache")?;
+        let cache = Weights { ggml: self, handle, blocks: blocks.into(), path: "attention", n, k };
+        cache.fill();
+        Ok(cache)
+    }
+
     /// Room for the weights in the buffer type called `buffer`, if that can multiply them.
     pub fn allocate<'a>(
         &'a self,
@@ -94,7 +114,7 @@ impl Ggml {
         let ggml_type = format.ggml_type();
         // SAFETY: the type is one of ggml's, and the name ends in a zero.
         let handle = unsafe { (self.weights)(ggml_type, n, k, workload.copies(), buffer.as_ptr()) };
-        Ok(handle.map(|handle| Weights { ggml: self, handle, blocks, path, n, k }))
+        Ok(handle.map(|handle| Weights { ggml: self, handle, blocks: blocks.into(), path, n, k }))
     }
 }
 
@@ -108,7 +128,27 @@ impl Weights<'_> {
         let m = x.len() / self.k;
         // SAFETY: the weights outlive the product, and `x` holds M × K values, which ggml copies.
         let handle = unsafe { (self.ggml.product)(self.handle, x.as_ptr(), m, threads) };
-        Ok(Product { weights: self, handle: handle.context("ggml cannot allocate X and Y")?, m })
+        Ok(Product {
+            weights: self,
+            handle: handle.context("ggml cannot allocate X and Y")?,
+            len: m * self.n,
+        })
+    }
+
+    /// On a [`Ggml::cache`] of this attention.
+    pub fn attention(
+        &self,
+        Attention { q, .. }: &Attention,
+        threads: usize,
+    ) -> Result<Product<'_>> {
+        // SAFETY: the cache outlives the product, and the queries have this shape. ggml copies them.
+        let handle =
+            unsafe { (self.ggml.attention)(self.handle, q.values.as_ptr(), &q.shape, threads) };
+        Ok(Product {
+            weights: self,
+            handle: handle.context("ggml cannot allocate Q and Y")?,
+            len: q.values.len(),
+        })
     }
 }
 
@@ -131,8 +171,8 @@ impl Product<'_> {
     }
 
     pub fn last_output(&self) -> Vec<f32> {
-        let len = self.m * self.weights.n;
-        // SAFETY: Y has M × N values, which start as zeros, and nothing changes them meanwhile.
+        let len = self.len;
+        // SAFETY: Y has so many values, which start as zeros, and nothing changes them meanwhile.
         unsafe { std::slice::from_raw_parts((self.weights.ggml.output)(self.handle), len) }.to_vec()
     }
 

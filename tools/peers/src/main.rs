@@ -1,5 +1,6 @@
 //! Runs qgemm and its peers in turn on the same data, and compares their results and their speed.
 
+mod attention;
 mod compare;
 mod ggml;
 mod output;
@@ -16,7 +17,7 @@ use bench_kit::kind::{Extras, Kind, KindOptions};
 use bench_kit::timing;
 use bench_kit::workload::Workload;
 use clap::builder::PossibleValue;
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 use qgemm::{Backend, Gemm, GemmBuilder, Precision, unstable};
 
 use compare::{Outcome, Setup, compare};
@@ -28,18 +29,20 @@ use suites::{Case, Suite};
 /// run fetches them.
 #[derive(Parser)]
 struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
     #[arg(value_enum, default_value = "headline")]
     suite: Suite,
     #[command(flatten)]
     kinds: KindOptions,
     /// With f32, ONNX Runtime and OpenVINO may not round activations either; with bf16, only to bf16
-    #[arg(long, default_value = "int8")]
+    #[arg(long, global = true, default_value = "int8")]
     precision: Precision,
     /// Use no back end above this one
-    #[arg(long)]
+    #[arg(long, global = true)]
     backend: Option<Backend>,
     /// Hold qgemm and ggml to the instructions of an older CPU. Other peers are left out
-    #[arg(long, value_enum, conflicts_with = "backend")]
+    #[arg(long, global = true, value_enum, conflicts_with = "backend")]
     like: Option<Cpu>,
     /// Time qgemm with no back end above this one too, and give the speed over that
     #[arg(long, value_name = "BACKEND")]
@@ -57,14 +60,20 @@ struct Cli {
     #[arg(long)]
     alone: bool,
     /// Threads for each side
-    #[arg(long, default_value = "1")]
+    #[arg(long, global = true, default_value = "1")]
     threads: NonZero<usize>,
     /// About how long each case is timed
-    #[arg(long, default_value_t = 3.0)]
+    #[arg(long, global = true, default_value_t = 3.0)]
     seconds: f64,
     /// Print one JSON object a line instead of a table
-    #[arg(long)]
+    #[arg(long, global = true)]
     json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time attention beside ggml's and PyTorch's
+    Attention(attention::Arguments),
 }
 
 /// Named as GCC's `-march` does.
@@ -76,6 +85,13 @@ enum Cpu {
     Alderlake,
     /// AVX-512 without VNNI
     SkylakeAvx512,
+}
+
+impl Cli {
+    fn ggml(&self) -> Result<Ggml> {
+        let like = self.like.and_then(|cpu| cpu.to_possible_value());
+        Ggml::build(like.as_ref().map(PossibleValue::get_name))
+    }
 }
 
 impl Cpu {
@@ -105,6 +121,12 @@ struct Bench {
 
 fn main() -> Result<()> {
     let cli = Cli::parse();
+    if let Some(Command::Attention(arguments)) = &cli.command {
+        let Bench { gemm, threads, seconds, .. } = Bench::new(&cli, &[])?;
+        let setup =
+            attention::Setup { gemm: &gemm, ggml: &cli.ggml()?, threads, seconds, json: cli.json };
+        return attention::compare(&setup, arguments);
+    }
     let mut cases: Vec<_> =
         cli.kinds.kinds()?.into_iter().flat_map(|kind| cli.suite.cases(kind)).collect();
     for case in &mut cases {
@@ -155,7 +177,6 @@ impl Bench {
             .into_iter()
             .filter(|_| !cli.alone && cli.like.is_none() && any(|case| served::takes(case.kind)));
         let wants_ggml = !cli.alone && any(|case| matches!(case.kind, Kind::Blocks(_)));
-        let like = cli.like.and_then(|cpu| cpu.to_possible_value());
         let has_avx_vnni = unstable::features().names().contains(&"avx_vnni");
         ensure!(
             has_avx_vnni || !matches!(cli.like, Some(Cpu::Alderlake)),
@@ -169,9 +190,7 @@ impl Bench {
             serial: gemm(1, cli.backend)?,
             capped: cli.versus.map(|cap| gemm(threads, Some(cap))).transpose()?,
             read: any(|case| case.cold).then(|| ReadCeiling::new(threads)).transpose()?,
-            ggml: wants_ggml
-                .then(|| Ggml::build(like.as_ref().map(PossibleValue::get_name)))
-                .transpose()?,
+            ggml: wants_ggml.then(|| cli.ggml()).transpose()?,
             served: names.map(Served::start).collect::<Result<_>>()?,
         })
     }

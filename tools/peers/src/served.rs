@@ -1,10 +1,11 @@
-//! ONNX Runtime and OpenVINO, each in a process of its own that `serve_peer.py` starts.
+//! ONNX Runtime, OpenVINO and PyTorch, each in a process of its own that `serve_peer.py` starts.
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use bench_kit::attention::Attention;
 use bench_kit::data::Sample;
 use bench_kit::kind::{Extras, Kind};
 use bench_kit::workload::Workload;
@@ -81,7 +82,29 @@ impl Served {
     /// Each setting that could be the peer's fastest for the `m` rows of `x`.
     pub fn rivals(&self, x: &[f32], m: usize) -> Result<Vec<Rival<'_>>> {
         self.put("x.bin", &to_bytes(x.iter().copied()))?;
-        let reply = self.ask(&json!({ "command": "product", "m": m }))?;
+        self.rivals_for(&json!({ "command": "product", "m": m }))
+    }
+
+    /// The same for an attention. The peer gets the values that the cache stores.
+    pub fn attention_rivals(
+        &self,
+        Attention { q, k, v, .. }: &Attention,
+        threads: usize,
+    ) -> Result<Vec<Rival<'_>>> {
+        for (name, values) in
+            [("q.bin", &q.values), ("k.bin", &k.dequantized()?), ("v.bin", &v.dequantized()?)]
+        {
+            self.put(name, &to_bytes(values.iter().copied()))?;
+        }
+        let ([m, heads, size], [depth, kv_heads, _]) = (q.shape, k.shape);
+        self.rivals_for(&json!({
+            "command": "attention", "folder": self.folder.path(), "m": m, "depth": depth, "heads": heads,
+            "kv_heads": kv_heads, "size": size, "copies": k.copies, "threads": threads,
+        }))
+    }
+
+    fn rivals_for(&self, request: &Value) -> Result<Vec<Rival<'_>>> {
+        let reply = self.ask(request)?;
         let paths: Vec<String> = serde_json::from_value(reply["paths"].clone())?;
         let rival = |(index, path)| {
             let bytes = std::fs::read(self.folder.path().join(format!("y-{index}.bin")))?;

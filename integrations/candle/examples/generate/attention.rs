@@ -3,13 +3,24 @@
 use anyhow::{Result, bail};
 use candle_core::{Device, Storage, Tensor};
 use candle_nn::ops::softmax_last_dim;
+use qgemm::AttentionOptions;
+
+use crate::linear::Kernels;
 
 /// Queries whose scores are held at once. Each run of them skips the keys that follow it.
 const QUERIES: usize = 64;
 
 /// `q` is `[heads, new tokens, head]`, and `k` and `v` are `[fewer heads, all tokens, head]`. The
 /// result has a row for each new token.
-pub fn attend(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
+pub fn attend(kernels: Kernels, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
+    if !matches!(kernels, Kernels::Qgemm) {
+        return attend_with_candle(q, k, v);
+    }
+    let (q, k, v) = (q.unsqueeze(0)?, k.unsqueeze(0)?, v.unsqueeze(0)?);
+    Ok(qgemm_candle::attention(&q, &k, &v, AttentionOptions::new().causal())?.squeeze(0)?)
+}
+
+fn attend_with_candle(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
     let ((heads, count, head), (kv_heads, total, _)) = (q.dims3()?, k.dims3()?);
     let (q, position) = ((q / (head as f64).sqrt())?, total - count);
     if count == 1 {

@@ -20,6 +20,7 @@ const ROPE_FACTORS: &str = "rope_freqs.weight";
 pub struct Llama {
     pub context: usize,
     pub products: Products,
+    kernels: Kernels,
     sizes: Sizes,
     epsilon: f32,
     /// The angle that each pair of a head turns by, for each position.
@@ -80,6 +81,7 @@ impl Llama {
         Ok(Self {
             context,
             products: Products::default(),
+            kernels,
             sizes,
             epsilon: file.number("llama.attention.layer_norm_rms_epsilon")?.unwrap_or(1e-5),
             frequencies: factors.into_iter().enumerate().map(frequency).collect(),
@@ -115,7 +117,7 @@ impl Llama {
             let [q, k, v] = products
                 .many(block.qkv.each_ref(), &rms_norm(&x, &block.attention_norm, epsilon)?)?;
             let (k, v) = block.cache.append(&rotated(k, kv_heads)?, &by_head(v, kv_heads)?)?;
-            let mixed = attend(&rotated(q, heads)?, &k, &v)?;
+            let mixed = attend(self.kernels, &rotated(q, heads)?, &k, &v)?;
             x = products.add(&block.attention_output, &mixed, &x)?;
 
             let inner = products.swiglu(

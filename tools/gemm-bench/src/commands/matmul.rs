@@ -11,9 +11,6 @@ use crate::npy::{self, Array};
 use crate::profiler::Profiler;
 use crate::settings::Settings;
 
-/// 4 GiB. Two small files can ask for a result of any size, and it is held in memory.
-const MAX_OUTPUT_VALUES: usize = 1 << 30;
-
 pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matmul) -> Result<()> {
     let Matmul { weights, tensor: name, input, output, reading } = arguments;
     let model = layers::open(weights, *reading)?;
@@ -25,7 +22,7 @@ pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matm
     let source = layers::source(&layer)?;
     let (format, n, k) = (source.kind, source.n, source.k);
 
-    let x = npy::read(&crate::file::map(input)?).with_context(|| input.display().to_string())?;
+    let x = npy::open(input)?;
     ensure!(
         x.shape.last() == Some(&k),
         "{} has the shape {:?}, but tensor {name} needs a last dimension of {k}",
@@ -33,10 +30,7 @@ pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matm
         x.shape
     );
     let m = x.values.len() / k;
-    ensure!(
-        m.saturating_mul(n) <= MAX_OUTPUT_VALUES,
-        "the result, {m} × {n}, is over the limit of {MAX_OUTPUT_VALUES} values"
-    );
+    npy::check_result(m, n)?;
     let (values, report) = profiler
         .record(name, || Workload::new(source, false)?.product(&settings.gemm, &x.values, m))?;
     let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };

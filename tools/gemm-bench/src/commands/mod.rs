@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod attention;
 mod demo;
 mod info;
 mod matmul;
@@ -7,6 +8,7 @@ mod model;
 mod run;
 mod verify;
 
+pub use attention::attention;
 pub use demo::demo;
 pub use info::info;
 pub use matmul::matmul;

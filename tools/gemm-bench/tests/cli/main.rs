@@ -1,5 +1,6 @@
 //! The program as a user runs it.
 
+mod attention;
 mod checkpoints;
 mod files;
 mod gguf_models;
