@@ -11,13 +11,15 @@ use crate::{
 impl Gemm {
     /// Overwrites `y` with `softmax(scale · Q · Kᵀ + mask) · V`, for each sequence and each head of `q`.
     ///
-    /// `k` and `v` are read where they lie, and scratch does not grow with their length. They have the
+    /// `k` and `v` are read where they lie, and scratch has a bound that their length does not change. They have the
     /// same sequences, tokens and heads, and may differ in format and size. Each of their heads serves
     /// as many consecutive heads of `q`. `y` has a row for each token of each sequence, which holds
     /// the results of all its heads.
     ///
     /// It computes in f32 on the stored values, with the same bits on every back end and at every
     /// thread count. Only [`Precision::Bf16`] and [`Precision::Int8Fast`] allow it to round.
+    /// The order of some sums follows the shapes, so a query's last bits may differ in another batch, or
+    /// in a cache of another capacity. A result that is not finite may be NaN or infinite.
     ///
     /// ```
     /// use qgemm::{AttentionOptions, Gemm, Heads, MatMut, f16};
@@ -171,8 +173,19 @@ fn check_options(Attention { q, k, options, .. }: &Attention<'_>) -> Result<()> 
     if let Some(scale) = options.scale.filter(|scale| !scale.is_finite()) {
         return Err(invalid("scale", format_args!("is {scale}")));
     }
-    if let Some(cap) = options.soft_cap.filter(|cap| !cap.is_normal() || *cap < 0.0) {
-        return Err(invalid("soft_cap", format_args!("is {cap}, but must be positive and finite")));
+    if let Some(cap) = options.soft_cap.filter(|cap| !(1e-3..=1e3).contains(cap)) {
+        return Err(invalid("soft_cap", format_args!("is {cap}, not from 0.001 to 1000")));
+    }
+    if options.window == Some(0) {
+        return Err(invalid("window", format_args!("is 0, but a query sees its own key")));
+    }
+    if let Some(sink) = options
+        .sinks
+        .into_iter()
+        .flatten()
+        .find(|&sink| sink.is_nan() || sink * 2.0 == f32::INFINITY)
+    {
+        return Err(invalid("sinks", format_args!("has {sink}")));
     }
     for (argument, values) in [("slopes", options.slopes), ("sinks", options.sinks)] {
         values.map_or(Ok(()), |values| check_length(argument, q.heads, values.len()))?;

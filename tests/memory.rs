@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use qgemm::profile::{self, Recorder};
 use qgemm::{
-    Error, Executor, Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, RayonExecutor,
-    Routing, Target,
+    AttentionOptions, Error, Executor, Format, Gemm, Heads, MatMut, MatRef, MatmulOptions,
+    PackedWeights, RayonExecutor, Routing, Target,
 };
 
 use common::{Case, Cpu, Kind, Source, assert_same_bits, in_own_process, on_every_cpu, serial};
@@ -113,6 +113,26 @@ fn warm_fused_calls_allocate_nothing() {
         assert!(requested_by(&mut run) > 0);
         assert_eq!(requested_by(&mut run), 0);
     });
+}
+
+#[test]
+fn attention_allocates_nothing_as_its_cache_grows() {
+    look_for_observers();
+    let (gemm, row) = (serial(), [0.5; 16]);
+    for queries in [1, 9] {
+        let (q, mut y) = (
+            Heads::with_strides(&row, [1, queries, 2, 16], [0; 3]).unwrap(),
+            vec![0.0; queries * 32],
+        );
+        let mut attend = |keys| {
+            let cache = Heads::with_strides(&row, [1, keys, 1, 16], [0; 3]).unwrap();
+            let (out, options) =
+                (MatMut::new(&mut y, queries, 32).unwrap(), AttentionOptions::new().window(300));
+            gemm.attention(q, cache, cache, out, options).unwrap();
+        };
+        attend(1);
+        assert_eq!(requested_by(|| [257, 3000, 131_072].into_iter().for_each(&mut attend)), 0);
+    }
 }
 
 #[test]

@@ -40,7 +40,7 @@ impl<'a> AttentionOptions<'a> {
         self
     }
 
-    /// Keeps the scaled products between `-cap` and `cap`, as Gemma 2 does.
+    /// Keeps the scaled products between `-cap` and `cap`, as Gemma 2 does. It may be from 0.001 to 1000.
     pub fn soft_cap(mut self, cap: f32) -> Self {
         self.soft_cap = Some(cap);
         self
@@ -52,7 +52,8 @@ impl<'a> AttentionOptions<'a> {
         self
     }
 
-    /// As [`causal`](Self::causal), but a query sees only so many keys, its own included.
+    /// As [`causal`](Self::causal), but a query sees only so many keys, its own included. So it is
+    /// at least 1.
     pub fn window(mut self, keys: usize) -> Self {
         self.window = Some(keys);
         self
@@ -65,7 +66,10 @@ impl<'a> AttentionOptions<'a> {
     }
 
     /// Adds a value to each logit, where −∞ hides the key. The mask is floats, with a token for each
-    /// query and a value for each key. If it has fewer sequences or heads than Q, they repeat.
+    /// query and a value for each key. If it has fewer heads than Q, head `h` takes its head `h % heads`,
+    /// and so for sequences.
+    ///
+    /// `f32::MIN` gives a key no weight, but does not hide a NaN in it.
     pub fn mask(mut self, mask: Heads<'a>) -> Self {
         self.mask = Some(mask);
         self

@@ -53,17 +53,12 @@ impl HeadCall<'_> {
         let load = [middles.fold(0, usize::saturating_add) / q.sequences, k.size + v.size];
         let plan =
             AttentionPlan::new(&self.selector, [q, k], load, true, || self.executor.workers());
-        let task_lines = plan.rows() * state_lines(v.size);
         let label = if options.label.is_empty() { "attention" } else { options.label };
         self.pool.lend(|scratch| {
-            let (memory, kernel_lines) =
-                (&mut scratch.memory, (plan.kernel.scratch_lines)(plan.rows(), [k.size, v.size]));
-            memory.grow_workers(plan.workers, task_lines + kernel_lines)?;
-            memory.results.grow_to(if plan.chunks.count() > 1 {
-                plan.tasks() * task_lines
-            } else {
-                0
-            })?;
+            let (memory, lines) = (&mut scratch.memory, state_lines(v.size));
+            let kernel_lines = (plan.kernel.scratch_lines)(plan.most_rows, [k.size, v.size]);
+            memory.grow_workers(plan.workers, plan.most_rows * lines + kernel_lines)?;
+            memory.results.grow_to(plan.most_states * lines)?;
             let row_bytes = k.row_bytes + v.row_bytes;
             probed!(label, plan.report(), describe(q, k, load, row_bytes), |probe| self
                 .run(attention, &plan, y, memory, probe));
@@ -79,7 +74,7 @@ impl HeadCall<'_> {
         memory: &mut Memory,
         probe: impl Probe,
     ) {
-        let (AttentionPlan { kernel, tokens, heads, chunks, workers }, cpu) =
+        let (AttentionPlan { kernel, tokens, heads, chunks, workers, .. }, cpu) =
             (*plan, self.selector.cpu());
         let (size, lines) = (attention.v.size, state_lines(attention.v.size));
         let (task_lines, keys) = (plan.rows() * lines, attention.k.tokens);
@@ -166,7 +161,7 @@ impl HeadCall<'_> {
         self.pool.lend(|scratch| {
             scratch.memory.grow_workers(
                 plan.workers,
-                (plan.kernel.scratch_lines)(plan.rows(), [b.size; 2]),
+                (plan.kernel.scratch_lines)(plan.most_rows, [b.size; 2]),
             )?;
             let workers = &scratch.memory.workers[..plan.workers];
             probed!("", plan.report(), describe(a, b, load, b.row_bytes), |probe| self

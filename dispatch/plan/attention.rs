@@ -42,6 +42,10 @@ pub(crate) struct AttentionPlan {
     pub tokens: Cut,
     pub heads: Cut,
     pub chunks: Cut,
+    /// The most that any cache could call for with these queries: rows in a part, and states that wait
+    /// to be merged. Scratch is made for these, so that a growing cache allocates nothing.
+    pub most_rows: usize,
+    pub most_states: usize,
 }
 
 impl AttentionPlan {
@@ -65,7 +69,9 @@ impl AttentionPlan {
         let worth = rows.saturating_mul(row_work) / WORK_PER_WORKER;
         let workers = if worth > 1 { most_workers().clamp(1, worth) } else { 1 };
         let wanted = if workers > 1 { workers.saturating_mul(TASKS_PER_WORKER) } else { 1 };
-        let wanted = wanted.div_ceil(q.sequences * chunks.count());
+        // The chunks that no query reaches are no work.
+        let wanted =
+            wanted.div_ceil(q.sequences * keys.div_ceil(chunks.step).clamp(1, chunks.count()));
 
         let (tokens, heads) = if decodes {
             let unit = if wanted > k.heads { HEADS_AT_ONCE.min(group) } else { group };
@@ -87,8 +93,19 @@ impl AttentionPlan {
             ((rows / group / unit).max(1) * unit, Cut { periods: k.heads, period: group, step })
         };
         let tokens = Cut { periods: q.sequences, period: q.tokens, step: tokens.min(q.tokens) };
-        let plan =
-            Self { kernel: selector.select_attention(decodes), workers, tokens, heads, chunks };
+        // Rounding a cut up to whole pieces less than doubles it, and decoding cuts no tokens.
+        let (most_rows, padding) =
+            if decodes { (q.tokens * q.heads, 2) } else { (MOST_ROWS.min(q.tokens * group), 4) };
+        let most_states = if most_chunks > 1 { padding * most_chunks * rows } else { 0 };
+        let plan = Self {
+            kernel: selector.select_attention(decodes),
+            workers,
+            tokens,
+            heads,
+            chunks,
+            most_rows,
+            most_states,
+        };
         Self { workers: workers.min(plan.tasks()), ..plan }
     }
 

@@ -39,6 +39,8 @@ function(qgemm_join_cpu_back_ends)
     # The back end then starts thin.cpp, which starts the rest of it.
     set_property(SOURCE ${main_source} DIRECTORY ${ggml_folder} APPEND
         PROPERTY COMPILE_DEFINITIONS ggml_cpu_init=qgemm_cpu_init)
+    set_property(SOURCE ${ggml_folder}/ggml-cpu/traits.cpp DIRECTORY ${ggml_folder} APPEND
+        PROPERTY COMPILE_DEFINITIONS ggml_backend_cpu_get_extra_buffer_types=qgemm_extra_buffer_types)
     get_target_property(ggml_type ggml TYPE)
     foreach(back_end ${back_ends})
         target_sources(${back_end} PRIVATE ${folder}/thin.cpp)

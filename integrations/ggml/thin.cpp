@@ -129,13 +129,14 @@ bool would_run_on_gpu(ggml_backend_buffer_type_t ours, const ggml_tensor * op) {
 }
 
 void join() {
-    static traits methods;
+    // Another thread may still be computing at exit.
+    traits * methods = new traits;
     static ggml_backend_buffer_type type = {};
     type.iface.get_name = [](ggml_backend_buffer_type_t) { return "QGEMM"; };
     type.iface.alloc_buffer = allocate;
     type.iface.get_alignment = ggml_backend_cpu_buffer_type()->iface.get_alignment;
     type.device = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
-    type.context = static_cast<ggml::cpu::extra_buffer_type *>(&methods);
+    type.context = static_cast<ggml::cpu::extra_buffer_type *>(methods);
 
     const qgemm_description description = {
         offsetof(ggml_tensor, type), offsetof(ggml_tensor, buffer), offsetof(ggml_tensor, ne), offsetof(ggml_tensor, nb),
@@ -158,9 +159,16 @@ void join() {
 void qgemm_cpu_init() {
     ggml_cpu_init();
     static std::recursive_mutex mutex;
-    static bool has_joined = false;
+    static bool has_begun = false;
     const std::lock_guard lock(mutex);
-    if (!std::exchange(has_joined, true)) {
+    if (!std::exchange(has_begun, true)) {
         join();
     }
+}
+
+// A program may plan a graph before it starts the back end. Making ggml's list would then start that,
+// and joining would ask for the list while it is being made. So traits.cpp calls this in its place.
+std::vector<ggml_backend_buffer_type_t> & qgemm_extra_buffer_types() {
+    static auto & all = (qgemm_cpu_init(), ggml_backend_cpu_get_extra_buffer_types());
+    return all;
 }

@@ -124,7 +124,9 @@ fn attend<const DECODES: bool>(
         let (mut largest, mut total) = (f32::MIN, 0.0_f32);
         sums.fill(0.0);
 
-        for first in part.keys.clone().step_by(BLOCK) {
+        let reach = attention.reach(sequence, token);
+        let start = reach.start.max(part.keys.start) / BLOCK * BLOCK;
+        for first in (start..reach.end.min(part.keys.end)).step_by(BLOCK) {
             let mut logits = [None; BLOCK];
             for (key, logit) in (first..part.keys.end).zip(&mut logits) {
                 *logit = bias(attention, [sequence, token, head], key).map(|bias| {

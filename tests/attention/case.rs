@@ -173,7 +173,7 @@ impl Case {
         case.scale = sometimes().then(|| rng.f32() - 0.3);
         case.soft_cap = sometimes().then(|| 1.0 + 30.0 * rng.f32());
         case.window =
-            (sometimes() || sometimes()).then(|| [usize::MAX, rng.usize(..=keys)][rng.usize(..2)]);
+            (sometimes() || sometimes()).then(|| [usize::MAX, rng.usize(1..=keys)][rng.usize(..2)]);
         case.lengths = sometimes().then(|| (0..sequences).map(|_| rng.usize(..=keys)).collect());
         case.slopes = sometimes().then(|| (0..heads).map(|_| rng.f32() / 8.0).collect());
         case.sinks = sometimes().then(|| (0..heads).map(|_| 8.0 * rng.f32()).collect());

@@ -100,6 +100,20 @@ fn long_caches_and_large_groups_give_the_same_bits_however_they_are_shared_out()
 }
 
 #[test]
+fn keys_that_no_query_reaches_cost_nothing() {
+    on_every_cpu(|cpu| {
+        let (q, mut y) = (Heads::new(&[1.0; 8], [1, 1, 1, 8]).unwrap(), [0.0; 8]);
+        let cache = Heads::with_strides(&[2.0; 8], [1, usize::MAX >> 8, 1, 8], [0; 3]).unwrap();
+        for options in [AttentionOptions::new().window(4), AttentionOptions::new().lengths(&[4])] {
+            cpu.serial()
+                .attention(q, cache, cache, MatMut::new(&mut y, 1, 8).unwrap(), options)
+                .unwrap();
+            assert_eq!(y, [2.0; 8]);
+        }
+    });
+}
+
+#[test]
 fn values_may_be_the_first_part_of_the_keys() {
     for queries in [1, 2] {
         let mut case =

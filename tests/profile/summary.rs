@@ -4,7 +4,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use qgemm::profile::{self, Phase, Recorder, Summary};
-use qgemm::{Backend, Format, Precision};
+use qgemm::{AttentionOptions, Backend, Format, Heads, MatMut, Precision};
 
 use crate::common::{Case, on_every_cpu, reference, serial};
 use crate::journal::make_all_work;
@@ -135,6 +135,23 @@ fn products_are_grouped_and_the_slowest_comes_first() {
 
     let many = summary_of(|| (0..25).for_each(|n| _ = run_labelled(&small, &gemm, &n.to_string())));
     assert!(many.to_string().contains("\n5 others "));
+}
+
+#[test]
+fn attention_counts_the_keys_that_its_queries_see() {
+    let _alone = alone();
+    let (row, mut y) = ([0.5; 16], [0.0; 5 * 4 * 16]);
+    let q = Heads::with_strides(&row, [1, 5, 4, 16], [0; 3]).unwrap();
+    let cache = Heads::with_strides(&row, [1, 100, 2, 16], [0; 3]).unwrap();
+    let summary = summary_of(|| {
+        let (y, options) = (MatMut::new(&mut y, 5, 64).unwrap(), AttentionOptions::new().causal());
+        serial().attention(q, cache, cache, y, options).unwrap();
+    });
+    let [kind] = summary.products() else { panic!("{summary}") };
+    let product = kind.product();
+    assert_eq!((product.label(), product.format()), (Some("attention"), "f32"));
+    assert_eq!([product.m(), product.n(), product.k()], [5 * 4, 98, 16 + 16]);
+    assert!(summary.threads()[0].tasks() > 0);
 }
 
 #[test]

@@ -15,6 +15,7 @@ import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import mode
 
 import cache
 import make_models
@@ -162,12 +163,41 @@ def gpu() -> None:
             passed(name, ours, re.findall(r"mock GPU: [1-9].*", stock.out)[0])
 
 
+def locked(command: tuple[str | Path, ...], **variables: Path) -> int:
+    """The MiB that a program has locked for most of its second half."""
+    samples = []
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        command, env=programs.environment(**variables), stdout=quiet, stderr=quiet
+    ) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            samples += [int(size) >> 10 for size in re.findall(r"VmLck:\s*([1-9]\d*)", status)]
+            time.sleep(0.002)
+    return mode(samples[len(samples) // 2 :] or [0])
+
+
 def flags() -> None:
-    bench = (native_llama_cpp() / "llama-perplexity", "-m", model(), "-c", "64", "--chunks", "1")
+    bench = (native_llama_cpp() / "llama-perplexity", "-m", model(), "-c", "128", "--chunks", "3")
     text = ("-f", cache.llama_cpp() / TEXTS[0], "-v")
     result = run(*bench, *text, "--no-repack", LD_PRELOAD=library())
     expect("QGEMM model buffer" not in result.log, "qgemm took weights despite --no-repack")
     passed("--no-repack", result, "")
+
+    # 6191 loads our buffer before it locks its file, and 9222 afterwards.
+    for package in (CONDA_9222, CONDA_6191):
+        command = (
+            cache.conda(package) / "bin" / "llama-perplexity",
+            *bench[1:],
+            *text[:2],
+            "--mlock",
+        )
+        stock, ours = (locked(command, **on) for on in ({}, {"LD_PRELOAD": library()}))
+        print(f"--mlock in {package}: stock locks {stock} MiB, and with qgemm {ours} MiB")
+        # The embedding is locked in the file, and again as the packed output matrix.
+        expect(
+            model().stat().st_size >> 20 <= ours <= stock + 35, "the weights are not locked once"
+        )
 
 
 def operators() -> None:

@@ -44,7 +44,7 @@ pub struct qgemm_attention_options {
     /// NULL, or the keys that each sequence has.
     pub lengths: *const usize,
     /// NULL, or floats with a token for each query and a value for each key. Minus infinity hides a key.
-    /// If it has fewer sequences or heads than Q, they repeat.
+    /// If it has fewer heads than Q, head `h` takes its head `h % heads`, and so for sequences.
     pub mask: *const qgemm_heads,
     /// NULL, or ALiBi's slope for each of Q's heads. Without a mask it is a factor of minus the distance.
     pub slopes: *const f32,

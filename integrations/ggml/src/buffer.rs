@@ -1,8 +1,9 @@
 //! A buffer of our type, which as a rule holds one model's weights.
 
 use std::collections::BTreeSet;
-use std::slice;
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::{ptr, slice};
 
 use anyhow::{Context, Result};
 use qgemm::{Gemm, PackedWeights};
@@ -13,7 +14,7 @@ use crate::offers::Offers;
 use crate::product::Product;
 use crate::stack::Stack;
 use crate::store::Store;
-use crate::system;
+use crate::system::{self, Source};
 use crate::team::Team;
 
 /// The thin parts hand it to ggml in place of a tensor's memory, which must be aligned.
@@ -33,6 +34,9 @@ pub struct Buffer {
 struct State {
     store: Store,
     locking: Locking,
+    /// For when locking starts: tensors that are held as bytes, and the sources of those that are packed.
+    plain: Vec<Range<usize>>,
+    sources: Vec<Source>,
 }
 
 /// llama.cpp's `--mlock` passes over extra buffers. So we lock ours if it has locked the others.
@@ -49,7 +53,12 @@ impl Buffer {
         let store = Store::new(bytes).with_context(|| format!("cannot reserve {bytes} bytes"))?;
         Ok(Self {
             ggml,
-            state: Mutex::new(State { store, locking: Locking::Watching(offers.locked_before) }),
+            state: Mutex::new(State {
+                store,
+                locking: Locking::Watching(offers.locked_before),
+                plain: Vec::new(),
+                sources: Vec::new(),
+            }),
             packed_weights_fit: fit,
             other_sizes: offers.other_sizes,
             first_use: Once::new(),
@@ -96,38 +105,58 @@ impl Buffer {
     /// The tensor must be in this buffer, and no graph may be using it.
     unsafe fn set(&self, tensor: Tensor<'_>, offset: usize, data: &[u8]) {
         let (mut state, weights) = (self.state(), Stack::of(tensor));
-        if !self.packed_weights_fit {
-            let is_whole = weights.is_some() && data.len() == tensor.bytes();
-            match is_whole.then(|| state.store.map_again(data)).flatten() {
-                // SAFETY: the caller's promise. The mapping lives as long as the buffer.
-                Some(address) => unsafe { tensor.set_address(address) },
-                None => state.store.write(tensor.address() + offset, data, None),
-            }
-            return;
+        let is_whole = data.len() == tensor.bytes();
+        if !self.packed_weights_fit
+            && is_whole
+            && weights.is_some()
+            && let Some(address) = state.store.map_again(data)
+        {
+            // SAFETY: the caller's promise. The mapping lives as long as the buffer.
+            return unsafe { tensor.set_address(address) };
         }
         state.follow_locking();
+        let weights = weights.filter(|_| self.packed_weights_fit);
         state.store.write(tensor.address() + offset, data, weights);
-        let is_locking = state.locking == Locking::On;
-        if let Some(matrices) = weights.and_then(|stack| state.store.matrices(&stack))
-            && is_locking
-        {
-            state.locking = lock(matrices.iter());
+
+        // llama.cpp maps the whole model before it hands out the first tensor. Unless that is released,
+        // the process holds the weights twice. But an embedding that is tied to the output matrix is
+        // still read from there, and so stays locked.
+        let (source, is_tied) = (Source::of(data), self.other_sizes.contains(&data.len()));
+        source.iter().for_each(|source| source.release(state.locking == Locking::On && !is_tied));
+        if offset + data.len() < tensor.bytes() {
+            return;
         }
-        // An embedding that is tied to the output matrix is still read from there.
-        system::release_source(data, is_locking && !self.other_sizes.contains(&data.len()));
+        let matrices = weights.and_then(|stack| state.store.matrices(&stack)).cloned();
+        let plain = matrices.is_none().then(|| tensor.addresses());
+        match state.locking {
+            Locking::On => state.locking = lock(matrices.iter().flat_map(|all| all.iter()), plain),
+            Locking::Watching(_) if !self.first_use.is_completed() => {
+                state.plain.extend(plain);
+                state.sources.extend(source.filter(|_| !is_tied));
+            }
+            _ => {}
+        }
     }
 }
 
 impl State {
     fn follow_locking(&mut self) {
         if matches!(self.locking, Locking::Watching(before) if system::locked_memory() > before) {
-            self.locking = lock(self.store.all_matrices());
+            // Locking its file has brought these back.
+            self.sources.drain(..).for_each(|source| source.release(true));
+            self.locking = lock(self.store.all_matrices(), self.plain.drain(..));
         }
     }
 }
 
-fn lock<'a>(mut matrices: impl Iterator<Item = &'a PackedWeights>) -> Locking {
-    let locked = matrices.try_for_each(|matrix| system::lock(matrix.as_ptr_range()));
+fn lock<'a>(
+    matrices: impl Iterator<Item = &'a PackedWeights>,
+    plain: impl IntoIterator<Item = Range<usize>>,
+) -> Locking {
+    let plain = plain
+        .into_iter()
+        .map(|all| ptr::without_provenance(all.start)..ptr::without_provenance(all.end));
+    let locked = matrices.map(PackedWeights::as_ptr_range).chain(plain).try_for_each(system::lock);
     let warn = |error: &_| say(format_args!("cannot lock the weights (see `ulimit -l`): {error}"));
     locked.inspect_err(warn).map_or(Locking::Off, |()| Locking::On)
 }

@@ -21,6 +21,7 @@ mod offers;
 #[cfg(all(feature = "preload", target_os = "linux", target_env = "gnu"))]
 mod preload;
 mod product;
+mod siblings;
 mod stack;
 mod store;
 #[cfg_attr(not(target_os = "linux"), path = "system/other.rs")]

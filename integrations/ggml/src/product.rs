@@ -3,10 +3,12 @@
 use std::ptr;
 
 use anyhow::{Result, ensure};
-use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Precision, Routing};
+use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Precision, Routing};
 
 use crate::ggml::{TYPE_F32, TYPE_I32, Tensor};
+use crate::siblings;
 use crate::stack::Stack;
+use crate::store::Matrices;
 
 /// The id of a slot that has no expert, and whose result is zero.
 const NO_EXPERT: u32 = u32::MAX;
@@ -45,31 +47,38 @@ impl<'a> Product<'a> {
         (is_ours && !has_hint).then_some(Self { weights, stack: Stack::of(weights)?, x, ids, y })
     }
 
-    fn options(&self) -> MatmulOptions<'_> {
+    /// `None` for the usual one.
+    fn precision(&self) -> Option<Precision> {
         /// The graph forbids rounding X to eight bits.
         const F32_TO_F16: std::ops::RangeInclusive<i32> = 10..=20;
-        let options = MatmulOptions::new().label(self.weights.name());
         match self.stack.format {
-            _ if F32_TO_F16.contains(&self.y.op_params()[3]) => options.precision(Precision::F32),
+            _ if F32_TO_F16.contains(&self.y.op_params()[3]) => Some(Precision::F32),
             // ggml rounds X to this type too.
-            Format::Bf16 => options.precision(Precision::Bf16),
-            _ => options,
+            Format::Bf16 => Some(Precision::Bf16),
+            _ => None,
         }
     }
 
     /// # Safety
     ///
     /// X, the ids and Y must have their data, and nothing else may use Y or write the others.
-    pub unsafe fn compute(&self, gemm: &Gemm, matrices: &[PackedWeights]) -> Result<()> {
+    pub unsafe fn compute(&self, gemm: &Gemm, matrices: &Matrices) -> Result<()> {
         // SAFETY: the caller's promise.
         let (x, y) = unsafe { (&*elements(self.x)?, &mut *elements(self.y)?) };
         let (x, n) = (Rows::new(self.x, x), self.stack.n);
-        let options = self.options();
+        let options = MatmulOptions::new().label(self.weights.name());
+        let options = self.precision().into_iter().fold(options, MatmulOptions::precision);
         let mut copies = Vec::new();
         let ids = match self.ids {
             // SAFETY: the caller's promise.
             Some(ids) => read_ids(ids, unsafe { &*elements(ids)? })?,
             None if matrices.len() > 1 => self.matrix_of_each_row()?,
+            None if x.count() <= siblings::MOST_ROWS
+                && self.x.is_contiguous(1, FLOAT)
+                && self.precision().is_none() =>
+            {
+                return siblings::multiply(gemm, x.values, matrices, y, options);
+            }
             None => {
                 let y = MatMut::new(y, x.count(), n)?;
                 gemm.matmul_with(x.all(&mut copies)?, &matrices[0], y, options)?;

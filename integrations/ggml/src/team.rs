@@ -14,8 +14,8 @@ use qgemm::Executor;
 
 use crate::ggml::Opaque;
 
-/// Spins, about a microsecond's worth, after which a waiting thread offers its CPU to others.
-const SPINS_PER_YIELD: usize = 32;
+/// Spins after which a waiting thread offers its CPU to others. They outlast a small product.
+const SPINS_PER_YIELD: usize = 1024;
 
 // A post is one of these, or a job's number in the high half and its workers in the low half.
 const NOTHING: u64 = 0;

@@ -186,6 +186,16 @@ void run_as_stock() {
     model.run(product(2));
 }
 
+// Nothing has started the CPU back end yet.
+void planning_first() {
+    const ggml_context_ptr context(ggml_init({1 << 20, nullptr, false}));
+    ggml_tensor * ones = ggml_set_f32(floats(context.get(), 8, 1), 1), * sum = ggml_mul_mat(context.get(), ones, ones);
+    ggml_cgraph * graph = ggml_new_graph(context.get());
+    ggml_build_forward_expand(graph, sum);
+    EXPECT(ggml_graph_compute_with_ctx(context.get(), graph, 2) == GGML_STATUS_SUCCESS && ggml_get_f32_1d(sum, 0) == 8);
+    qgemm();
+}
+
 void declined() {
     EXPECT(!takes(qgemm(), GGML_TYPE_Q8_0));
     run_as_stock();
@@ -227,11 +237,13 @@ void unloading() {
 
 // llama.cpp locks its other weights before or after it sets ours.
 void locking() {
-    for (int order : {0, 1, 2}) {
+    for (int turn = 0; turn < 6; turn++) {
         static char others[4096];
+        const int order = turn % 3;
         {
+            // F32 is not packed.
             EXPECT(takes(qgemm(), GGML_TYPE_F16));
-            const Model model(qgemm(), GGML_TYPE_F16, 1, 1024);
+            const Model model(qgemm(), turn < 3 ? GGML_TYPE_F16 : GGML_TYPE_F32, 1, 1024);
             EXPECT(order != 1 || mlock(others, 1) == 0);
             set(model.weights, random_blocks(model.weights));
             EXPECT(order != 2 || mlock(others, 1) == 0);
@@ -281,7 +293,7 @@ extern "C" int check(const char * name) {
         {"beside_a_gpu", beside_a_gpu}, {"unknown_version", unknown_version},
         {"unloading", unloading},       {"few_addresses", few_addresses},
         {"locking", locking},           {"too_large", too_large},
-        {"attention", attention},
+        {"attention", attention},       {"planning_first", planning_first},
     };
     checks.at(name)();
     return 0;

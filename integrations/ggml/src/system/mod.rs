@@ -6,4 +6,4 @@ mod pages;
 pub use limits::{available_memory, has_addresses_to_spare, locked_memory};
 #[cfg(test)]
 pub use pages::tests;
-pub use pages::{discard, lock, map_again, release_source, trim_heap, unlock};
+pub use pages::{Source, discard, lock, map_again, trim_heap, unlock};

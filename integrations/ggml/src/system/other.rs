@@ -23,7 +23,15 @@ pub fn unlock(_: Range<*const u8>) {}
 
 pub fn discard(_: &mut [u8]) {}
 
-pub fn release_source(_: &[u8], _unlocks: bool) {}
+pub struct Source;
+
+impl Source {
+    pub fn of(_: &[u8]) -> Option<Self> {
+        None
+    }
+
+    pub fn release(&self, _unlocks: bool) {}
+}
 
 pub fn map_again(_: &[u8]) -> Option<memmap2::MmapMut> {
     None

@@ -13,29 +13,49 @@ const FEWEST_BYTES: usize = 128 << 10;
 
 /// Frees the pages that lie wholly in `bytes`, whose content is then unspecified.
 pub fn discard(bytes: &mut [u8]) {
-    let (start, len) = inner_pages(bytes);
+    let (start, len) = inner_pages(&addresses(bytes));
     // SAFETY: the bytes are borrowed mutably, and any value is valid for them.
     unsafe { libc::madvise(start, len, libc::MADV_DONTNEED) };
 }
 
-/// llama.cpp maps the whole model before it hands out the first tensor. Without this, the process
-/// would hold both that and the packed weights. The pages stay in the system's cache.
-pub fn release_source(bytes: &[u8], unlocks: bool) {
-    if bytes.len() >= FEWEST_BYTES && place_in_file(bytes).is_some() {
-        let (start, len) = inner_pages(bytes);
-        // SAFETY: the pages of a shared mapping come back, unchanged, when they are next read.
-        unsafe {
-            if unlocks {
-                libc::munlock(start, len);
+/// Bytes in a shared and read-only mapping of a file. They need not be mapped any more.
+#[derive(PartialEq)]
+pub struct Source {
+    addresses: Range<usize>,
+    path: String,
+    inode: u64,
+    offset: u64,
+}
+
+impl Source {
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        (bytes.len() >= FEWEST_BYTES).then(|| find(addresses(bytes)))?
+    }
+
+    /// Takes the pages out of this process, if they are still those of the file. They stay in the
+    /// system's cache.
+    pub fn release(&self, unlocks: bool) {
+        if find(self.addresses.clone()).as_ref() == Some(self) {
+            let (start, len) = inner_pages(&self.addresses);
+            // SAFETY: the pages of a shared mapping come back, unchanged, when they are next read.
+            unsafe {
+                if unlocks {
+                    libc::munlock(start, len);
+                }
+                libc::madvise(start, len, libc::MADV_DONTNEED);
             }
-            libc::madvise(start, len, libc::MADV_DONTNEED);
         }
     }
 }
 
+fn addresses(bytes: &[u8]) -> Range<usize> {
+    let start = bytes.as_ptr().expose_provenance();
+    start..start + bytes.len()
+}
+
 /// Another mapping of these bytes, which outlives the program's. Writes do not reach the file.
 pub fn map_again(bytes: &[u8]) -> Option<MmapMut> {
-    let Place { path, inode, offset } = place_in_file(bytes)?;
+    let Source { path, inode, offset, .. } = find(addresses(bytes))?;
     let file = File::open(path).ok()?;
     file.metadata().ok().filter(|found| found.ino() == inode)?;
     // SAFETY: the program has mapped this file itself, and so must not change it.
@@ -43,18 +63,10 @@ pub fn map_again(bytes: &[u8]) -> Option<MmapMut> {
         .ok()
 }
 
-struct Place {
-    path: String,
-    inode: u64,
-    offset: u64,
-}
-
-/// Where `bytes` come from, if that is a shared and read-only mapping.
-fn place_in_file(bytes: &[u8]) -> Option<Place> {
-    let Range { start, end } = bytes.as_ptr_range();
+fn find(Range { start, end }: Range<usize>) -> Option<Source> {
     let hex = |text: &str| usize::from_str_radix(text, 16).ok();
     // The next address to be found. Locking and advice cut a mapping into several.
-    let (mut next, mut first) = (start.addr(), None);
+    let (mut next, mut first) = (start, None);
     for line in BufReader::new(File::open("/proc/self/maps").ok()?).split(b'\n') {
         let line = String::from_utf8_lossy(&line.ok()?).into_owned();
         let [range, access, offset, _, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..]
@@ -68,15 +80,19 @@ fn place_in_file(bytes: &[u8]) -> Option<Place> {
         if low > next || access != "r--s" {
             return None;
         }
-        // Where the first of `bytes` would be, in the file of this line.
-        let offset = (hex(offset)? + start.addr()).checked_sub(low)? as u64;
+        // Where the first byte would be, in the file of this line.
+        let offset = (hex(offset)? + start).checked_sub(low)? as u64;
         let inode = inode.parse().ok()?;
-        let place =
-            first.get_or_insert_with(|| Place { path: path.trim_start().into(), inode, offset });
+        let place = first.get_or_insert_with(|| Source {
+            addresses: start..end,
+            path: path.trim_start().into(),
+            inode,
+            offset,
+        });
         if (place.inode, place.offset) != (inode, offset) {
             return None;
         }
-        if high >= end.addr() {
+        if high >= end {
             return first;
         }
         next = high;
@@ -84,12 +100,11 @@ fn place_in_file(bytes: &[u8]) -> Option<Place> {
     None
 }
 
-fn inner_pages(bytes: &[u8]) -> (*mut c_void, usize) {
+fn inner_pages(&Range { start, end }: &Range<usize>) -> (*mut c_void, usize) {
     // SAFETY: it only reads a setting.
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let Range { start, end } = bytes.as_ptr_range();
-    let first = start.addr().next_multiple_of(page);
-    (start.with_addr(first).cast_mut().cast(), (end.addr() / page * page).saturating_sub(first))
+    let first = start.next_multiple_of(page);
+    (std::ptr::with_exposed_provenance_mut(first), (end / page * page).saturating_sub(first))
 }
 
 pub fn lock(Range { start, end }: Range<*const u8>) -> io::Result<()> {
@@ -138,20 +153,19 @@ pub mod tests {
     }
 
     #[test]
-    fn a_shared_mapping_is_released_and_a_private_one_keeps_its_changes() {
+    fn a_shared_mapping_is_released_and_a_private_one_is_no_source() {
         let ((bytes, file), options) = (model(), MmapOptions::new());
         // SAFETY: nothing else has the file.
         let (shared, mut private) =
             unsafe { (options.map(&file).unwrap(), options.map_copy(&file).unwrap()) };
         let addresses = shared.as_ptr().addr()..shared.as_ptr_range().end.addr();
         assert!(*shared == bytes && resident_pages(addresses.clone()) > 0);
-        release_source(&shared, false);
+        Source::of(&shared).unwrap().release(false);
         assert!(resident_pages(addresses) == 0 && *shared == bytes);
 
         private.fill(7);
         let private = private.make_read_only().unwrap();
-        release_source(&private, false);
-        assert!(private.iter().all(|&byte| byte == 7) && map_again(&private).is_none());
+        assert!(Source::of(&private).is_none() && map_again(&private).is_none());
     }
 
     #[test]
