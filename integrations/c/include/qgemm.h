@@ -29,6 +29,9 @@
 // A library of the same major version, and this minor one or a later, has all that is here.
 #define QGEMM_VERSION_MINOR 1
 
+// Hides later keys. The queries are the last tokens, so the last of them sees the last key.
+#define QGEMM_FLAG_CAUSAL 32
+
 // The fastest back end that the CPU has, and that the variable `QGEMM_BACKEND` allows.
 #define QGEMM_BACKEND_BEST 0
 
@@ -66,10 +69,10 @@
 // bfloat16.
 #define QGEMM_TYPE_BF16 2
 
-// Only in a `qgemm_tensor`.
+// Only in a `qgemm_tensor`, or with a `qgemm_calibration`.
 #define QGEMM_TYPE_U8 3
 
-// Only in a `qgemm_tensor`.
+// Only in a `qgemm_tensor`, or with a `qgemm_calibration`.
 #define QGEMM_TYPE_I8 4
 
 // Only in a `qgemm_tensor`.
@@ -89,6 +92,18 @@
 
 // Adds the result to what Y holds, such as a residual.
 #define QGEMM_FLAG_ADD_TO_Y 1
+
+// Runs this call in `QGEMM_PRECISION_INT8`, in place of the context's precision.
+#define QGEMM_FLAG_INT8 2
+
+// The same for `QGEMM_PRECISION_F32`.
+#define QGEMM_FLAG_F32 4
+
+// The same for `QGEMM_PRECISION_BF16`.
+#define QGEMM_FLAG_BF16 8
+
+// The same for `QGEMM_PRECISION_INT8_FAST`.
+#define QGEMM_FLAG_INT8_FAST 16
 
 // A format is its `ggml_type` number, as a GGUF file gives it. This one has a float for each weight.
 #define QGEMM_FORMAT_F32 0
@@ -191,6 +206,76 @@ typedef struct qgemm_weights qgemm_weights;
 // `QGEMM_OK`, or a kind of failure. Later versions may have more kinds.
 typedef int32_t qgemm_status;
 
+// Queries, keys, values or a mask: a row for each sequence, token and head. Rows may overlap or repeat.
+typedef struct qgemm_heads {
+  // Its first row, at any alignment.
+  const void *data;
+  // The bytes that may be read from there.
+  size_t size;
+  // A `QGEMM_FORMAT_` constant: F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1 or IQ4_NL.
+  uint32_t format;
+  // The sequences, the tokens, the heads and the values in a row.
+  size_t shape[4];
+  // The bytes between sequences, tokens and heads. If all are zero, the rows follow each other
+  // and fill `size`.
+  size_t strides[3];
+} qgemm_heads;
+
+// A row-major matrix to write. Elements between its rows are not touched, but no other argument of
+// the call may lie there, and no other thread may use them meanwhile.
+typedef struct qgemm_output {
+  // Its first element.
+  void *data;
+  // How many rows it has.
+  size_t rows;
+  // The elements in each.
+  size_t cols;
+  // The elements from the start of one row to that of the next. Zero means `cols`.
+  size_t stride;
+  // A `QGEMM_TYPE_` constant for floats.
+  uint32_t dtype;
+} qgemm_output;
+
+// What an attention has beyond `softmax(Q * K^T / sqrt(size)) * V`. A logit is
+// `soft_cap * tanh(scale * q * k / soft_cap) + slope * mask`.
+typedef struct qgemm_attention_options {
+  // Zero means one over the square root of a key's size.
+  float scale;
+  // Zero means none.
+  float soft_cap;
+  // `QGEMM_FLAG_CAUSAL`, and a flag for a precision.
+  uint32_t flags;
+  // Unless it is zero, the attention is causal and a query sees only so many keys, its own included.
+  size_t window;
+  // NULL, or the keys that each sequence has.
+  const size_t *lengths;
+  // NULL, or floats with a token for each query and a value for each key. Minus infinity hides a key.
+  // If it has fewer heads than Q, head `h` takes its head `h % heads`, and so for sequences.
+  const struct qgemm_heads *mask;
+  // NULL, or ALiBi's slope for each of Q's heads. Without a mask it is a factor of minus the distance.
+  const float *slopes;
+  // NULL, or a logit for each of Q's heads that takes part in the softmax but has no value.
+  const float *sinks;
+  // NULL, or the call's name in a profile.
+  const char *label;
+  // Must be NULL. Later versions may chain more settings here.
+  const void *next;
+} qgemm_attention_options;
+
+// A row-major matrix to read. During the call nothing may write to it, even between its rows.
+typedef struct qgemm_input {
+  // Its first element.
+  const void *data;
+  // How many rows it has.
+  size_t rows;
+  // The elements in each.
+  size_t cols;
+  // The elements from the start of one row to that of the next. Zero means `cols`.
+  size_t stride;
+  // A `QGEMM_TYPE_` constant for floats.
+  uint32_t dtype;
+} qgemm_input;
+
 // One worker's part of a product.
 typedef void (*qgemm_job)(void *job_data, size_t worker);
 
@@ -228,35 +313,6 @@ typedef struct qgemm_plan {
   char kernel[64];
 } qgemm_plan;
 
-// A row-major matrix to read. During the call nothing may write to it, even between its rows.
-typedef struct qgemm_input {
-  // Its first element.
-  const void *data;
-  // How many rows it has.
-  size_t rows;
-  // The elements in each.
-  size_t cols;
-  // The elements from the start of one row to that of the next. Zero means `cols`.
-  size_t stride;
-  // A `QGEMM_TYPE_` constant for floats.
-  uint32_t dtype;
-} qgemm_input;
-
-// A row-major matrix to write. Elements between its rows are not touched, but no other argument of
-// the call may lie there, and no other thread may use them meanwhile.
-typedef struct qgemm_output {
-  // Its first element.
-  void *data;
-  // How many rows it has.
-  size_t rows;
-  // The elements in each.
-  size_t cols;
-  // The elements from the start of one row to that of the next. Zero means `cols`.
-  size_t stride;
-  // A `QGEMM_TYPE_` constant for floats.
-  uint32_t dtype;
-} qgemm_output;
-
 // What a product has beyond `v = X * W^T`. In order: `v += bias`; then `v = f(v)`, or with a gate
 // `v *= f(X * gate^T + gate_bias)`; then the flags.
 typedef struct qgemm_options {
@@ -289,6 +345,17 @@ typedef struct qgemm_target {
   // It may be NULL.
   const struct qgemm_options *options;
 } qgemm_target;
+
+// Static quantization: one scale and zero point for all of X. X is then floats, which are rounded with
+// them, or ready-made codes of this type.
+typedef struct qgemm_calibration {
+  // The value of one step.
+  float scale;
+  // The code of zero.
+  int32_t zero_point;
+  // `QGEMM_TYPE_U8` or `QGEMM_TYPE_I8`.
+  uint32_t dtype;
+} qgemm_calibration;
 
 // The router's choices. Each token has some slots, and each slot names an expert.
 typedef struct qgemm_routing {
@@ -365,6 +432,30 @@ typedef struct qgemm_woq_layer {
   const void *next;
 } qgemm_woq_layer;
 
+// One NF4 or FP4 layer of bitsandbytes. The numbers are in the JSON of its `quant_state`.
+typedef struct qgemm_bitsandbytes_layer {
+  // The rows of W.
+  size_t n;
+  // Its columns.
+  size_t k;
+  // `blocksize`.
+  size_t block_size;
+  // The codes.
+  struct qgemm_tensor weight;
+  // The scales, in f32, or in u8 if they are nested.
+  struct qgemm_tensor absmax;
+  // The table of 16 values.
+  struct qgemm_tensor quant_map;
+  // It is absent without double quantization, and the next three are then ignored.
+  struct qgemm_tensor nested_absmax;
+  // The table of 256 values.
+  struct qgemm_tensor nested_quant_map;
+  // `nested_blocksize`.
+  size_t nested_block_size;
+  // `nested_offset`.
+  float nested_offset;
+} qgemm_bitsandbytes_layer;
+
 // Success.
 #define QGEMM_OK 0
 
@@ -393,6 +484,39 @@ extern "C" {
 // The version of the library, such as "0.1.0".
 const char *qgemm_version(void);
 
+// Writes `softmax(scale * Q * K^T + mask) * V` to `y`, which has a row for each token of each sequence,
+// with the results of all heads. Each head of `k` and `v` serves as many consecutive heads of `q`. A
+// query that sees no key gives zeros. `options` may be NULL.
+qgemm_status qgemm_attention(const struct qgemm_context *context,
+                             const struct qgemm_heads *q,
+                             const struct qgemm_heads *k,
+                             const struct qgemm_heads *v,
+                             const struct qgemm_output *y,
+                             const struct qgemm_attention_options *options);
+
+// Writes `factor * A * B^T` to `y` for each sequence and head, as for Q and K. Heads are shared and `y`
+// is laid out as in `qgemm_attention`. Nothing is packed or rounded.
+qgemm_status qgemm_matmul_heads_transposed(const struct qgemm_context *context,
+                                           const struct qgemm_heads *a,
+                                           const struct qgemm_heads *b,
+                                           float factor,
+                                           const struct qgemm_output *y);
+
+// The same for `factor * A * B`, as for the weights and V. A row of `a` has a float for each token of `b`.
+qgemm_status qgemm_matmul_heads(const struct qgemm_context *context,
+                                const struct qgemm_heads *a,
+                                const struct qgemm_heads *b,
+                                float factor,
+                                const struct qgemm_output *y);
+
+// Rounds new keys or values to a format of `qgemm_heads`, and writes them to their place in a cache.
+// `size` must be what `qgemm_format_size` tells. It allocates nothing.
+qgemm_status qgemm_write_cache(const struct qgemm_context *context,
+                               const struct qgemm_input *rows,
+                               uint32_t format,
+                               void *blocks,
+                               size_t size);
+
 // Makes a context. `config` may be NULL.
 qgemm_status qgemm_context_new(const struct qgemm_config *config, struct qgemm_context **out);
 
@@ -419,6 +543,13 @@ qgemm_status qgemm_matmul_many(const struct qgemm_context *context,
                                const struct qgemm_target *targets,
                                size_t count);
 
+// `qgemm_matmul_many` with static quantization. `calibration` may be NULL.
+qgemm_status qgemm_matmul_calibrated(const struct qgemm_context *context,
+                                     const struct qgemm_input *x,
+                                     const struct qgemm_calibration *calibration,
+                                     const struct qgemm_target *targets,
+                                     size_t count);
+
 // A mixture of experts: multiplies each slot by the matrix of the stack `experts` that it names.
 // X has a row for each token, or one for each slot. `options` may be NULL.
 qgemm_status qgemm_matmul_experts(const struct qgemm_context *context,
@@ -427,6 +558,15 @@ qgemm_status qgemm_matmul_experts(const struct qgemm_context *context,
                                   const struct qgemm_routing *routing,
                                   const struct qgemm_output *y,
                                   const struct qgemm_options *options);
+
+// `qgemm_matmul_experts` with static quantization. `calibration` may be NULL.
+qgemm_status qgemm_matmul_experts_calibrated(const struct qgemm_context *context,
+                                             const struct qgemm_input *x,
+                                             const struct qgemm_calibration *calibration,
+                                             const struct qgemm_weights *experts,
+                                             const struct qgemm_routing *routing,
+                                             const struct qgemm_output *y,
+                                             const struct qgemm_options *options);
 
 // Opens a range on this thread, for a recorder and for VTune. `name` may be NULL.
 void qgemm_range_push(const char *name);
@@ -471,6 +611,12 @@ qgemm_status qgemm_quantize(uint32_t format,
                             void *blocks,
                             size_t size);
 
+// Decodes `size` bytes of a format into N x K floats.
+qgemm_status qgemm_dequantize(uint32_t format,
+                              const void *blocks,
+                              size_t size,
+                              const struct qgemm_output *values);
+
 // Packs `n` rows of `k` weights in a `QGEMM_FORMAT_`. GGUF's dimensions `[a, b]` are `k` and `n`.
 // The `size` bytes of `blocks` may have any alignment, and are copied. `shard` may be NULL.
 qgemm_status qgemm_weights_from_blocks(uint32_t format,
@@ -499,10 +645,20 @@ qgemm_status qgemm_weights_read_row(const struct qgemm_weights *weights,
                                     float *out,
                                     size_t k);
 
+// Writes the `size` bytes that `qgemm_weights_from_blocks` packed, of one matrix.
+qgemm_status qgemm_weights_read_blocks(const struct qgemm_weights *weights,
+                                       void *blocks,
+                                       size_t size);
+
 // Packs one layer of a checkpoint. Its tensors are copied. `shard` may be NULL.
 qgemm_status qgemm_weights_from_woq(const struct qgemm_woq_layer *layer,
                                     const struct qgemm_shard *shard,
                                     struct qgemm_weights **out);
+
+// As `qgemm_weights_from_woq`.
+qgemm_status qgemm_weights_from_bitsandbytes(const struct qgemm_bitsandbytes_layer *layer,
+                                             const struct qgemm_shard *shard,
+                                             struct qgemm_weights **out);
 
 #ifdef __cplusplus
 }  // extern "C"

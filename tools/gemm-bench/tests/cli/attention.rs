@@ -41,7 +41,7 @@ fn it_computes_one_from_files() {
         let output = folder.run(&format!("{FILES} {options}"));
         assert!(output.status.success(), "{output:?}");
         let (header, y) = read_npy(&std::fs::read(folder.0.path().join("y.npy")).unwrap());
-        assert!(header.contains("2, 2, 1"), "{header}");
+        assert!(header.contains("(2,2,1,)"), "{header}");
         assert!(
             y.iter().zip(expected).all(|(y, expected)| (y - expected).abs() < 1e-4),
             "{options}: {y:?}"
