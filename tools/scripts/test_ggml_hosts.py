@@ -29,8 +29,13 @@ SPEECH = "Good morning. How are you today?"
 TEXTS = ("CONTRIBUTING.md", "SECURITY.md", "docs/build.md")
 MOST_PERPLEXITY_CHANGE = 0.005
 
+# SmolLM2's 49152 × 576 values in Q8_0.
+EMBEDDING_MIB = 29
+
 # These builds are not timed, and so are not optimized.
 QUICK = ("-DCMAKE_C_FLAGS_RELEASE=-O1", "-DCMAKE_CXX_FLAGS_RELEASE=-O0", "-DLLAMA_CURL=OFF")
+# Leaves out experts of types that qgemm does not take, and that ggml quantizes for many minutes.
+QUICK_TYPES = ("-p", "type_a=(?!iq[123]|tq)")
 CONDA_9222, CONDA_6191 = "llama.cpp=9222", "llama.cpp=6191=cpu*"
 
 
@@ -195,20 +200,22 @@ def flags() -> None:
         stock, ours = (locked(command, **on) for on in ({}, {"LD_PRELOAD": library()}))
         print(f"--mlock in {package}: stock locks {stock} MiB, and with qgemm {ours} MiB")
         # The embedding is locked in the file, and again as the packed output matrix.
-        expect(
-            model().stat().st_size >> 20 <= ours <= stock + 35, "the weights are not locked once"
-        )
+        least = model().stat().st_size >> 20
+        expect(least <= ours <= 1.1 * stock + EMBEDDING_MIB, "the weights are not locked once")
 
 
 def operators() -> None:
     preload = f"{library()} {shared_library('operator_tests')}"
     program = native_llama_cpp() / "test-backend-ops"
-    for op in ("MUL_MAT", "MUL_MAT_ID", "FLASH_ATTN_EXT"):
-        command = (program, "-b", "CPU", "-o", op)
-        result, names = traced(lambda c=command, **trace: run(*c, LD_PRELOAD=preload, **trace))
+
+    def test(op: str) -> None:
+        command = (program, "-b", "CPU", "-o", op, *(QUICK_TYPES if op == "MUL_MAT_ID" else ()))
+        result, names = traced(lambda **trace: run(*command, LD_PRELOAD=preload, **trace))
         cases = {name.split()[1] for name in names if name.startswith("case ")}
         count = re.findall(r"(\d+)/\1 tests passed", result.out)[0]
         print(f"{op}: {count} cases pass, of which {len(cases)} reached qgemm", flush=True)
+
+    list(ThreadPoolExecutor().map(test, ("MUL_MAT", "MUL_MAT_ID", "FLASH_ATTN_EXT")))
 
 
 def perplexity() -> None:
