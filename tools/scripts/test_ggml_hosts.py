@@ -209,7 +209,8 @@ def operators() -> None:
     program = native_llama_cpp() / "test-backend-ops"
 
     def test(op: str) -> None:
-        command = (program, "-b", "CPU", "-o", op, *(QUICK_TYPES if op == "MUL_MAT_ID" else ()))
+        cases_asked = QUICK_TYPES if op == "MUL_MAT_ID" else ()
+        command: tuple[str | Path, ...] = (program, "-b", "CPU", "-o", op, *cases_asked)
         result, names = traced(lambda **trace: run(*command, LD_PRELOAD=preload, **trace))
         cases = {name.split()[1] for name in names if name.startswith("case ")}
         count = re.findall(r"(\d+)/\1 tests passed", result.out)[0]
