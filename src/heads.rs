@@ -105,7 +105,7 @@ impl Gemm {
         let selector = self.head_call(None)?.selector;
         in_default_float_mode(|| {
             if blocks.is_empty()
-                || (selector.select_attention(true).write_cache)(
+                || (selector.select_attention(true, Format::F32).write_cache)(
                     selector.cpu(),
                     format,
                     rows,

@@ -11,7 +11,7 @@ use crate::kernels::attention::{States, state_lines};
 use crate::profile::{self, Audience, Matrix, Probe, Unwatched};
 use crate::quant::{Line, PANEL_COLUMNS};
 use crate::types::element::FloatsMut;
-use crate::types::{Attention, HeadProduct, Heads, Report, Result, ShortName};
+use crate::types::{Attention, Format, HeadProduct, Heads, Report, Result, ShortName};
 
 /// The states that pay for waking a worker to merge them: about 5 µs.
 const LINES_PER_MERGING_WORKER: usize = 2000;
@@ -42,7 +42,7 @@ macro_rules! probed {
 impl HeadCall<'_> {
     /// For a call that has no results.
     pub fn idle_report(&self) -> Report {
-        Report { kernel: &self.selector.select_attention(true).info, threads: 1 }
+        Report { kernel: &self.selector.select_attention(true, Format::F32).info, threads: 1 }
     }
 
     /// `y` has a row for each token, with a value for each head, and is not empty.

@@ -5,11 +5,13 @@ use std::sync::Mutex;
 
 use bytemuck::{Zeroable, must_cast_slice_mut};
 
+use super::share::share;
 use crate::dispatch::cpu;
 use crate::dispatch::plan::Selector;
 use crate::dispatch::runtime::Executor;
-use crate::host::{in_default_float_mode, in_host_float_mode, lock};
+use crate::host::{in_default_float_mode, lock};
 use crate::kernels::{Destination, Epilogue, Rows, Task};
+use crate::profile::Unwatched;
 use crate::quant::{Description, Line, PANEL_COLUMNS, Panels};
 use crate::types::memory::{Buffer, clear_for, try_filled};
 use crate::types::{Activations, Backend, Error, MatRef, Precision, Result};
@@ -58,17 +60,14 @@ pub(crate) fn pack_stack(
     let workers = executor.workers().min(worth).clamp(1, all.len());
     let per_worker = all.len().div_ceil(workers);
     let (runs, outcome) = (Mutex::new(all.chunks_mut(per_worker)), Mutex::new(Ok(())));
-    let job = |_| {
+    let job = |_, _| {
         let runs = iter::from_fn(|| lock(&runs).next());
         let batches = runs.flatten().filter_map(Option::take);
         if let Err(error) = pack_batches(description, cap, batches, &fill) {
             *lock(&outcome) = Err(error);
         }
     };
-    if workers > 1 {
-        in_host_float_mode(|| executor.run(workers, &job));
-    }
-    job(0);
+    share(executor, Unwatched, workers, job);
     lock(&outcome).clone()?;
     Ok(lines)
 }

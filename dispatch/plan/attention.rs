@@ -14,7 +14,12 @@ use crate::quant::PANEL_COLUMNS;
 use crate::types::{Heads, Report};
 
 /// Up to so many passes over a block, decoding takes less time than one vector of queries would.
-const MOST_DECODE_PASSES: usize = 4;
+/// A pass costs less if it has one head.
+const MOST_DECODE_PASSES: [usize; 2] = [6, 4];
+
+/// Up to so many keys, transposing Q and the sums costs about as much as the keys do. That doubles
+/// the passes that pay.
+const FEW_KEYS: usize = 16;
 
 /// The most states that wait to be merged. It bounds the memory, however long the cache is.
 const MOST_STATES: usize = 4096;
@@ -42,8 +47,8 @@ pub(crate) struct AttentionPlan {
     pub tokens: Cut,
     pub heads: Cut,
     pub chunks: Cut,
-    /// The most that any cache could call for with these queries: rows in a part, and states that wait
-    /// to be merged. Scratch is made for these, so that a growing cache allocates nothing.
+    /// The most that any cache could call for with these queries and this kernel: rows in a part, and
+    /// states that wait to be merged. Scratch is made for these, so that it does not grow with the cache.
     pub most_rows: usize,
     pub most_states: usize,
 }
@@ -58,7 +63,9 @@ impl AttentionPlan {
         most_workers: impl FnOnce() -> usize,
     ) -> Self {
         let (group, rows) = (q.heads / k.heads, q.sequences * q.tokens * q.heads);
-        let decodes = q.tokens * group.div_ceil(HEADS_AT_ONCE) <= MOST_DECODE_PASSES;
+        let most_passes =
+            MOST_DECODE_PASSES[usize::from(group > 1)] << u32::from(k.tokens <= FEW_KEYS);
+        let decodes = q.tokens * group.div_ceil(HEADS_AT_ONCE) <= most_passes;
         let most_chunks = if may_cut_keys { (MOST_STATES / rows).clamp(1, MOST_CHUNKS) } else { 1 };
         let chunk = k.tokens.div_ceil(most_chunks).max(FEWEST_KEYS[usize::from(!decodes)]);
         let chunks =
@@ -98,7 +105,7 @@ impl AttentionPlan {
             if decodes { (q.tokens * q.heads, 2) } else { (MOST_ROWS.min(q.tokens * group), 4) };
         let most_states = if most_chunks > 1 { padding * most_chunks * rows } else { 0 };
         let plan = Self {
-            kernel: selector.select_attention(decodes),
+            kernel: selector.select_attention(decodes, k.format),
             workers,
             tokens,
             heads,

@@ -1,10 +1,10 @@
 //! Choosing a kernel.
 
 use crate::dispatch::cpu::{self, Tuning, start_amx, table};
-use crate::kernels::attention::AttentionKernel;
+use crate::kernels::attention::{AttentionKernel, has_integer_kernels};
 use crate::kernels::{Cpu, Kernel};
 use crate::quant::Layout;
-use crate::types::{Activations, Backend, Features, Precision};
+use crate::types::{Activations, Backend, Features, Format, KernelInfo, Precision};
 
 /// Everything but the product itself that decides which kernel runs.
 #[derive(Clone, Copy, Debug)]
@@ -89,14 +89,20 @@ impl Selector {
         }
     }
 
-    /// The first attention kernel in the table that can run here, and is allowed to.
-    pub fn select_attention(&self, decodes: bool) -> &'static AttentionKernel {
-        let may_round = matches!(self.precision, Precision::Bf16 | Precision::Int8Fast);
+    /// The first attention kernel in the table that can run here, and is allowed to on such `keys`.
+    pub fn select_attention(&self, decodes: bool, keys: Format) -> &'static AttentionKernel {
+        let is_allowed = |info: &KernelInfo| match info.precision {
+            Precision::Bf16 => {
+                matches!(self.precision, Precision::Bf16 | Precision::Int8Fast)
+                    && (info.backend == Backend::Amx || self.tuning.has_fast_bf16())
+            }
+            Precision::Int8 => self.precision.admits(Precision::Int8) && has_integer_kernels(keys),
+            _ => true,
+        };
         let suits = |AttentionKernel { info, .. }: &AttentionKernel| {
-            let is_fast = info.backend == Backend::Amx || self.tuning.has_fast_bf16();
             self.cap.is_none_or(|cap| info.backend <= cap)
                 && self.features.contains(info.needs)
-                && (info.precision == Precision::F32 || may_round && is_fast)
+                && is_allowed(info)
         };
         let kernel = table::attention().find(|kernel| kernel.decodes == decodes && suits(kernel));
         let kernel = kernel.expect("the scalar back end has both kinds");

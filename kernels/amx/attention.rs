@@ -10,7 +10,7 @@ use crate::kernels::Cpu;
 use crate::kernels::attention::{BLOCK, Multiplier, Operands, Prefetcher, Square, transpose};
 use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::quant::Line;
-use crate::types::{Backend, Features};
+use crate::types::{Backend, Features, Precision};
 
 pub(super) struct OnTiles<L>(Tiles<FullBf16>, PhantomData<L>);
 
@@ -19,7 +19,7 @@ impl<L: Bf16Lanes> Multiplier for OnTiles<L> {
 
     const BACKEND: Backend = Backend::Amx;
     const NEEDS: Features = L::NEEDS.with(Features::TILES_CHECKED).with(Features::AMX_BF16);
-    const PAIRS: bool = true;
+    const PRECISION: Precision = Precision::Bf16;
     const VECTORS: usize = NR;
     const KEYS: usize = MR;
 

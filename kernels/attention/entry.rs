@@ -25,6 +25,12 @@ pub(crate) const HEADS_AT_ONCE: usize = 4;
 pub(crate) const EXP2: [f32; 6] =
     [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0];
 
+/// Whether kernels of [`Precision::Int8`](crate::Precision::Int8) take a K in this format: blocks of
+/// integers that have a scale and no offset.
+pub(crate) fn has_integer_kernels(format: Format) -> bool {
+    matches!(format, Format::Q8_0 | Format::Q4_0 | Format::Q5_0 | Format::Iq4Nl)
+}
+
 /// One row of the table of attention kernels. All of it is safe to call, and correct for any shape.
 ///
 /// `attend` leaves a *state* for each row of its part: the sums of weighted values, and then a line

@@ -7,6 +7,7 @@
 mod cache;
 mod decode;
 mod entry;
+mod integers;
 mod mask;
 mod multiplier;
 mod prefill;
@@ -17,8 +18,10 @@ mod sweep;
 
 pub use entry::AttentionKernel;
 pub(crate) use entry::{
-    BLOCK, EXP2, HEADS_AT_ONCE, MOST_CHUNKS, MOST_ROWS, Part, States, state_lines, units,
+    BLOCK, EXP2, HEADS_AT_ONCE, MOST_CHUNKS, MOST_ROWS, Part, States, has_integer_kernels,
+    state_lines, units,
 };
+pub(super) use integers::InIntegers;
 pub(super) use multiplier::{InF32, InPairs, Multiplier};
 #[cfg(target_arch = "x86_64")]
 pub(super) use {
@@ -45,7 +48,7 @@ pub(super) const fn decode_kernel<L: Lanes, const WIDTH: usize>(
 }
 
 pub(super) const fn prefill_kernel<M: Multiplier>(name: &'static str) -> AttentionKernel {
-    let precision = if M::PAIRS { Precision::Bf16 } else { Precision::F32 };
+    let precision = M::PRECISION;
     AttentionKernel {
         info: KernelInfo { name, backend: M::BACKEND, precision, needs: M::NEEDS },
         decodes: false,
@@ -53,6 +56,10 @@ pub(super) const fn prefill_kernel<M: Multiplier>(name: &'static str) -> Attenti
         attend: prefill::attend::<M>,
         finish: softmax::finish::<M::Lanes>,
         write_cache: cache::write::<M::Lanes>,
-        multiply: if M::PAIRS { None } else { Some(products::prefill::<M>) },
+        multiply: if const { matches!(M::PRECISION, Precision::F32) } {
+            Some(products::prefill::<M>)
+        } else {
+            None
+        },
     }
 }

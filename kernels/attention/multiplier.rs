@@ -11,12 +11,13 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::entry::BLOCK;
+use super::prefill::widen_block;
 use super::stored::Ahead;
 use crate::kernels::Cpu;
 use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::kernels::vector::{LANES, Lanes, unroll, with_height};
 use crate::quant::Line;
-use crate::types::{Backend, Features};
+use crate::types::{Backend, Features, Heads, Precision};
 
 /// Sixteen lines: a unit of sixteen queries.
 pub(crate) type Square = [Line; LANES];
@@ -59,8 +60,9 @@ pub(crate) trait Multiplier {
 
     const BACKEND: Backend = Self::Lanes::BACKEND;
     const NEEDS: Features = Self::Lanes::NEEDS;
+    const PRECISION: Precision;
     /// Whether a lane of an operand holds two bf16 values, in place of one f32.
-    const PAIRS: bool;
+    const PAIRS: bool = matches!(Self::PRECISION, Precision::Bf16);
     /// The most vectors that it takes at a time.
     const VECTORS: usize;
     const KEYS: usize = LANES;
@@ -73,6 +75,23 @@ pub(crate) trait Multiplier {
     /// Two lines of floats as one of pairs.
     fn pair(_: Self::Lanes, _: Floats<Self>, _: Floats<Self>) -> Ints<Self> {
         unreachable!("only pairs are paired")
+    }
+
+    /// Readies the first sixteen lines of these columns, which are queries as floats, to be transposed.
+    #[inline(always)]
+    fn convert_queries(&self, _: Self::Lanes, _: &mut [Column]) {}
+
+    /// Reads these `rows` of a block, which start at its key `start`.
+    #[inline(always)]
+    fn load_keys(
+        &self,
+        lanes: Self::Lanes,
+        k: &Heads<'_>,
+        rows: &[&[u8]],
+        start: usize,
+        out: &mut [Column],
+    ) {
+        widen_block(lanes, k, rows, start, out);
     }
 
     /// Readies sixteen lines of V's pairs.
@@ -144,7 +163,7 @@ macro_rules! in_registers {
 }
 
 impl<L: Lanes, const MR: usize, const NR: usize> Multiplier for InF32<L, MR, NR> {
-    const PAIRS: bool = false;
+    const PRECISION: Precision = Precision::F32;
 
     in_registers!(|lanes, sum, a, b| lanes.pin(lanes.mul_add(
         lanes.as_floats(a),
@@ -154,7 +173,7 @@ impl<L: Lanes, const MR: usize, const NR: usize> Multiplier for InF32<L, MR, NR>
 }
 
 impl<L: Bf16Lanes, const MR: usize, const NR: usize> Multiplier for InPairs<L, MR, NR> {
-    const PAIRS: bool = true;
+    const PRECISION: Precision = Precision::Bf16;
 
     #[inline(always)]
     fn pair(lanes: L, first: L::Floats, second: L::Floats) -> L::Ints {

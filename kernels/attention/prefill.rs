@@ -118,6 +118,7 @@ fn pair_keys<M: Multiplier>(lanes: M::Lanes, lines: &mut [Line], keys: Range<usi
 #[inline(always)]
 pub(super) fn load_queries<M: Multiplier>(
     lanes: M::Lanes,
+    multiplier: &M,
     q: &Heads<'_>,
     part: &Part,
     factor: f32,
@@ -141,6 +142,7 @@ pub(super) fn load_queries<M: Multiplier>(
         if M::PAIRS {
             pair_units::<M>(lanes, scratch.keys, 0..LANES);
         }
+        multiplier.convert_queries(lanes, scratch.keys);
         for (square, column) in squares.iter_mut().zip(&*scratch.keys) {
             *square = column.as_chunks().0[0];
             transpose(lanes, square);
@@ -219,7 +221,7 @@ fn run<M: Multiplier>(
     let (head, vectors) = (part.heads.start / attention.group(), units(rows));
     let mut scratch = Scratch::new::<M>(scratch, rows, [k.size, v.size]);
     let (depth, v_units) = (scratch.queries.len() / vectors, scratch.values.len());
-    load_queries::<M>(lanes, q, part, query_factor(attention), &mut scratch);
+    load_queries(lanes, multiplier, q, part, query_factor(attention), &mut scratch);
     bytemuck::fill_zeroes(scratch.sums);
     let mut running =
         [Running { largest: bytemuck::must_cast([NO_LOGIT; LANES]), ..Zeroable::zeroed() };
@@ -249,10 +251,9 @@ fn run<M: Multiplier>(
             continue;
         }
         let keys = span::<M>(any);
-        for (heads, out) in [(k, &mut *scratch.keys), (v, &mut *scratch.values)] {
-            let rows = block_rows(heads, [sequence, first, head], any);
-            widen_block(lanes, heads, &rows[keys.clone()], keys.start, out);
-        }
+        let [k_rows, v_rows] = [k, v].map(|heads| block_rows(heads, [sequence, first, head], any));
+        multiplier.load_keys(lanes, k, &k_rows[keys.clone()], keys.start, scratch.keys);
+        widen_block(lanes, v, &v_rows[keys.clone()], keys.start, scratch.values);
         if any != all {
             quarantine::<M>(lanes, any & !all, &sights.of_rows[..rows], &mut scratch);
         }

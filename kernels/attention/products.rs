@@ -151,7 +151,7 @@ pub(super) fn prefill<M: Multiplier>(
             let (mut scratch, depth) =
                 (Scratch::new::<M>(scratch, rows, [b.size; 2]), units(b.size));
             if transposes_b {
-                prefill::load_queries::<M>(lanes, &a, part, factor, &mut scratch);
+                prefill::load_queries(lanes, &multiplier, &a, part, factor, &mut scratch);
             }
             bytemuck::fill_zeroes(scratch.sums);
             for first in (0..b.tokens).step_by(BLOCK) {

@@ -56,13 +56,22 @@ pub(super) fn finish<L: Lanes>(
     lanes.enter(
         #[inline(always)]
         move || {
+            let invert = |total: f32| if total == 0.0 { 0.0 } else { 1.0 / total };
+            // With few keys, the general case would take a fifth of the time.
+            if let (1, None, FloatsMut::F32(out)) = (states.count, sink, &mut *out)
+                && let (out, []) = out[start..start + states.size].as_chunks_mut()
+            {
+                let (sums, _, total) = states.get(0);
+                let inverse = lanes.splat_f32(invert(total));
+                for (out, sum) in out.iter_mut().zip(sums) {
+                    let floats = lanes.mul(lanes.load_line(sum), inverse);
+                    lanes.store_f32(lanes.add(floats, lanes.splat_f32(0.0)), out);
+                }
+                return;
+            }
             // One for each state, and one for the sink.
             let mut factors = [[1.0; LANES]; MOST_CHUNKS / LANES + 1];
-            let total = match (states.count, sink) {
-                (1, None) => states.get(0).2,
-                _ => merge(lanes, states, sink, &mut factors),
-            };
-            let inverse = lanes.splat_f32(if total == 0.0 { 0.0 } else { 1.0 / total });
+            let inverse = lanes.splat_f32(invert(merge(lanes, states, sink, &mut factors)));
             for (unit, first) in (0..states.size).step_by(LANES).enumerate() {
                 let mut sum = lanes.splat_f32(0.0);
                 for (index, &factor) in factors.as_flattened()[..states.count].iter().enumerate() {

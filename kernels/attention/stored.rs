@@ -4,7 +4,7 @@ use bytemuck::{must_cast, must_cast_ref, pod_read_unaligned};
 use half::f16;
 
 use crate::kernels::vector::{LANES, Lanes};
-use crate::quant::{IQ4_LEVELS, LINE_BYTES, Line, Table};
+use crate::quant::{IQ4_LEVELS, LINE_BYTES, Layout, Levels, Line};
 use crate::types::{Format, Heads};
 
 /// A format whose blocks are one unit or two. Its values are those of [`Format::dequantize`].
@@ -32,41 +32,56 @@ macro_rules! stored {
     };
 }
 
+/// A format whose values are small integers times a block's scale.
+pub(super) trait Centred: Stored {
+    fn codes<L: Lanes>(lanes: L, block: &[u8], unit: usize) -> L::Ints;
+
+    #[inline(always)]
+    fn scale<L: Lanes>(lanes: L, block: &[u8]) -> L::Floats {
+        half(lanes, block, 0)
+    }
+}
+
+macro_rules! centred {
+    ($name:ident, $bytes:expr, |$lanes:ident, $block:ident, $unit:ident| $codes:expr) => {
+        stored!($name, $bytes, 2, |lanes, block, unit| {
+            lanes.mul(lanes.convert(Self::codes(lanes, block, unit)), Self::scale(lanes, block))
+        });
+
+        impl Centred for $name {
+            #[inline(always)]
+            fn codes<L: Lanes>($lanes: L, $block: &[u8], $unit: usize) -> L::Ints {
+                $codes
+            }
+        }
+    };
+}
+
 stored!(F32, 64, 1, |lanes, block, _| lanes.load_f32(&read(block, 0)));
 stored!(F16, 32, 1, |lanes, block, _| lanes.load_f16(&read(block, 0)));
 stored!(WholeF16, 64, 2, |lanes, block, unit| lanes.load_f16(&read(block, 32 * unit)));
 stored!(Bf16, 32, 1, |lanes, block, _| lanes.load_bf16(&read(block, 0)));
-stored!(Q8_0, 34, 2, |lanes, block, unit| {
-    let codes = lanes.convert(bytes(lanes, block, 2 + LANES * unit));
-    lanes.mul(codes, half(lanes, block, 0))
-});
-stored!(Q4_0, 18, 2, |lanes, block, unit| {
-    let codes = lanes.sub(nibbles(lanes, block, 2, unit), lanes.splat_f32(8.0));
-    lanes.mul(codes, half(lanes, block, 0))
-});
 stored!(Q4_1, 20, 2, |lanes, block, unit| {
-    lanes.mul_add(nibbles(lanes, block, 4, unit), half(lanes, block, 0), half(lanes, block, 2))
-});
-stored!(Q5_0, 22, 2, |lanes, block, unit| {
-    let codes = lanes.sub(five_bits(lanes, block, 2, unit), lanes.splat_f32(16.0));
-    lanes.mul(codes, half(lanes, block, 0))
+    let codes = lanes.convert(nibbles(lanes, block, 4, unit));
+    lanes.mul_add(codes, half(lanes, block, 0), half(lanes, block, 2))
 });
 stored!(Q5_1, 24, 2, |lanes, block, unit| {
-    lanes.mul_add(five_bits(lanes, block, 4, unit), half(lanes, block, 0), half(lanes, block, 2))
+    let codes = lanes.convert(five_bits(lanes, block, 4, unit));
+    lanes.mul_add(codes, half(lanes, block, 0), half(lanes, block, 2))
 });
-stored!(Iq4Nl, 18, 2, |lanes, block, unit| {
-    const TABLE: Table = {
-        let (mut table, mut index) = ([0.0; _], 0);
-        while index < table.len() {
-            table[index] = IQ4_LEVELS[index] as f32;
-            index += 1;
-        }
-        table
-    };
-    // A lane's fifth nibble is the high half of its first byte.
-    let levels = lanes.look_up(&lanes.table(&TABLE), bytes(lanes, block, 2), 4 * unit);
-    lanes.mul(levels, half(lanes, block, 0))
+centred!(Q8_0, 34, |lanes, block, unit| bytes(lanes, block, 2 + LANES * unit));
+centred!(Q4_0, 18, |lanes, block, unit| less(lanes, nibbles(lanes, block, 2, unit), 8));
+centred!(Q5_0, 22, |lanes, block, unit| less(lanes, five_bits(lanes, block, 2, unit), 16));
+centred!(Iq4Nl, 18, |lanes, block, unit| {
+    const LEVELS: Levels = Layout::of_levels(IQ4_LEVELS).levels;
+    let levels = lanes.look_up_bytes(LEVELS, nibbles(lanes, block, 2, unit));
+    less(lanes, lanes.bits(levels, 0, 0xff), 128)
 });
+
+#[inline(always)]
+fn less<L: Lanes>(lanes: L, codes: L::Ints, centre: i32) -> L::Ints {
+    lanes.add_ints(codes, lanes.splat(-centre as u32))
+}
 
 #[inline(always)]
 fn read<T: bytemuck::Pod>(block: &[u8], at: usize) -> T {
@@ -86,13 +101,13 @@ fn half<L: Lanes>(lanes: L, block: &[u8], at: usize) -> L::Floats {
 
 /// The first unit is in the low halves of sixteen bytes, and the second in the high halves.
 #[inline(always)]
-fn nibbles<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Floats {
-    lanes.convert(lanes.bits(bytes(lanes, block, at), 4 * unit as u32, 15))
+fn nibbles<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Ints {
+    lanes.bits(bytes(lanes, block, at), 4 * unit as u32, 15)
 }
 
 /// A word of high bits, and then the nibbles.
 #[inline(always)]
-fn five_bits<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Floats {
+fn five_bits<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Ints {
     /// Bit `i` of a byte as bit 4 of byte `i`.
     #[inline(always)]
     fn spread(byte: u8) -> u64 {
@@ -101,7 +116,7 @@ fn five_bits<L: Lanes>(lanes: L, block: &[u8], at: usize, unit: usize) -> L::Flo
         ((picked + 0x7f * ONES) >> 3) & (0x10 * ONES)
     }
     let high = [spread(block[at + 2 * unit]), spread(block[at + 2 * unit + 1])];
-    lanes.add(nibbles(lanes, block, at + 4, unit), lanes.load_u8(&must_cast(high)))
+    lanes.add_ints(nibbles(lanes, block, at + 4, unit), lanes.load_i8(&must_cast(high)))
 }
 
 /// Where [`widen`] puts its lines: so far apart for each row, and for each unit of a row.

@@ -6,8 +6,9 @@ mod products;
 pub(super) use lanes::{Avx2, AvxVnni};
 
 use super::Kernel;
-use super::attention::{self, AttentionKernel, InF32};
+use super::attention::{self, AttentionKernel, InF32, InIntegers};
 use super::vector::float::float_kernels;
+use super::vector::int8::dot::{Quads, Words};
 use super::vector::int8::int8_kernels;
 use super::vector::{Decode, Unpack, decode_kernel, prefill_kernel};
 
@@ -58,8 +59,10 @@ pub(crate) const KERNELS: &[&[Kernel]] = &[
     float_kernels!("avx2", "", Avx2),
 ];
 
-/// Both keep sums in eight registers.
+/// All keep sums in eight registers.
 pub(crate) const ATTENTION_KERNELS: &[AttentionKernel] = &[
     attention::decode_kernel::<Avx2, 1>("avx2-attention-decode"),
+    attention::prefill_kernel::<InIntegers<Avx2, Quads<AvxVnni>, 4, 1>>("avx2-vnni-attention-int8"),
+    attention::prefill_kernel::<InIntegers<Avx2, Words<Avx2>, 4, 1>>("avx2-attention-int8"),
     attention::prefill_kernel::<InF32<Avx2, 4, 1>>("avx2-attention-prefill"),
 ];

@@ -15,9 +15,10 @@ pub(super) use lanes::{Avx512, Avx512Bf16, Avx512Vnni, avx512};
 pub(super) use model::Model;
 
 use super::Kernel;
-use super::attention::{self, AttentionKernel, InF32, InPairs};
+use super::attention::{self, AttentionKernel, InF32, InIntegers, InPairs};
 use super::vector::bf16::{PackedPairs, Pairs};
 use super::vector::float::float_kernels;
+use super::vector::int8::dot::{Quads, Words};
 use super::vector::int8::int8_kernels;
 use super::vector::{Decode, Unpack, decode_kernel, prefill_kernel};
 
@@ -89,11 +90,19 @@ pub(crate) const MODEL_KERNELS: &[&[Kernel]] = kernels!(Model, Model, Model, "-m
 
 /// Tiles of 24 sums for many queries, and of 16 for few.
 macro_rules! attention_kernels {
-    ($plain:ty, $bf16:ty, $suffix:literal) => {
+    ($plain:ty, $vnni:ty, $bf16:ty, $suffix:literal) => {
         &[
             attention::decode_kernel::<$plain, 4>(concat!("avx512-attention-decode", $suffix)),
             attention::prefill_kernel::<InPairs<$bf16, 8, 3>>(concat!(
                 "avx512-attention-bf16",
+                $suffix
+            )),
+            attention::prefill_kernel::<InIntegers<$plain, Quads<$vnni>, 8, 3>>(concat!(
+                "avx512-attention-int8",
+                $suffix
+            )),
+            attention::prefill_kernel::<InIntegers<$plain, Words<$plain>, 8, 3>>(concat!(
+                "avx512-bw-attention-int8",
                 $suffix
             )),
             attention::prefill_kernel::<InF32<$plain, 8, 3>>(concat!(
@@ -105,8 +114,9 @@ macro_rules! attention_kernels {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) const ATTENTION_KERNELS: &[AttentionKernel] = attention_kernels!(Avx512, Avx512Bf16, "");
+pub(crate) const ATTENTION_KERNELS: &[AttentionKernel] =
+    attention_kernels!(Avx512, Avx512Vnni, Avx512Bf16, "");
 
 #[cfg(feature = "lane-model")]
 pub(crate) const MODEL_ATTENTION_KERNELS: &[AttentionKernel] =
-    attention_kernels!(Model, Model, "-model");
+    attention_kernels!(Model, Model, Model, "-model");

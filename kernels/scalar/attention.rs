@@ -1,35 +1,42 @@
 //! The reference of attention, and of its two products by themselves.
 //!
-//! There are two recipes, which differ only in the order of some sums. With `DECODES`, the product of
-//! a query and a key is summed in sixteen lanes, and a block's weights in four.
+//! With `DECODES`, the product of a query and a key is summed in sixteen lanes, and a block's weights
+//! in four. With `ROUNDS`, that product follows the recipe of `Int8`, with the query as X.
 
 use std::f32::consts::LOG2_E;
 
 use bytemuck::must_cast_slice_mut;
+use half::f16;
 
+use super::int8::quantize;
 use crate::kernels::attention::{AttentionKernel, BLOCK, EXP2, Part, States, state_lines, units};
 use crate::kernels::{Cpu, Destination};
-use crate::quant::Line;
+use crate::quant::{Line, RUN_LEN};
 use crate::types::element::FloatsMut;
-use crate::types::{Attention, Backend, Features, HeadProduct, Heads, KernelInfo, Precision};
+use crate::types::{
+    Attention, Backend, Features, Format, HeadProduct, Heads, KernelInfo, Precision,
+};
 
-pub(crate) const KERNELS: &[AttentionKernel] =
-    &[kernel::<true>("scalar-attention-decode"), kernel::<false>("scalar-attention-prefill")];
+pub(crate) const KERNELS: &[AttentionKernel] = &[
+    kernel::<true, false>("scalar-attention-decode"),
+    kernel::<false, true>("scalar-attention-int8"),
+    kernel::<false, false>("scalar-attention-prefill"),
+];
 
-const fn kernel<const DECODES: bool>(name: &'static str) -> AttentionKernel {
+const fn kernel<const DECODES: bool, const ROUNDS: bool>(name: &'static str) -> AttentionKernel {
     AttentionKernel {
         info: KernelInfo {
             name,
             backend: Backend::Scalar,
-            precision: Precision::F32,
+            precision: if ROUNDS { Precision::Int8 } else { Precision::F32 },
             needs: Features::NONE,
         },
         decodes: DECODES,
         scratch_lines: |_, [k_size, v_size]| 3 * units(k_size.max(v_size)),
-        attend: attend::<DECODES>,
+        attend: attend::<DECODES, ROUNDS>,
         finish,
         write_cache: |_, _, _, _| false,
-        multiply: Some(multiply::<DECODES>),
+        multiply: if ROUNDS { None } else { Some(multiply::<DECODES>) },
     }
 }
 
@@ -78,6 +85,26 @@ fn dot_rows<const DECODES: bool>(a: &[f32], b: &[f32]) -> f32 {
     dot(a.iter().copied().zip(b.iter().copied()), if DECODES { 16 } else { 1 })
 }
 
+fn dot_integers(query: &[f32], format: Format, key: &[u8]) -> f32 {
+    let (codec, mut sum) = (format.codec(), 0.0);
+    for (values, block) in query.chunks(RUN_LEN).zip(key.chunks(codec.block_bytes)) {
+        let (mut codes, mut integers) = ([0; RUN_LEN], [0.0; RUN_LEN]);
+        let query_scale = quantize(values, None, &mut codes);
+        // With a scale of one, a block's values are its integers.
+        let (scale, mut unscaled) =
+            (f16::from_le_bytes([block[0], block[1]]).to_f32(), [0; 2 + RUN_LEN]);
+        unscaled[..block.len()].copy_from_slice(block);
+        unscaled[..2].copy_from_slice(&f16::ONE.to_le_bytes());
+        (codec.dequantize)(&unscaled[..block.len()], &mut FloatsMut::F32(&mut integers), 0);
+        let dot: f32 = codes.into_iter().zip(integers).map(|(q, k)| f32::from(q) * k).sum();
+        // As in a product, an infinite scale gives NaN.
+        #[expect(clippy::eq_op)]
+        let term = dot.mul_add(scale, scale - scale);
+        sum = term.mul_add(query_scale, sum);
+    }
+    sum
+}
+
 fn exp2(x: f32) -> f32 {
     let whole = x.round_ties_even();
     if whole <= -127.0 {
@@ -105,7 +132,7 @@ fn bias(attention: &Attention<'_>, [sequence, token, head]: [usize; 3], key: usi
     (bias != f32::NEG_INFINITY).then_some(bias)
 }
 
-fn attend<const DECODES: bool>(
+fn attend<const DECODES: bool, const ROUNDS: bool>(
     _: Cpu,
     attention: &Attention<'_>,
     part: &Part,
@@ -130,8 +157,11 @@ fn attend<const DECODES: bool>(
             let mut logits = [None; BLOCK];
             for (key, logit) in (first..part.keys.end).zip(&mut logits) {
                 *logit = bias(attention, [sequence, token, head], key).map(|bias| {
-                    let mut product =
-                        dot_rows::<DECODES>(query, read(k, [sequence, key, shared], row));
+                    let mut product = if ROUNDS {
+                        dot_integers(query, k.format, k.row(sequence, key, shared))
+                    } else {
+                        dot_rows::<DECODES>(query, read(k, [sequence, key, shared], row))
+                    };
                     if let Some(cap) = options.soft_cap {
                         let power = exp2(if product > 60.0 { 60.0 } else { product });
                         product = (power - 1.0) / (power + 1.0) * (cap * LOG2_E);

@@ -22,7 +22,7 @@ pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
 }
 
 /// Fills `codes`, and returns their scale.
-fn quantize(values: &[f32], calibration: Option<Calibration>, codes: &mut [i8]) -> f32 {
+pub(super) fn quantize(values: &[f32], calibration: Option<Calibration>, codes: &mut [i8]) -> f32 {
     // The conversion to i8 saturates.
     let mut fill = |code: &dyn Fn(f32) -> f32| {
         codes.iter_mut().zip(values).for_each(|(out, &value)| *out = code(value) as i8);

@@ -243,8 +243,7 @@ impl Case {
         }
     }
 
-    /// Each result, and its errors for each unit of rounding in the operands and in the sums.
-    pub fn exact(&self) -> Vec<[f64; 3]> {
+    pub fn exact(&self) -> Vec<Exact> {
         let (q, k, v, bias) = (self.q.values(), self.k.values(), self.v.values(), self.biases());
         let ([_, keys, shared, size], group) = (self.k.shape, self.q.shape[2] / self.k.shape[2]);
         let scale = self.scale.map_or((size as f64).powf(-0.5), f64::from);
@@ -253,6 +252,11 @@ impl Case {
             let (query, sink) = (q(place), self.sinks.as_ref().map(|sinks| f64::from(sinks[head])));
             let (mut seen, mut products, mut logits) =
                 (Vec::new(), 0.0_f64, sink.map_or(0.0, f64::abs));
+            let largest = |block: &[f64]| block.iter().fold(0.0, |a: f64, b| a.max(b.abs()));
+            let (half_steps, mut shift): (Vec<_>, _) = (
+                query.chunks(32).map(|block| scale.abs() * largest(block) / 254.0).collect(),
+                0.0_f64,
+            );
             for (key, bias) in
                 (0..keys).map(|key| (key, bias(place, key))).filter(|&(_, bias)| bias.is_finite())
             {
@@ -261,6 +265,8 @@ impl Case {
                 let terms = query.iter().zip(&*row).map(|(q, k)| scale * q * k);
                 let sum: f64 = terms.clone().sum();
                 products = products.max(terms.map(f64::abs).sum());
+                shift = shift
+                    .max(row.iter().enumerate().map(|(at, k)| half_steps[at / 32] * k.abs()).sum());
                 logits = logits.max(bias.abs() + cap.unwrap_or(0.0));
                 seen.push((
                     cap.map_or(sum, |cap| cap * (sum / cap).tanh()) + bias,
@@ -280,25 +286,46 @@ impl Case {
                 let sums = 2.0 * (size as f64 + 8.0) * products
                     + 16.0 * logits
                     + 2.0 * (70.0 + keys as f64 / 16.0);
-                [terms.sum(), reach * (4.0 * products + 2.0), reach * sums]
+                Exact {
+                    value: terms.sum(),
+                    sums: reach * sums * 2_f64.powi(-24),
+                    bf16: reach * (4.0 * products + 2.0) * 2_f64.powi(-8),
+                    int8: reach * (2.0 * shift).min(700.0).exp_m1(),
+                }
             }));
         }
         results
     }
 }
 
-/// `Bf16` rounds Q, K, V and the weights to eight bits.
+/// A result, and bounds of the errors that each rounding adds.
+#[derive(Clone, Copy, Default)]
+pub struct Exact {
+    pub value: f64,
+    pub sums: f64,
+    /// Q, K, V and the weights have eight bits.
+    pub bf16: f64,
+    /// Q moves by half a step of its block.
+    pub int8: f64,
+}
+
 #[track_caller]
 pub fn assert_within_bound(
     y: &[f32],
-    exact: &[[f64; 3]],
+    exact: &[Exact],
     precision: Precision,
     context: impl fmt::Display,
 ) {
-    let rounding = if precision == Precision::Bf16 { 2_f64.powi(-8) } else { 0.0 };
     assert_eq!(y.len(), exact.len());
-    for (index, (&actual, &[exact, operands, sums])) in y.iter().zip(exact).enumerate() {
-        let bound = operands * rounding + sums * 2_f64.powi(-24) + 1e-35;
+    for (index, (&actual, &Exact { value: exact, sums, bf16, int8 })) in
+        y.iter().zip(exact).enumerate()
+    {
+        let operands = match precision {
+            Precision::Bf16 => bf16,
+            Precision::Int8 => int8,
+            _ => 0.0,
+        };
+        let bound = operands + sums + 1e-35;
         assert!(
             (f64::from(actual) - exact).abs() <= bound,
             "{context}: element {index} is {actual:e}, not {exact:e} ± {bound:e}"

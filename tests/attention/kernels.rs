@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use qgemm::{AttentionOptions, Format, Heads, MatMut, Precision, bf16, f16, unstable};
 
-use crate::case::{Case, Tensor, assert_within_bound};
+use crate::case::{Case, Exact, Tensor, assert_within_bound};
 use crate::common::{Cpu, assert_same_bits, on_every_cpu, reference, serial};
 
-/// Runs `case` on every CPU, and returns the kernels that ran. A result may be NaN in place of infinite.
+/// Runs `case` on every CPU, and returns the kernels that ran. `expected` gives the results of `F32`
+/// and of `Int8`. A result may be NaN in place of infinite.
 fn check_against(
     case: &Case,
-    expected: &[f32],
-    exact: &[[f64; 3]],
+    expected: &[Vec<f32>; 2],
+    exact: &[Exact],
     threads: usize,
 ) -> BTreeSet<&'static str> {
     let settled = |y: &[f32]| {
@@ -20,7 +21,7 @@ fn check_against(
     };
     let mut kernels = BTreeSet::new();
     for cpu in Cpu::all() {
-        for precision in [Precision::Int8, Precision::Bf16] {
+        for precision in [Precision::F32, Precision::Int8, Precision::Bf16] {
             // Many CPUs have the same kernels.
             let gemm = cpu.custom_team(threads, |workers, job| (0..workers).rev().for_each(job));
             if !kernels.insert(kernel_for(case, &gemm, precision)) {
@@ -28,7 +29,8 @@ fn check_against(
             }
             let (y, report) = case.run(&gemm, precision);
             let context = format!("{} on {threads} threads, {case:?}", report.kernel());
-            if report.precision() == Precision::F32 {
+            let expected = &expected[usize::from(precision == Precision::Int8)];
+            if report.precision() != Precision::Bf16 {
                 assert_same_bits(&settled(&y), &settled(expected), context);
                 continue;
             }
@@ -42,25 +44,38 @@ fn check_against(
     kernels
 }
 
-/// From the same queries with no keys, which is quick.
+/// From the same shapes with every key hidden, which is quick.
 fn kernel_for(case: &Case, gemm: &qgemm::Gemm, precision: Precision) -> &'static str {
-    let ([_, queries, heads, _], shared) = (case.q.shape, case.k.shape[2]);
-    let q = Heads::with_strides(&[0.0], [1, queries, heads, 1], [0; 3]).unwrap();
-    let (cache, mut y) =
-        (Heads::new::<f32>(&[], [1, 0, shared, 1]).unwrap(), vec![1.0; queries * heads]);
+    let ([_, queries, heads, _], [_, keys, shared, _]) = (case.q.shape, case.k.shape);
+    let q = Heads::with_strides(&[0.0; 32], [1, queries, heads, 32], [0; 3]).unwrap();
+    let (cache, mut y) = (
+        Heads::from_blocks_with_strides(case.k.format, &[0; 128], [1, keys, shared, 32], [0; 3])
+            .unwrap(),
+        vec![1.0; queries * heads * 32],
+    );
     let (out, options) = (
-        MatMut::new(&mut y, queries, heads).unwrap(),
-        AttentionOptions::new().precision(precision),
+        MatMut::new(&mut y, queries, heads * 32).unwrap(),
+        AttentionOptions::new().lengths(&[0]).precision(precision),
     );
     let report = gemm.attention(q, cache, cache, out, options).unwrap();
     assert!(y.iter().all(|&value| value == 0.0));
     report.kernel()
 }
 
+const RECIPES: [Precision; 2] = [Precision::F32, Precision::Int8];
+
 fn check(case: &Case, threads: usize) -> BTreeSet<&'static str> {
-    let ((expected, _), exact) =
-        (case.run(&reference(Precision::F32), Precision::F32), case.exact());
-    assert_within_bound(&expected, &exact, Precision::F32, format_args!("the reference, {case:?}"));
+    let exact = case.exact();
+    let expected = RECIPES.map(|precision| {
+        let (y, report) = case.run(&reference(precision), precision);
+        assert_within_bound(
+            &y,
+            &exact,
+            report.precision(),
+            format_args!("{}, {case:?}", report.kernel()),
+        );
+        y
+    });
     check_against(case, &expected, &exact, threads)
 }
 
@@ -100,6 +115,25 @@ fn long_caches_and_large_groups_give_the_same_bits_however_they_are_shared_out()
 }
 
 #[test]
+fn only_int8_rounds_queries_and_any_magnitude_of_them_has_the_references_bits() {
+    let rng = &mut Rng::with_seed(0);
+    let mut case = Case::plain([1, 7, 4, 1, 70], [(Format::Q8_0, 96), (Format::F16, 16)], rng);
+    let factors = [1.0, 0.0, 1e-39, 1e-30, 1e3, f32::NAN, f32::INFINITY];
+    case.q = Tensor::new(Format::F32, case.q.shape, rng, |rng, [_, token, _, index]| {
+        (rng.f32() - 0.5) * if index / 32 == 1 { factors[token] } else { 1.0 }
+    });
+    // Random bytes include the code −128, which no quantizer writes.
+    for place in case.k.places() {
+        case.k.row_mut(place).chunks_mut(34).for_each(|block| rng.fill(&mut block[2..]));
+    }
+    let runs = RECIPES.map(|precision| case.run(&reference(precision), precision));
+    assert_eq!(runs.each_ref().map(|(_, report)| report.precision()), RECIPES);
+    let expected = runs.map(|(y, _)| y);
+    assert!(expected[1].iter().enumerate().all(|(index, y)| y.is_finite() == (index < 5 * 4 * 16)));
+    check_against(&case, &expected, &case.exact(), 1);
+}
+
+#[test]
 fn keys_that_no_query_reaches_cost_nothing() {
     on_every_cpu(|cpu| {
         let (q, mut y) = (Heads::new(&[1.0; 8], [1, 1, 1, 8]).unwrap(), [0.0; 8]);
@@ -128,7 +162,8 @@ fn what_a_hidden_slot_holds_does_not_reach_the_result() {
     for seed in 100..130 {
         let (mut case, rng) = (Case::random(seed), &mut Rng::with_seed(seed));
         case.window = Some(case.window.unwrap_or(usize::MAX));
-        let (clean, exact) = (case.run(&serial(), Precision::F32).0, case.exact());
+        let (clean, exact) =
+            (RECIPES.map(|precision| case.run(&serial(), precision).0), case.exact());
         let keys = case.k.shape[1];
         // The last key is hidden from all queries but one, and another may be from some.
         let (spoilt, mut with_nan) = ([keys - 1, rng.usize(..keys)], case.clone());
@@ -136,13 +171,17 @@ fn what_a_hidden_slot_holds_does_not_reach_the_result() {
             let tensor = if seed % 4 < 2 { &mut with_nan.k } else { &mut with_nan.v };
             tensor.row_mut(place).fill(0xff);
         }
-        let (bias, size) = (case.biases(), clean.len() / case.q.places().count());
-        let sees_nan =
-            case.q.places().map(|place| spoilt.iter().any(|&key| bias(place, key).is_finite()));
-        let rows = clean.chunks(size).zip(sees_nan);
-        let expected: Vec<_> = rows
-            .flat_map(|(row, sees)| row.iter().map(move |&y| if sees { f32::NAN } else { y }))
+        let (bias, size) = (case.biases(), case.v.shape[3]);
+        let sees_nan: Vec<_> = case
+            .q
+            .places()
+            .map(|place| spoilt.iter().any(|&key| bias(place, key).is_finite()))
             .collect();
+        let expected = clean.map(|clean| {
+            let rows = clean.chunks(size).zip(&sees_nan);
+            rows.flat_map(|(row, &sees)| row.iter().map(move |&y| if sees { f32::NAN } else { y }))
+                .collect()
+        });
         check_against(&with_nan, &expected, &exact, 1);
     }
 }
@@ -167,7 +206,12 @@ fn a_query_that_sees_nothing_gives_zeros_and_huge_logits_stay_finite() {
         case.mask =
             Some(Tensor::new(Format::F16, [1, queries, 1, 300], rng, |_, _| f32::NEG_INFINITY));
         case.v.bytes.fill(0xff);
-        check_against(&case, &vec![0.0; y.len()], &vec![[0.0; 3]; y.len()], 1);
+        check_against(
+            &case,
+            &RECIPES.map(|_| vec![0.0; y.len()]),
+            &vec![Exact::default(); y.len()],
+            1,
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use qgemm::{Gemm, Heads, MatMut, Precision};
 
-use crate::case::{FLOATS, Tensor, assert_within_bound, random_size};
+use crate::case::{Exact, FLOATS, Tensor, assert_within_bound, random_size};
 use crate::common::{Cpu, assert_same_bits, reference};
 
 #[test]
@@ -39,7 +39,12 @@ fn either_product_gives_the_references_bits_within_the_bound_of_f64() {
                     let (token, at) = if transposes { (column, index) } else { (index, column) };
                     f64::from(factor) * value * right([sequence, token, head / group])[at]
                 });
-                [terms.clone().sum(), 0.0, (depth as f64 + 4.0) * terms.map(f64::abs).sum::<f64>()]
+                let reach: f64 = terms.clone().map(f64::abs).sum();
+                Exact {
+                    value: terms.sum(),
+                    sums: (depth as f64 + 4.0) * reach * 2_f64.powi(-24),
+                    ..Exact::default()
+                }
             }));
         }
         let (expected, context) =

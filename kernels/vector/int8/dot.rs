@@ -51,6 +51,12 @@ pub(crate) trait Dot {
         words.copy_from_slice(&lanes.to_bytes(codes));
     }
 
+    /// As [`store_codes`](Self::store_codes), with 128 added to each, so that they can stand for weights.
+    #[inline(always)]
+    fn store_unsigned(lanes: Self::Lanes, codes: Ints<Self>, words: &mut [u32]) {
+        words.copy_from_slice(&lanes.to_bytes(codes).map(|word| word ^ 0x8080_8080));
+    }
+
     /// The word that takes `centre` off every weight of a span. `sums[i]` is the sum of the
     /// span's activation codes at places 4n + i.
     #[inline(always)]
@@ -258,6 +264,11 @@ impl<L: Products> Dot for Words<L> {
     #[inline(always)]
     fn store_codes(lanes: L, codes: L::Ints, words: &mut [u32]) {
         words.copy_from_slice(&lanes.to_halves(codes));
+    }
+
+    #[inline(always)]
+    fn store_unsigned(lanes: L, codes: L::Ints, words: &mut [u32]) {
+        Self::store_codes(lanes, lanes.add_ints(codes, lanes.splat(128)), words);
     }
 
     #[inline(always)]

@@ -45,7 +45,7 @@ impl Blocks for Grouped {
 /// 1.5 · 2²³. Floats near it are one apart, so adding an integer below 2²² to its *bits* gives
 /// the float `FLOAT_BIAS + integer`. A short block's sums start from these bits and never need
 /// converting.
-pub(super) const FLOAT_BIAS: f32 = 12_582_912.0;
+pub(crate) const FLOAT_BIAS: f32 = 12_582_912.0;
 
 /// The most spans in a block.
 pub(super) const fn spans<D: Dot, B: Blocks>() -> usize {

@@ -8,7 +8,7 @@ mod weights;
 use std::hint::black_box;
 use std::marker::PhantomData;
 
-pub(crate) use kinds::{Blocks, Centred, Grouped, WithOffset, WithPower, WithZero};
+pub(crate) use kinds::{Blocks, Centred, FLOAT_BIAS, Grouped, WithOffset, WithPower, WithZero};
 use records::Records;
 use tile::add_block;
 use weights::Unpacked;

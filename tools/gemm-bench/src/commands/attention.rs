@@ -4,15 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use bench_kit::attention::{Attention, AttentionShapes, Cache, Floats};
-use bench_kit::ceiling::{self, ReadCeiling};
-use bench_kit::table::{Table, duration};
-use bench_kit::timing::{self, alternate};
+use bench_kit::ceiling::ReadCeiling;
+use bench_kit::table::Table;
+use bench_kit::timing;
 use qgemm::{Format, Precision, Report, unstable};
 use serde_json::{Value, json};
 
 use crate::cli::{self, AttentionFiles};
 use crate::file::{check_writable, is_same, write_whole};
-use crate::measure::share_of;
+use crate::measure::{Call, Measurement};
 use crate::npy::{self, Array};
 use crate::profiler::Profiler;
 use crate::settings::{Settings, merged};
@@ -35,19 +35,7 @@ pub fn attention(
 
 fn time(settings: &Settings, profiler: &mut Profiler<'_>, shapes: &AttentionShapes) -> Result<()> {
     let read = shapes.m.contains(&1).then(|| ReadCeiling::new(settings.threads)).transpose()?;
-    let headings = [
-        "cache",
-        ">M",
-        ">depth",
-        "kernel",
-        ">threads",
-        ">time",
-        ">GOPS",
-        ">of ceiling",
-        ">GB/s",
-        ">of read ceiling",
-        ">error",
-    ];
+    let headings = [&["cache", ">M", ">depth"][..], &Measurement::HEADINGS, &[">error"]].concat();
     let (mut table, progress) = (Table::new(&headings), timing::progress(shapes.cases().count()));
     for case @ [m, depth] in shapes.cases() {
         let title = format!("attention of {m} at depth {depth}");
@@ -55,39 +43,29 @@ fn time(settings: &Settings, profiler: &mut Profiler<'_>, shapes: &AttentionShap
         let attention = Attention::random(shapes, case)?;
         let (report, error) = check(settings, &attention).with_context(|| title.clone())?;
 
-        let arithmetic = ceiling::arithmetic(report, report.threads())?
-            .filter(|_| !settings.options.emulate_amx);
-        let others = [arithmetic, read.as_ref().filter(|_| m == 1).map(ReadCeiling::contender)];
-        let mut contenders = vec![attention.contender(&settings.gemm)?];
-        let places = others.map(|other| {
-            contenders.push(other?);
-            Some(contenders.len() - 1)
-        });
-        let medians = alternate(&mut contenders, SECONDS_EACH);
-        let (seconds, [most_gops, most_gb_per_s]) =
-            (medians[0], places.map(|place| Some(1e-9 / medians[place?])));
-        let gops = 1e-9 * attention.operations() / seconds;
-        let gb_per_s = 1e-9 * (attention.k.len + attention.v.len) as f64 / seconds;
+        // Even with integer logits, most of the time goes to f32.
+        let floats = AttentionShapes { kv_type: Format::F32, ..shapes.clone() };
+        let like = match report.precision() {
+            Precision::Int8 => Attention::random(&floats, [2, 2])?.run(&settings.gemm)?.1,
+            _ => report,
+        };
+        let (contender, operations) =
+            (attention.contender(&settings.gemm)?, attention.operations());
+        let call = Call {
+            contender,
+            report,
+            like,
+            m,
+            operations,
+            bytes: attention.k.len + attention.v.len,
+        };
+        let speed = call.time(settings, read.as_ref().filter(|_| m == 1), SECONDS_EACH)?;
 
-        let speed = json!({
-            "seconds": seconds, "gops": gops, "gb_per_s": gb_per_s, "cold": m == 1,
-            "ceiling_gops": most_gops, "read_ceiling_gb_per_s": most_gb_per_s, "error": error,
-        });
-        progress
-            .suspend(|| settings.line(merged(describe(settings, &attention, report), speed)))?;
-        table.push(&[
-            &shapes.kv_type,
-            &m,
-            &depth,
-            &report.kernel(),
-            &report.threads(),
-            &duration(seconds),
-            &format_args!("{gops:.1}"),
-            &share_of(gops, most_gops, 0),
-            &format_args!("{gb_per_s:.1}"),
-            &share_of(gb_per_s, most_gb_per_s, 1),
-            &format_args!("{error:.1e}"),
-        ]);
+        let line = merged(describe(settings, &attention, report), speed.json());
+        progress.suspend(|| settings.line(merged(line, json!({ "error": error }))))?;
+        let mut cells = vec![shapes.kv_type.to_string(), m.to_string(), depth.to_string()];
+        cells.extend(speed.cells().into_iter().chain([format!("{error:.1e}")]));
+        table.push(&cells.iter().map(|cell| cell as _).collect::<Vec<_>>());
         if profiler.is_on() {
             profiler.replay(title, 1, attention.caller(&settings.gemm)?)?;
         }
@@ -110,8 +88,8 @@ fn check(settings: &Settings, attention: &Attention) -> Result<(Report, f64)> {
         "{} differs from f64 by {error:.1e}",
         report.kernel()
     );
-    if is_exact && attention.operations() <= REFERENCE_WORK {
-        let expected = attention.run(&unstable::reference(Precision::F32))?.0;
+    if report.precision() != Precision::Bf16 && attention.operations() <= REFERENCE_WORK {
+        let expected = attention.run(&unstable::reference(report.precision()))?.0;
         ensure!(y == expected, "{} differs from the reference", report.kernel());
     }
     Ok((report, error))
