@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice::from_raw_parts_mut;
 
+use crate::quant::PANEL_COLUMNS;
 use crate::types::element::FloatsMut;
 use crate::types::{Output, Shape};
 
@@ -94,14 +95,15 @@ impl<'a> Destination<'a> {
         self.first.wrapping_add(row * self.stride_bytes + column * self.element.bytes())
     }
 
-    /// So many values from `column` on in each of `rows`, if they are there and are f32.
+    /// So many panels from `column` on in each of `rows`, if they are there and are f32.
     #[inline(always)]
-    pub fn f32_columns<const COUNT: usize>(
+    pub fn f32_panels<const COUNT: usize>(
         &mut self,
         rows: Range<usize>,
         column: usize,
-    ) -> Option<impl Iterator<Item = &mut [f32; COUNT]>> {
-        let is_inside = rows.end <= self.rows && self.columns.saturating_sub(column) >= COUNT;
+    ) -> Option<impl Iterator<Item = &mut [[f32; PANEL_COLUMNS]; COUNT]>> {
+        let is_inside =
+            rows.end <= self.rows && self.columns.saturating_sub(column) >= COUNT * PANEL_COLUMNS;
         let (first, stride) = (self.address(0, column), self.stride_bytes);
         // SAFETY: as in `row`. Each row is given out once.
         let values = move |row: usize| unsafe { &mut *first.add(row * stride).cast() };

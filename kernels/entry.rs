@@ -1,8 +1,10 @@
 //! The description of a kernel, and the arguments of its two steps.
 
+use super::outliers::{self, Lists, Outliers};
+use super::scalar::fast;
 use super::{Cpu, Destination};
 use crate::quant::{Layout, Line, Panels};
-use crate::types::{Activations, Calibration, KernelInfo, Values};
+use crate::types::{Activations, Calibration, KernelInfo, Precision, Values};
 
 /// One row of the kernel table.
 ///
@@ -25,8 +27,20 @@ pub struct Kernel {
     /// The length of [`Task::scratch`] for a task of up to this size.
     pub(crate) scratch_lines: fn(Layout, kc_lines: usize, rows: usize, panels: usize) -> usize,
     /// Converts rows of X, from the edge of a tile on, to the order and the precision that `multiply` reads.
-    pub(crate) prepare: fn(Cpu, Rows<'_>, &mut [u32]),
+    pub(crate) prepare: fn(Cpu, Rows<'_>, &mut [u32], Lists<'_>),
     pub(crate) multiply: fn(Cpu, Task<'_>),
+}
+
+impl Kernel {
+    /// 32-bit words that `prepare` needs for the outliers of one row.
+    pub(crate) fn list_words(&self, weights: &Panels<'_>) -> usize {
+        let places = weights.blocks * weights.layout.block_len;
+        match self.info.precision {
+            Precision::Int8 => outliers::list_words(places, weights.layout.x_block_len()),
+            Precision::Int8Fast => outliers::list_words(places, fast::BLOCK_LEN),
+            Precision::F32 | Precision::Bf16 => 0,
+        }
+    }
 }
 
 /// Kinds of weights that cost a kernel about the same to unpack, and so are tuned alike.
@@ -122,6 +136,7 @@ pub(crate) struct Task<'a> {
 
 /// What becomes of a task's finished sums.
 pub(crate) struct Epilogue<'a> {
+    pub outliers: Option<Outliers<'a>>,
     pub correction: Option<Correction<'a>>,
     /// One value for each of the task's columns.
     pub bias: Option<&'a [f32]>,

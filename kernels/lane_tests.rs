@@ -70,6 +70,7 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
         ("dot_halves", int_bits(l, l.dot_halves(bytes, more_bytes))),
         ("add_halves", int_bits(l, l.add_halves(bytes, more_bytes))),
         ("sub_halves", int_bits(l, l.sub_halves(bytes, more_bytes))),
+        ("mul_add_halves", int_bits(l, l.mul_add_halves(bytes, more_bytes, odd))),
         ("mul_ints", int_bits(l, l.mul_ints(bytes, more_bytes))),
         ("odd_bytes", int_bits(l, l.odd_bytes(bytes))),
         ("load_halves", int_bits(l, l.load_halves(&words[0].map(|word| word as i8)))),
@@ -115,15 +116,13 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
 
 /// The same for the operations of the tile kernels.
 fn tile_results<L: TileLanes>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)> {
-    let [a, b, c] = words.map(|words| ints(l, words));
+    let [a, b, _] = words.map(|words| ints(l, words));
     let small =
         [0, 8, 16, 24].map(|shift| ints(l, words[0].map(|word| (word >> shift) as i8 as u32)));
     let [even, odd] = l.load_alternate_bytes(&words[1].map(|word| word as i8));
     vec![
         ("sub_bytes", int_bits(l, l.sub_bytes(a, b))),
         ("pick_bytes", int_bits(l, l.pick_bytes(a, [3, 0, 0, 2]))),
-        ("fields", int_bits(l, l.fields(a, words[1][0] % 16, words[1][1] as u16))),
-        ("mul_add_halves", int_bits(l, l.mul_add_halves(a, b, c))),
         ("high_bytes", int_bits(l, l.high_bytes(a, b))),
         ("low_bytes", int_bits(l, l.low_bytes(a, b))),
         ("byte_up", int_bits(l, l.byte_up(a))),

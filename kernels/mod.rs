@@ -16,6 +16,7 @@ mod entry_points;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod lane_tests;
 mod nonlinear;
+pub(crate) mod outliers;
 pub(crate) mod post_ops;
 pub(crate) mod scalar;
 mod vector;

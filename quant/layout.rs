@@ -31,7 +31,7 @@
 
 use std::ops::Range;
 
-use bytemuck::{must_cast_slice, must_cast_slice_mut};
+use bytemuck::{Pod, Zeroable, must_cast_slice, must_cast_slice_mut};
 
 use super::header::{Field, Header, QUARTERS, Quarter, ScaleType, Shift, SubHeader};
 use super::{Codes, Levels, Line, RUN_LEN};
@@ -39,7 +39,7 @@ use super::{Codes, Levels, Line, RUN_LEN};
 /// A block is a whole number of *units* of this many values along K.
 pub(crate) const UNIT_LEN: usize = 16;
 
-/// Activations are quantized block by block, and lose too much accuracy in longer ones.
+/// Shorter blocks share a block of X up to this length. Only bytes have longer groups: [`MAX_BLOCK_LEN`].
 pub(crate) const MAX_GROUP_BLOCK_LEN: usize = 128;
 
 /// As in ggml, whose activations share a scale for as long.
@@ -101,6 +101,20 @@ impl Layout {
     pub const fn with_sub_blocks(self, len: usize) -> Self {
         assert!(len == UNIT_LEN || len == RUN_LEN);
         Self { block_len: SUPER_BLOCK_LEN, sub_len: Some(len as u8), ..self }
+    }
+
+    /// The values of X that are rounded to int8 with one scale: whole blocks.
+    #[inline(always)]
+    pub const fn x_block_len(self) -> usize {
+        let blocks = MAX_GROUP_BLOCK_LEN / self.block_len;
+        if blocks > 1 { blocks * self.block_len } else { self.block_len }
+    }
+
+    /// The blocks whose products are summed before that scale is applied. A power of two may be so
+    /// large that it must meet the scale of X first.
+    #[inline(always)]
+    pub const fn blocks_per_rescale(self) -> usize {
+        if matches!(self.scale, ScaleType::Power) { 1 } else { self.x_block_len() / self.block_len }
     }
 
     /// The sub-blocks in a block, or zero.
@@ -230,6 +244,36 @@ impl Geometry {
         let first = index * code_lines + (pool + 1) * pool_header_lines;
         let header_line = first - within * code_lines - pool_header_lines;
         Place { header: header_line * QUARTERS + within * header_quarters, first, geometry: self }
+    }
+}
+
+/// Where one value along K is, in every panel. It is worked out once for all of them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Spot {
+    pub block: u32,
+    /// Within the block.
+    pub place: u32,
+    /// The first line of its run.
+    pub run: u32,
+    header: u32,
+}
+
+impl Spot {
+    /// `place` counts along all of K. A panel has fewer than 2³² quarters of a line.
+    #[inline(always)]
+    pub fn new(layout: &Layout, place: usize) -> Self {
+        let (block, place) = (place / layout.block_len, place % layout.block_len);
+        let Place { header, first, .. } = layout.place(block);
+        let run = first + place / RUN_LEN * layout.codes.bits();
+        Self { block: block as u32, place: place as u32, run: run as u32, header: header as u32 }
+    }
+
+    /// Its block, without the codes.
+    #[inline(always)]
+    pub fn headers(self, geometry: Geometry, panel: &[Line]) -> PanelBlock<'_> {
+        let geometry = Geometry { code_lines: 0, ..geometry };
+        Place { header: self.header as usize, first: 0, geometry }.of(panel)
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) use codes::{Bits, Codes, Levels, RUN_LEN, RUN_QUADS};
 pub(crate) use formats::IQ4_LEVELS;
 pub(crate) use header::{Field, ScaleType, Shift};
 pub(crate) use layout::{
-    Layout, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PanelBlock, SUPER_BLOCK_LEN,
+    Layout, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PanelBlock, SUPER_BLOCK_LEN, Spot,
     UNIT_LEN,
 };
 pub(crate) use line::{LINE_BYTES, Line, PANEL_COLUMNS};

@@ -57,13 +57,23 @@ impl<'a> Panels<'a> {
         std::array::from_fn(|panel| self.panel((first + panel).min(self.count() - 1)))
     }
 
-    /// The blocks along K, once each is cut into ones of `len`.
+    /// The blocks of `len` that cover K.
     #[inline(always)]
     pub fn blocks_of(&self, len: usize) -> usize {
         if len == self.layout.block_len {
             self.blocks
         } else {
-            self.blocks * self.layout.block_len / len
+            (self.blocks * self.layout.block_len).div_ceil(len)
+        }
+    }
+
+    /// The same places along K, in blocks of `len`. Only their [`sources`](Self::sources) can be read.
+    #[inline(always)]
+    pub fn in_blocks_of(&self, len: usize) -> Self {
+        Self {
+            layout: Layout { block_len: len, ..self.layout },
+            blocks: self.blocks_of(len),
+            ..*self
         }
     }
 

@@ -16,10 +16,11 @@ impl Gemm {
     /// as many consecutive heads of `q`. `y` has a row for each token of each sequence, which holds
     /// the results of all its heads.
     ///
-    /// It computes in f32 on the stored values, with the same bits on every back end and at every
-    /// thread count. Only [`Precision::Bf16`] and [`Precision::Int8Fast`] allow it to round.
-    /// The order of some sums follows the shapes, so a query's last bits may differ in another batch, or
-    /// in a cache of another capacity. A result that is not finite may be NaN or infinite.
+    /// [`Precision::F32`] computes in f32 on the stored values. So does [`Precision::Int8`], except that
+    /// it rounds many queries to int8 if `k` is in Q8_0, Q4_0, Q5_0 or IQ4_NL. Both have the same bits on
+    /// every back end and at every thread count. That choice and the order of some sums follow the shapes,
+    /// so a query's result may differ slightly in another batch, or in a cache of another capacity.
+    /// A result that is not finite may be NaN or infinite.
     ///
     /// ```
     /// use qgemm::{AttentionOptions, Gemm, Heads, MatMut, f16};

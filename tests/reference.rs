@@ -147,11 +147,12 @@ proptest! {
         let mut rng = fastrand::Rng::with_seed(seed);
         for row in case.x.chunks_mut(k) {
             // Each block starts at a multiple of 16 within its group, and gets a code of −127 there.
-            let mut groups: Vec<_> = (0..k).map(|_| (2_f32.powi(rng.i32(-9..3)), 0)).collect();
+            let (step, mut seen) = (2_f32.powi(rng.i32(-9..3)), vec![0; k]);
             for (column, value) in row.iter_mut().enumerate() {
-                let (step, seen) = &mut groups[case.source.group_of(column)];
-                *value = f32::from(if *seen % 16 == 0 { -127 } else { rng.i8(-127..=127) }) * *step;
-                *seen += 1;
+                let seen = &mut seen[case.source.group_of(column)];
+                // None is so small that the others would be outliers.
+                let code = if *seen % 16 == 0 { -127 } else { rng.i8(32..=127) * rng.choice([1, -1]).unwrap() };
+                (*value, *seen) = (f32::from(code) * step, *seen + 1);
             }
         }
         case.assert_within_bound(&case.run(&reference(Precision::Int8)), Precision::F32);

@@ -5,7 +5,7 @@ use std::fmt;
 /// The arithmetic of a product.
 ///
 /// `F32` and `Int8` are recipes. `Bf16` and `Int8Fast` are allowances. They are used only on enough
-/// rows, and on a CPU with AMX, or for `Bf16` with AMD's AVX512-BF16. Elsewhere `F32` and `Int8`
+/// rows, and on a CPU with AMX, or with AMD's AVX512-BF16 for `Bf16`, or VNNI for `Int8Fast`. Elsewhere `F32` and `Int8`
 /// run in their place, so a row's result may depend on its batch. The [`Report`](crate::Report)
 /// names the precision that ran.
 ///
@@ -24,15 +24,14 @@ pub enum Precision {
     /// Decoding runs as `F32`, which on 4-bit integers can have a third of `Int8`'s speed. To
     /// avoid that, keep a second [`Gemm`](crate::Gemm) for decoding.
     Bf16,
-    /// Activations rounded to int8 in blocks along K, and exact weights. A block is that of the
-    /// [`Format`](crate::Format): 32 values, or 256 in the K-quants and IQ4_XS. For
-    /// [`woq`](crate::woq) weights it is a group, or a part of one, of at most 128.
+    /// Activations rounded to int8 in blocks of up to 256 along K, and exact weights. A few values of
+    /// a block that are far larger than the rest are not rounded, and cost the rest nothing.
     ///
     /// A row of Y has the same bits on every back end, at every thread count and in every batch.
     #[default]
     Int8,
-    /// Allows int8 activations in blocks of 128, and 4- or 8-bit weights in blocks of 16, 32 or 64
-    /// to be rounded to int8 in those too. Other weights, and static quantization, run as `Int8`.
+    /// Allows integer weights to be rounded to int8 too, in blocks of 256. Static quantization runs
+    /// as `Int8`.
     Int8Fast,
 }
 
@@ -42,6 +41,10 @@ impl Precision {
 
     pub(crate) fn more_accurate(self, other: Self) -> Self {
         Self::ALL.iter().copied().find(|&one| one == self || one == other).unwrap_or(self)
+    }
+
+    pub(crate) const fn rounds_to_int8(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int8Fast)
     }
 
     /// Whether a kernel of precision `actual` may serve a caller who asked for `self`.

@@ -17,7 +17,7 @@
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
-use super::tuning_row::{Amx, AmxRows, Bf16, Blocking, Tuning, Vectors, WithoutVnni};
+use super::tuning_row::{Amx, AmxRows, Bf16, Blocking, Fast, Tuning, Vectors, WithoutVnni};
 use crate::kernels::Prefetch::{L1, L1Close, L1Eager, L2, Off};
 use crate::types::Features;
 
@@ -134,6 +134,8 @@ const BASE: Tuning = Tuning {
         few_streams: 8,
     },
     avx_vnni_max_decode_rows: 17,
+    // On Zen 5. Rounding the weights costs as much as ten rows do, so tasks are tall.
+    fast: Fast { blocking: Blocking { mc: 512, nc: 8, kc_lines: 480 }, min_rows: 96 },
     // On Zen 5. At one row memory bounds the exact kernel too. At a few, rounding the weights costs
     // more than `vdpbf16ps` saves.
     avx512_bf16: Some(Bf16 {
@@ -164,9 +166,12 @@ const BASE: Tuning = Tuning {
             int8_mxfp4: 48,
             int8_128: 7,
             int8_others: 9,
-            fast_64: 33,
+            fast_nibbles: 9,
             fast_32_bytes: 17,
-            fast_others: 9,
+            // Not measured: from instruction counts, rounding the weights is repaid from about here.
+            fast_128: 128,
+            // Measured for groups of 64.
+            fast_others: 33,
             bf16: 5,
             bf16_others: 7,
         },
@@ -222,6 +227,7 @@ fn derive(cpu: Identity<'_>, features: Features) -> Tuning {
         tuning.avx2.int8.kc_lines = (lines - 128).min(384);
         tuning.avx2.float.kc_lines = (lines / 2).min(256);
         tuning.avx512.int8.kc_lines = (lines - 96).min(480);
+        tuning.fast.blocking.kc_lines = tuning.avx512.int8.kc_lines;
         tuning.amx.blocking.kc_lines = (lines * 5 / 12).min(320);
         tuning.avx512_bw.kc_lines = (lines - 96).min(416);
     }
@@ -231,6 +237,7 @@ fn derive(cpu: Identity<'_>, features: Features) -> Tuning {
         for vectors in [&mut tuning.avx2, &mut tuning.avx512] {
             (vectors.int8.mc, vectors.float.mc) = (mc.min(128), 2 * mc.min(128));
         }
+        tuning.fast.blocking.mc = 4 * mc.min(128);
         tuning.amx.blocking.mc = mc.min(512).next_multiple_of(32);
         tuning.amx.resident_bytes = cpu.l2.min(2 << 20) / 4;
     }

@@ -18,6 +18,7 @@ pub struct Tuning {
     /// The most rows that AVX-VNNI's kernels decode.
     pub(super) avx_vnni_max_decode_rows: usize,
     pub(super) avx512_bw: WithoutVnni,
+    pub(super) fast: Fast,
     /// `None` where `vdpbf16ps` is slower than f32.
     pub(super) avx512_bf16: Option<Bf16>,
 }
@@ -59,6 +60,13 @@ pub(super) struct WithoutVnni {
     pub kc_lines: usize,
 }
 
+/// `Int8Fast` with VNNI of either width.
+#[derive(Clone, Copy)]
+pub(super) struct Fast {
+    pub blocking: Blocking,
+    pub min_rows: usize,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Bf16 {
     /// Only BF16 weights are decoded.
@@ -89,8 +97,10 @@ pub(super) struct AmxRows {
     pub int8_128: usize,
     /// The K-quants, and other sizes of group.
     pub int8_others: usize,
-    pub fast_64: usize,
+    /// In blocks of 16 or 32.
+    pub fast_nibbles: usize,
     pub fast_32_bytes: usize,
+    pub fast_128: usize,
     pub fast_others: usize,
     /// Integers and BF16.
     pub bf16: usize,
@@ -115,6 +125,13 @@ impl Tuning {
                 (Backend::Amx, precision, _) => {
                     (from(self.amx.min_rows.of(precision, layout)), &[])
                 }
+                // Groups of 64 and more leave too little rescaling to save.
+                (_, Precision::Int8Fast, _)
+                    if layout.sub_len.is_none() && layout.block_len > RUN_LEN =>
+                {
+                    (never, &[])
+                }
+                (_, Precision::Int8Fast, _) => (from(self.fast.min_rows), &[]),
                 (_, Precision::Bf16, decodes) => {
                     let rows = self.avx512_bf16.map_or(never, |bf16| match decodes {
                         Some(_) => [bf16.min_decode_rows, bf16.max_decode_rows],
@@ -146,6 +163,7 @@ impl Tuning {
             _ if lacks_vnni(kernel) => {
                 Blocking { kc_lines: self.avx512_bw.kc_lines, ..self.avx512.int8 }
             }
+            (_, Precision::Int8Fast) => self.fast.blocking,
             (backend, Precision::Int8) => self.vectors(backend).int8,
             (backend, _) => self.vectors(backend).float,
         }
@@ -198,14 +216,15 @@ impl AmxRows {
         match (precision, block_len) {
             (Precision::Bf16, _) if codes.are_integers() || codes == Codes::Bf16 => self.bf16,
             (Precision::Bf16, _) => self.bf16_others,
-            (Precision::Int8Fast, 64) => self.fast_64,
             (Precision::Int8Fast, 32) if codes == Codes::Bytes => self.fast_32_bytes,
+            (Precision::Int8Fast, 16 | 32) if codes == Codes::Nibbles => self.fast_nibbles,
+            (Precision::Int8Fast, 128) => self.fast_128,
             (Precision::Int8Fast, _) => self.fast_others,
             (_, 16) => self.int8_16,
             (_, 32) if scale == ScaleType::Power => self.int8_mxfp4,
             (_, 32) if !is_plain => self.int8_32_costly,
             (_, 32) => self.int8_32,
-            (_, 128) => self.int8_128,
+            (_, 128..) if layout.sub_len.is_none() => self.int8_128,
             _ => self.int8_others,
         }
     }

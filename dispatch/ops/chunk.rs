@@ -12,6 +12,7 @@ use crate::dispatch::plan::{
 };
 use crate::dispatch::runtime::{Executor, Memory, TaskQueue};
 use crate::host::lock;
+use crate::kernels::outliers::{Lists, Outliers};
 use crate::kernels::post_ops::PostOps;
 use crate::kernels::{Correction, Cpu, Destination, Epilogue, Rows, Task};
 use crate::profile::Probe;
@@ -108,12 +109,18 @@ impl<P: Probe> Chunk<'_, P> {
             // Whole tiles, and enough of them that the lock is seldom taken.
             let rows =
                 PREPARING_TASK_VALUES.div_ceil(self.x.shape.cols).next_multiple_of(x.kernel.mr);
-            let outs = words[..x.words(x.rows.len())].chunks_mut(rows * x.row_words);
-            x.rows.clone().step_by(rows).zip(outs).map(move |(first, out)| (x, first, out))
+            let (words, mut lists) = words.split_at_mut(x.words(x.rows.len()));
+            let outs = words.chunks_mut(rows * x.row_words);
+            x.rows.clone().step_by(rows).zip(outs).map(move |(first, out)| {
+                let (words, rest) =
+                    take(&mut lists).split_at_mut(rows.min(x.rows.end - first) * x.list_words);
+                lists = rest;
+                (x, first, out, Lists { words, row_words: x.list_words })
+            })
         });
-        let prepare = |(x, first, out): (&PreparedX, _, _)| {
+        let prepare = |(x, first, out, lists): (&PreparedX, _, _, _)| {
             let weights = x.reader.of(targets).panels();
-            (x.kernel.prepare)(self.cpu, Rows { x: self.x, picks, first, weights }, out);
+            (x.kernel.prepare)(self.cpu, Rows { x: self.x, picks, first, weights }, out, lists);
         };
         if self.plan.team.preparers == 1 {
             return self.probe.prepare(|| tasks.next(), prepare);
@@ -159,10 +166,15 @@ impl<P: Probe> Chunk<'_, P> {
                 rows.len(),
                 weights.count(),
             );
+            let outliers = Outliers::new(
+                &prepared[x.list(rows.start)..x.list(rows.end)],
+                x.list_words,
+                weights,
+            );
             let task = Task {
                 activations: &prepared[start..][..x.words(rows.len())],
                 weights,
-                epilogue: Epilogue { correction, bias, y },
+                epilogue: Epilogue { outliers, correction, bias, y },
                 params,
                 scratch: &mut scratch[..lines],
             };

@@ -10,6 +10,7 @@ use crate::dispatch::cpu;
 use crate::dispatch::plan::Selector;
 use crate::dispatch::runtime::Executor;
 use crate::host::{in_default_float_mode, lock};
+use crate::kernels::outliers::Lists;
 use crate::kernels::{Destination, Epilogue, Rows, Task};
 use crate::profile::Unwatched;
 use crate::quant::{Description, Line, PANEL_COLUMNS, Panels};
@@ -141,10 +142,16 @@ fn row_summer(
     let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 0)?;
     let weights = Panels { k, order: None, ..description.panels(0, &[]) };
     in_default_float_mode(|| {
-        (kernel.prepare)(cpu, Rows { x, picks: None, first: 0, weights }, &mut activations)
+        (kernel.prepare)(
+            cpu,
+            Rows { x, picks: None, first: 0, weights },
+            &mut activations,
+            Lists { words: &mut [], row_words: 0 },
+        )
     });
     Ok(move |weights: Panels<'_>, sums: &mut [f32]| {
         let epilogue = Epilogue {
+            outliers: None,
             correction: None,
             bias: None,
             y: Destination::dense(sums, 1, weights.columns),

@@ -75,6 +75,8 @@ pub(crate) struct PreparedX {
     pub reader: Operand,
     pub rows: Range<usize>,
     pub row_words: usize,
+    /// For the outliers of a row. The lists follow the last row.
+    pub list_words: usize,
     /// Where it starts in the scratch, in words.
     pub start: usize,
 }
@@ -144,7 +146,8 @@ impl Plan {
         for target in 0..targets.len() {
             self.add(problem, targets, Operand { target, expert: 0, is_gate: false }, 0..m);
         }
-        let words = self.prepared.iter().map(|x| x.row_words).fold(0, usize::saturating_add);
+        let words =
+            self.prepared.iter().map(|x| x.row_words + x.list_words).fold(0, usize::saturating_add);
         let rows = blocking::chunk_rows(m, words, self.prepared[0].kernel);
         self.chunk = first..m.min(first.saturating_add(rows));
         self.prepared.iter_mut().for_each(|x| x.rows = self.chunk.clone());
@@ -197,17 +200,18 @@ impl Plan {
                 .find(|(_, x)| read_alike(x.reader.of(targets).panels(), panels));
             shared.map(|(place, _)| place).unwrap_or_else(|| {
                 let kernel = problem.selector.select(panels.layout, rows.len());
-                // Where K is zero no kernel runs, and tile kernels would still ask for padding.
-                let row_words = if panels.k == 0 {
-                    0
+                // Without any blocks no kernel runs, and tile kernels would still ask for padding.
+                let [row_words, list_words] = if panels.blocks == 0 {
+                    [0, 0]
                 } else {
-                    (kernel.row_words)(panels.layout, panels.blocks)
+                    [(kernel.row_words)(panels.layout, panels.blocks), kernel.list_words(&panels)]
                 };
                 self.prepared.push(PreparedX {
                     kernel,
                     reader,
                     rows: rows.clone(),
                     row_words,
+                    list_words,
                     start: 0,
                 });
                 self.prepared.len() - 1
@@ -288,9 +292,14 @@ impl PreparedX {
         rows.next_multiple_of(self.kernel.row_unit) * self.row_words
     }
 
+    /// Where the list of one of its rows starts.
+    pub fn list(&self, row: usize) -> usize {
+        self.start + self.words(self.rows.len()) + (row - self.rows.start) * self.list_words
+    }
+
     /// Where the next one starts.
     pub fn end(&self) -> usize {
-        (self.start + self.words(self.rows.len())).next_multiple_of(LINE_WORDS)
+        self.list(self.rows.end).next_multiple_of(LINE_WORDS)
     }
 }
 

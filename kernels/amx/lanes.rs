@@ -15,10 +15,6 @@ pub(crate) trait TileLanes: Vnni {
     fn sub_bytes(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// These bytes of each lane.
     fn pick_bytes(self, ints: Self::Ints, bytes: [u8; 4]) -> Self::Ints;
-    /// Each 16 bits, moved down by `shift` and masked.
-    fn fields(self, ints: Self::Ints, shift: u32, mask: u16) -> Self::Ints;
-    /// `a · b + c` in each 16 bits, which wrap.
-    fn mul_add_halves(self, a: Self::Ints, b: Self::Ints, c: Self::Ints) -> Self::Ints;
     /// The high byte of each 16 bits of `even`, then that of `odd`.
     fn high_bytes(self, even: Self::Ints, odd: Self::Ints) -> Self::Ints;
     /// The same for the low bytes.
@@ -75,19 +71,6 @@ impl<const BF16: bool> TileLanes for Avx512<true, BF16> {
     #[inline(always)]
     fn pick_bytes(self, ints: __m512i, bytes: [u8; 4]) -> __m512i {
         avx512!(self, _mm512_shuffle_epi8(ints, selector(bytes)))
-    }
-
-    #[inline(always)]
-    fn fields(self, ints: __m512i, shift: u32, mask: u16) -> __m512i {
-        avx512!(self, {
-            let moved = _mm512_srl_epi16(ints, _mm_cvtsi32_si128(shift as i32));
-            _mm512_and_si512(moved, _mm512_set1_epi16(mask as i16))
-        })
-    }
-
-    #[inline(always)]
-    fn mul_add_halves(self, a: __m512i, b: __m512i, c: __m512i) -> __m512i {
-        avx512!(self, _mm512_add_epi16(_mm512_mullo_epi16(a, b), c))
     }
 
     #[inline(always)]

@@ -23,8 +23,9 @@ pub(super) fn clear(sums: &mut Sums, rows: usize) {
 /// A method may take so many more steps to finish one. It stays busy from one call to the next.
 pub(super) const LAG: usize = 2;
 
-/// The [`Sums`] that a method may use for its own ends.
-pub(super) const RING: usize = 4;
+/// The [`Sums`] that a method may use for its own ends. With several blocks of integers in a step, the
+/// last starts as zeros.
+pub(super) const RING: usize = 5;
 
 /// One KC of one pair of panels meets one tile of rows.
 pub(super) struct TileCall<'a> {
@@ -85,6 +86,11 @@ pub(super) trait TileMethod: Sized {
     /// The steps that cover so many blocks of weights. The last may run past them.
     fn steps(layout: Layout, blocks: usize) -> usize {
         (blocks * layout.block_len).div_ceil(Self::BLOCKS * Self::block_len(layout))
+    }
+
+    /// The steps whose products are summed before the scale of X is applied. A call has all of them.
+    fn steps_per_rescale(_: Layout) -> usize {
+        1
     }
 
     /// Writes one row's share of one block of X. No units are a block past the end of K.

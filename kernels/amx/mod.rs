@@ -4,8 +4,7 @@
 //! a time. Vector work goes through [`TileLanes`], so the kernels also run on the lane model.
 //!
 //! While tiles are in use, 512-bit multiply-adds and conversions have one port instead of two.
-//! Rescaling a block of 32 then takes 32 cycles where its tile product takes 16, which limits such
-//! blocks to a quarter of the peak.
+//! Rescaling a block of 32 then takes longer than its tile product, which is only half full.
 
 mod attention;
 mod bf16;
@@ -24,7 +23,7 @@ mod tiles;
 
 use attention::OnTiles;
 use bf16::Bf16;
-use int8::{Exact, Int8, Offset, Plain, Power, Rescaled, Short, Zero};
+use int8::{Exact, Int8, Offset, Plain, Power, Rescaled, Zero};
 pub(super) use lanes::TileLanes;
 use method::TileMethod;
 pub(crate) use probe::multiplies_correctly;
@@ -61,11 +60,21 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
 macro_rules! kernels {
     ($lanes:ty, $bf16:ty, $suffix:literal) => {
         [
-            kernel::<Int8<$lanes, Rescaled, Plain, FullInt8, 1>>(concat!("amx-int8-fast", $suffix)),
-            kernel::<Int8<$lanes, Exact, Short, HalfInt8, 2>>(concat!("amx-int8-32", $suffix)),
-            kernel::<Int8<$lanes, Exact, Short, FullInt8, 2>>(concat!("amx-int8-64", $suffix)),
-            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 2>>(concat!("amx-int8-64-wide", $suffix)),
+            kernel::<Int8<$lanes, Rescaled, Plain, FullInt8, 1, 4>>(concat!(
+                "amx-int8-fast",
+                $suffix
+            )),
+            kernel::<Int8<$lanes, Exact, Plain, HalfInt8, 2>>(concat!("amx-int8-32", $suffix)),
+            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 2>>(concat!("amx-int8-64", $suffix)),
             kernel::<Int8<$lanes, Exact, Plain, FullInt8, 1>>(concat!("amx-int8-128", $suffix)),
+            kernel::<Int8<$lanes, Exact, Plain, FullInt8, 1, 4>>(concat!(
+                "amx-int8-256-row",
+                $suffix
+            )),
+            kernel::<Int8<$lanes, Exact, Zero, FullInt8, 1, 4>>(concat!(
+                "amx-int8-256-row-zero",
+                $suffix
+            )),
             kernel::<Int8<$lanes, Exact, Offset, HalfInt8, 2>>(concat!(
                 "amx-int8-32-offset",
                 $suffix

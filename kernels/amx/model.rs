@@ -9,7 +9,6 @@ use crate::kernels::avx512::Model;
 use crate::kernels::vector::LANES;
 
 type Ints = [i32; LANES];
-type Halves = [u16; 2 * LANES];
 type Bytes = [u8; 4 * LANES];
 
 impl TileLanes for Model {
@@ -22,17 +21,6 @@ impl TileLanes for Model {
     #[inline(never)]
     fn pick_bytes(self, ints: Ints, bytes: [u8; 4]) -> Ints {
         ints.map(|lane| i32::from_le_bytes(bytes.map(|byte| lane.to_le_bytes()[usize::from(byte)])))
-    }
-
-    #[inline(never)]
-    fn fields(self, ints: Ints, shift: u32, mask: u16) -> Ints {
-        must_cast(must_cast::<_, Halves>(ints).map(|half| half >> shift & mask))
-    }
-
-    #[inline(never)]
-    fn mul_add_halves(self, a: Ints, b: Ints, c: Ints) -> Ints {
-        let [a, b, c]: [Halves; 3] = must_cast([a, b, c]);
-        must_cast::<Halves, _>(from_fn(|i| a[i].wrapping_mul(b[i]).wrapping_add(c[i])))
     }
 
     #[inline(never)]

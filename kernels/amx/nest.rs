@@ -18,6 +18,7 @@ use super::prefetch::{NextPass, Pass, Stream};
 use super::store::store;
 use super::tiles::{TILE_M, Tiles};
 use super::{MR, NR, prepare};
+use crate::kernels::vector::int8::outliers::{self, add_outliers};
 use crate::kernels::vector::{LANES, Lanes};
 use crate::kernels::{Cpu, Task};
 use crate::quant::{LINE_BYTES, Layout, Line};
@@ -28,23 +29,26 @@ const SUMS_LINES: usize = size_of::<Sums>() / LINE_BYTES;
 const LIVE_PAIRS: usize = LAG + 2;
 
 /// The steps in a KC.
-fn kc_steps<M: TileMethod>(kc_lines: usize) -> usize {
-    (kc_lines / (NR * M::LINES)).max(1)
+fn kc_steps<M: TileMethod>(layout: Layout, kc_lines: usize) -> usize {
+    let unit = M::steps_per_rescale(layout);
+    (kc_lines / (NR * M::LINES * unit)).max(1) * unit
 }
 
 pub(super) fn scratch_lines<M: TileMethod>(
-    _: Layout,
+    layout: Layout,
     kc_lines: usize,
     rows: usize,
     panels: usize,
 ) -> usize {
-    kc_steps::<M>(kc_lines) * NR * M::LINES
+    kc_steps::<M>(layout, kc_lines) * NR * M::LINES
         + (RING + rows.div_ceil(MR) * panels.div_ceil(NR)) * SUMS_LINES
 }
 
 /// The order of a task's passes.
 struct Order {
     steps: usize,
+    /// A KC starts at a multiple of so many.
+    unit: usize,
     kc_count: usize,
     pairs: usize,
     is_by_pair: bool,
@@ -52,7 +56,9 @@ struct Order {
 
 impl Order {
     fn kc(&self, index: usize) -> Range<usize> {
-        index * self.steps / self.kc_count..(index + 1) * self.steps / self.kc_count
+        let start =
+            |index: usize| index * self.steps.div_ceil(self.unit) / self.kc_count * self.unit;
+        start(index)..start(index + 1).min(self.steps)
     }
 
     /// Past the last pass it has no steps.
@@ -78,16 +84,20 @@ pub(super) fn multiply<M: TileMethod>(cpu: Cpu, task: Task<'_>) {
 #[inline(always)]
 fn run<M: TileMethod>(lanes: M::Lanes, tiles: &Tiles<M::Shape>, task: Task<'_>) {
     let Task { activations, weights, mut epilogue, params, scratch } = task;
-    let kc_steps = kc_steps::<M>(params.kc_lines);
+    let kc_steps = kc_steps::<M>(weights.layout, params.kc_lines);
     let (rows, steps) = (epilogue.y.rows(), M::steps(weights.layout, weights.blocks));
     let (kc_count, pairs) = (steps.div_ceil(kc_steps), weights.count().div_ceil(NR));
     let is_by_pair = kc_count == 1 || size_of_val(activations) <= params.resident_bytes;
-    let order = Order { steps, kc_count, pairs, is_by_pair };
+    let order =
+        Order { steps, unit: M::steps_per_rescale(weights.layout), kc_count, pairs, is_by_pair };
 
     let (row_tiles, words) = (rows.div_ceil(MR), TILE_M * M::WORDS);
     let half_words = TILE_M * prepare::row_words::<M>(weights.layout, weights.blocks);
     let (unpacked, scratch) = scratch.split_at_mut(kc_steps * NR * M::LINES);
     let (ring, sums) = cast_slice_mut(scratch).split_first_chunk_mut().expect("scratch has a ring");
+    if const { M::PRECISION.rounds_to_int8() && M::BLOCKS > 1 } {
+        bytemuck::write_zeroes(&mut ring[RING - 1]);
+    }
     let mut state = State::<M> { tiles, sums, ring, pending: Zeroable::zeroed() };
     let mut next_pass = NextPass::new(lanes, weights, steps);
     let (mut now, mut next) = (order.pass(0), order.pass(1));
@@ -133,6 +143,18 @@ fn run<M: TileMethod>(lanes: M::Lanes, tiles: &Tiles<M::Shape>, task: Task<'_>) 
             };
             M::multiply(lanes, &mut state, call, &mut next_pass);
             if let Some((place, tile, pair)) = unstored[0] {
+                if const { M::PRECISION.rounds_to_int8() }
+                    && let Some(outliers) = &epilogue.outliers
+                {
+                    let (rows, panels) =
+                        (tile * MR..rows.min((tile + 1) * MR), [pair * NR, pair * NR + 1]);
+                    let sums = state.sums[place].as_flattened_mut().as_flattened_mut();
+                    add_outliers(
+                        lanes,
+                        outliers,
+                        outliers::Tiles { rows, panels, sums, height: MR },
+                    );
+                }
                 store::<M::Lanes>(lanes, &state.sums[place], tile * MR, pair, &mut epilogue);
             }
             unstored = [unstored[1], finishes.then_some((place, tile, now.pair))];

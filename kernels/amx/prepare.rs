@@ -7,6 +7,7 @@
 
 use super::method::TileMethod;
 use super::tiles::TILE_M;
+use crate::kernels::outliers::Lists;
 use crate::kernels::vector::int8::Rounding;
 use crate::kernels::vector::prefetch;
 use crate::kernels::vector::{Block, BlockReader, LANES, Lanes, RowWords};
@@ -24,21 +25,16 @@ pub(super) fn row_words<M: TileMethod>(layout: Layout, blocks: usize) -> usize {
     ((M::steps(layout, blocks) * M::WORDS).div_ceil(ROW_UNIT_WORDS) | 1) * ROW_UNIT_WORDS
 }
 
-pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) {
+pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32], lists: Lists<'_>) {
     let lanes = M::Lanes::new(cpu);
     lanes.enter(
         #[inline(always)]
         move || {
             let Panels { layout, blocks, .. } = rows.weights;
             let (block_len, row_words) = (M::block_len(layout), row_words::<M>(layout, blocks));
-            // The same places along K, in the method's own blocks.
-            let cut = Panels {
-                layout: Layout { block_len, ..layout },
-                blocks: (blocks * layout.block_len).div_ceil(block_len),
-                ..rows.weights
-            };
+            let cut = rows.weights.in_blocks_of(block_len);
             let (block_words, steps) = (M::WORDS / M::BLOCKS, M::steps(layout, blocks));
-            let mut reader = BlockReader::new(lanes, &rows, cut);
+            let mut reader = BlockReader::new(lanes, &rows, cut, lists);
             for (index, half) in out.chunks_exact_mut(TILE_M * row_words).enumerate() {
                 let left = rows.count().saturating_sub(rows.first + index * TILE_M);
                 let (next, ahead) =
@@ -53,7 +49,7 @@ pub(super) fn prepare<M: TileMethod>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) 
                     reader.read_row(
                         M::PRECISION,
                         index * TILE_M + row,
-                        block_len,
+                        cut.layout,
                         &mut slots,
                         #[inline(always)]
                         |block, words| {

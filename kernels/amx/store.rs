@@ -3,7 +3,7 @@
 use super::method::Sums;
 use super::{MR, NR};
 use crate::kernels::Epilogue;
-use crate::kernels::vector::{LANES, Lanes, store_sums};
+use crate::kernels::vector::{LANES, Lanes, NO_BIAS, store_sums};
 
 const COLUMNS: usize = NR * LANES;
 
@@ -23,20 +23,20 @@ pub(super) fn store<L: Lanes>(
     let [left, right] = [sums[0].as_flattened(), sums[1].as_flattened()];
     // The usual case goes row by row, so that it fetches each line of Y once.
     if let (None, Some(rows)) =
-        (epilogue.correction, epilogue.y.f32_columns::<COLUMNS>(rows.clone(), column))
+        (epilogue.correction, epilogue.y.f32_panels::<NR>(rows.clone(), column))
     {
         let bias = epilogue.bias.map(|bias| bias[column..][..COLUMNS].as_chunks().0);
         return lanes.enter(
             #[inline(always)]
             move || {
-                // The one value whose addition changes nothing, not even the sign of a zero.
-                let bias = bias.unwrap_or(&[[-0.0; LANES]; NR]);
+                let bias = bias.unwrap_or(&[[NO_BIAS; LANES]; NR]);
                 let bias = [lanes.load_f32(&bias[0]), lanes.load_f32(&bias[1])];
                 for (y, (left, right)) in rows.zip(left.iter().zip(right)) {
                     for column in [0, LANES - 1, COLUMNS - 1] {
-                        lanes.prefetch_l1(y[column..].as_ptr().wrapping_byte_add(ahead).cast());
+                        lanes.prefetch_l1(
+                            y.as_flattened()[column..].as_ptr().wrapping_byte_add(ahead).cast(),
+                        );
                     }
-                    let y = y.as_chunks_mut().0;
                     lanes.store_f32(lanes.add(lanes.load_line(left), bias[0]), &mut y[0]);
                     lanes.store_f32(lanes.add(lanes.load_line(right), bias[1]), &mut y[1]);
                 }

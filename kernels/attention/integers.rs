@@ -113,7 +113,7 @@ fn round_queries<D: Dot>(lanes: D::Lanes, [first, second]: &mut [Column; 2]) {
             let mut scales = Scales::default();
             scales.measure(lanes, blocks.as_flattened(), 2);
             for (row, units) in blocks.iter().enumerate() {
-                let ((rounding, scale), mut total) = (scales.any(row, None), lanes.splat(0));
+                let ((rounding, scale), mut total) = (scales.get(row, None), lanes.splat(0));
                 let mut record = [Line::zeroed(); 2];
                 let words: &mut [u32] = must_cast_slice_mut(&mut record);
                 for (unit, words) in units.iter().zip(words.chunks_exact_mut(D::STEPS)) {

@@ -8,6 +8,7 @@ pub(super) use lanes::{Avx2, AvxVnni};
 use super::Kernel;
 use super::attention::{self, AttentionKernel, InF32, InIntegers};
 use super::vector::float::float_kernels;
+use super::vector::int8::block::Fast;
 use super::vector::int8::dot::{Quads, Words};
 use super::vector::int8::int8_kernels;
 use super::vector::{Decode, Unpack, decode_kernel, prefill_kernel};
@@ -49,6 +50,7 @@ const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {
 }
 
 pub(crate) const KERNELS: &[&[Kernel]] = &[
+    &[prefill::<Fast<Quads<AvxVnni>>>("avx2-vnni-int8-fast")],
     {
         use vnni_decode as decode;
         int8_kernels!("avx2-vnni", "", AvxVnni, vnni, decode)

@@ -39,6 +39,11 @@ impl<const VNNI: bool> Products for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn mul_add_halves(self, a: Ints, b: Ints, c: Ints) -> Ints {
+        both!(self, |i| _mm256_add_epi16(_mm256_mullo_epi16(a[i], b[i]), c[i]))
+    }
+
+    #[inline(always)]
     fn mul_ints(self, a: Ints, b: Ints) -> Ints {
         both!(self, |i| _mm256_mullo_epi32(a[i], b[i]))
     }

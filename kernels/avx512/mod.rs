@@ -18,9 +18,10 @@ use super::Kernel;
 use super::attention::{self, AttentionKernel, InF32, InIntegers, InPairs};
 use super::vector::bf16::{PackedPairs, Pairs};
 use super::vector::float::float_kernels;
+use super::vector::int8::block::Fast;
 use super::vector::int8::dot::{Quads, Words};
 use super::vector::int8::int8_kernels;
-use super::vector::{Decode, Unpack, decode_kernel, prefill_kernel};
+use super::vector::{Decode, Method, Unpack, decode_kernel, prefill_kernel};
 
 /// The sums take half of the 32 registers, and are enough to hide the latency of two `vpdpbusd` ports.
 const MR: usize = 4;
@@ -29,8 +30,9 @@ const NR: usize = 4;
 /// 24 sums. The weights and one activation take five more registers.
 const FLOAT_MR: usize = 6;
 
-/// A super-block's totals take as many registers as its sums: 24 together.
-const SUPER_MR: usize = 3;
+/// A super-block's totals, or the partial sums of other blocks, take as many registers as the dot
+/// products: 24 together. In L1, their stores would cost a tenth.
+const TWO_LEVEL_MR: usize = 3;
 
 /// Without VNNI, products need registers of their own.
 const PLAIN_NR: usize = 3;
@@ -47,8 +49,8 @@ const fn decode<F: Decode>(name: &'static str) -> Kernel {
 }
 
 const fn prefill<F: Unpack>(name: &'static str) -> Kernel {
-    if const { F::CLASS.is_super() } {
-        prefill_kernel::<F, SUPER_MR, NR>(name)
+    if const { F::CLASS.is_super() || F::Method::HAS_PARTIAL_SUMS } {
+        prefill_kernel::<F, TWO_LEVEL_MR, NR>(name)
     } else {
         prefill_kernel::<F, MR, NR>(name)
     }
@@ -66,6 +68,7 @@ const fn float_prefill<F: Unpack>(name: &'static str) -> Kernel {
 macro_rules! kernels {
     ($plain:ty, $vnni:ty, $bf16:ty, $suffix:literal) => {
         &[
+            &[prefill::<Fast<Quads<$vnni>>>(concat!("avx512-int8-fast", $suffix))],
             int8_kernels!("avx512", $suffix, $vnni, vnni, decode),
             int8_kernels!("avx512", $suffix, $vnni, vnni, prefill),
             {

@@ -76,6 +76,11 @@ impl Products for Model {
     }
 
     #[inline(never)]
+    fn mul_add_halves(self, a: Ints, b: Ints, c: Ints) -> Ints {
+        self.add_halves(each_half(a, b, i16::wrapping_mul), c)
+    }
+
+    #[inline(never)]
     fn sub_halves(self, a: Ints, b: Ints) -> Ints {
         each_half(a, b, i16::wrapping_sub)
     }

@@ -40,6 +40,11 @@ impl<const VNNI: bool, const BF16: bool> Products for Avx512<VNNI, BF16> {
     }
 
     #[inline(always)]
+    fn mul_add_halves(self, a: __m512i, b: __m512i, c: __m512i) -> __m512i {
+        avx512!(self, _mm512_add_epi16(_mm512_mullo_epi16(a, b), c))
+    }
+
+    #[inline(always)]
     fn mul_ints(self, a: __m512i, b: __m512i) -> __m512i {
         avx512!(self, _mm512_mullo_epi32(a, b))
     }

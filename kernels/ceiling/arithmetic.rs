@@ -12,29 +12,28 @@ impl Peak {
         let uses = |feature| kernel.needs.contains(feature);
         let (avx2, avx512, amx) =
             (Features::AVX2_BACKEND, Features::AVX512_BACKEND, Features::TILES_CHECKED);
-        let (needs, spin, multiply_adds): (_, fn(usize), _) =
-            match (kernel.backend, kernel.precision) {
-                (Backend::Avx2, Precision::Int8) if uses(Features::AVX_VNNI) => {
-                    (avx2.with(Features::AVX_VNNI), spin_avx_vnni, 12 * 32)
-                }
-                (Backend::Avx2, Precision::Int8) => (avx2, spin_avx2, 12 * 32),
-                (Backend::Avx2, Precision::F32) => (avx2, spin_avx2_f32, 12 * 8),
-                (Backend::Avx512, Precision::Int8) if uses(Features::AVX512VNNI) => {
-                    (Features::AVX512_VNNI_SET, spin_avx512, 12 * 64)
-                }
-                (Backend::Avx512, Precision::Int8) => (avx512, spin_avx512_bw, 12 * 64),
-                (Backend::Avx512, Precision::F32) => (avx512, spin_avx512_f32, 12 * 16),
-                (Backend::Avx512, Precision::Bf16) => {
-                    (avx512.with(Features::AVX512BF16), spin_avx512_bf16, 20 * 32)
-                }
-                (Backend::Amx, Precision::Int8 | Precision::Int8Fast) => {
-                    (amx, spin_amx, 4 * 16 * 16 * 64)
-                }
-                (Backend::Amx, Precision::Bf16) => {
-                    (amx.with(Features::AMX_BF16), spin_amx_bf16, 4 * 16 * 16 * 32)
-                }
-                _ => return None,
-            };
+        let precision =
+            if kernel.precision.rounds_to_int8() { Precision::Int8 } else { kernel.precision };
+        let (needs, spin, multiply_adds): (_, fn(usize), _) = match (kernel.backend, precision) {
+            (Backend::Avx2, Precision::Int8) if uses(Features::AVX_VNNI) => {
+                (avx2.with(Features::AVX_VNNI), spin_avx_vnni, 12 * 32)
+            }
+            (Backend::Avx2, Precision::Int8) => (avx2, spin_avx2, 12 * 32),
+            (Backend::Avx2, Precision::F32) => (avx2, spin_avx2_f32, 12 * 8),
+            (Backend::Avx512, Precision::Int8) if uses(Features::AVX512VNNI) => {
+                (Features::AVX512_VNNI_SET, spin_avx512, 12 * 64)
+            }
+            (Backend::Avx512, Precision::Int8) => (avx512, spin_avx512_bw, 12 * 64),
+            (Backend::Avx512, Precision::F32) => (avx512, spin_avx512_f32, 12 * 16),
+            (Backend::Avx512, Precision::Bf16) => {
+                (avx512.with(Features::AVX512BF16), spin_avx512_bf16, 20 * 32)
+            }
+            (Backend::Amx, Precision::Int8) => (amx, spin_amx, 4 * 16 * 16 * 64),
+            (Backend::Amx, Precision::Bf16) => {
+                (amx.with(Features::AMX_BF16), spin_amx_bf16, 4 * 16 * 16 * 32)
+            }
+            _ => return None,
+        };
         let peak = Self { spin, operations_per_iteration: 2 * multiply_adds };
         cpu.features().contains(needs).then_some(peak)
     }

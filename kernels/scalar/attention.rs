@@ -13,6 +13,7 @@ use crate::kernels::attention::{AttentionKernel, BLOCK, EXP2, Part, States, stat
 use crate::kernels::{Cpu, Destination};
 use crate::quant::{Line, RUN_LEN};
 use crate::types::element::FloatsMut;
+use crate::types::halves::widen_f16;
 use crate::types::{
     Attention, Backend, Features, Format, HeadProduct, Heads, KernelInfo, Precision,
 };
@@ -92,12 +93,12 @@ fn dot_integers(query: &[f32], format: Format, key: &[u8]) -> f32 {
         let query_scale = quantize(values, None, &mut codes);
         // With a scale of one, a block's values are its integers.
         let (scale, mut unscaled) =
-            (f16::from_le_bytes([block[0], block[1]]).to_f32(), [0; 2 + RUN_LEN]);
+            (widen_f16(f16::from_le_bytes([block[0], block[1]])), [0; 2 + RUN_LEN]);
         unscaled[..block.len()].copy_from_slice(block);
         unscaled[..2].copy_from_slice(&f16::ONE.to_le_bytes());
         (codec.dequantize)(&unscaled[..block.len()], &mut FloatsMut::F32(&mut integers), 0);
         let dot: f32 = codes.into_iter().zip(integers).map(|(q, k)| f32::from(q) * k).sum();
-        // As in a product, an infinite scale gives NaN.
+        // An infinite scale gives NaN.
         #[expect(clippy::eq_op)]
         let term = dot.mul_add(scale, scale - scale);
         sum = term.mul_add(query_scale, sum);

@@ -1,5 +1,7 @@
 //! [`Precision::F32`](crate::Precision::F32): activations as given, times dequantized weights.
 
+use super::loops::read_block;
+use crate::kernels::outliers::Lists;
 use crate::kernels::{Cpu, Rows};
 use crate::quant::{Layout, Panels};
 
@@ -7,10 +9,12 @@ pub(super) fn block_words(layout: Layout) -> usize {
     layout.block_len
 }
 
-pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
-    super::loops::for_each_block(&rows, out, block_words, |values, record| {
-        record.copy_from_slice(bytemuck::must_cast_slice(values));
-    });
+pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32], _: Lists<'_>) {
+    let Panels { layout, blocks, .. } = rows.weights;
+    for (index, record) in out.chunks_exact_mut(layout.block_len).enumerate() {
+        let place = [index / blocks, index % blocks];
+        read_block(&rows, &rows.weights, place, bytemuck::must_cast_slice_mut(record));
+    }
 }
 
 /// What adds one block's products with a row of X to that row's sum.

@@ -2,23 +2,58 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::kernels::{Cpu, Rows};
-use crate::quant::{Layout, MAX_BLOCK_LEN, Panels, ScaleType, Shift};
+use super::loops::read_block;
+use crate::kernels::Rows;
+use crate::kernels::outliers::{Lists, Outliers, RATIO, most_in};
+use crate::quant::{Layout, MAX_BLOCK_LEN, Panels, ScaleType, Shift, Stored};
 use crate::types::Calibration;
 
 /// 2⁹⁶. Times any dot product, it is finite.
 pub(crate) const LARGEST_POWER: f32 = (1_u128 << 96) as f32;
 
 /// One block of one row of X is its scale, then a byte for each code.
-pub(super) fn block_words(layout: Layout) -> usize {
-    1 + layout.block_len / 4
+pub(super) const fn record_words(block_len: usize) -> usize {
+    1 + block_len / 4
 }
 
-pub(super) fn prepare(_: Cpu, rows: Rows<'_>, out: &mut [u32]) {
-    super::loops::for_each_block(&rows, out, block_words, |values, record| {
-        let scale = quantize(values, rows.x.calibration, cast_slice_mut(&mut record[1..]));
-        record[0] = scale.to_bits();
-    });
+/// For so many blocks of weights, and blocks of X of this length.
+pub(super) fn row_words(layout: Layout, blocks: usize, block_len: usize) -> usize {
+    (blocks * layout.block_len).div_ceil(block_len) * record_words(block_len)
+}
+
+pub(super) fn prepare(rows: Rows<'_>, block_len: usize, out: &mut [u32], mut lists: Lists<'_>) {
+    let (cut, words) = (rows.weights.in_blocks_of(block_len), record_words(block_len));
+    for (row, records) in out.chunks_exact_mut(cut.blocks * words).enumerate() {
+        let mut list = lists.start(row).filter(|_| rows.x.calibration.is_none());
+        for (index, record) in records.chunks_exact_mut(words).enumerate() {
+            let values = &mut [0.0; MAX_BLOCK_LEN][..block_len];
+            read_block(&rows, &cut, [row, index], values);
+            if let Some(list) = &mut list {
+                let limit = outlier_limit(values);
+                for (place, value) in
+                    values.iter_mut().enumerate().filter(|(_, value)| value.abs() > limit)
+                {
+                    list.push(
+                        &rows.weights.layout,
+                        index * block_len + place,
+                        std::mem::take(value),
+                    );
+                }
+            }
+            let scale = quantize(values, rows.x.calibration, cast_slice_mut(&mut record[1..]));
+            record[0] = scale.to_bits();
+        }
+    }
+}
+
+/// Any greater magnitude in this block is an outlier.
+fn outlier_limit(values: &[f32]) -> f32 {
+    if values.iter().any(|value| !value.is_finite()) {
+        return f32::INFINITY;
+    }
+    let magnitudes = &mut [0.0; MAX_BLOCK_LEN][..values.len()];
+    magnitudes.iter_mut().zip(values).for_each(|(out, value)| *out = value.abs());
+    RATIO * *magnitudes.select_nth_unstable_by(most_in(values.len()), |a, b| b.total_cmp(a)).1
 }
 
 /// Fills `codes`, and returns their scale.
@@ -54,46 +89,82 @@ pub(super) fn quantize(values: &[f32], calibration: Option<Calibration>, codes: 
     }
 }
 
-/// What adds one block's product with a row of X to that row's sum.
+/// A block of weights, and what multiplies the values of X that meet it. A greater power of two
+/// could overflow where the product does not, so X takes the rest.
+fn read(weights: &Panels<'_>, column: usize, index: usize) -> (Stored, f32) {
+    let block = weights.read(column, index);
+    match weights.layout.scale {
+        ScaleType::Power if block.scale > LARGEST_POWER => {
+            (Stored { scale: LARGEST_POWER, ..block }, block.scale / LARGEST_POWER)
+        }
+        _ => (block, 1.0),
+    }
+}
+
+/// What adds the product of a column and block number `index` of a row of X to that row's sum.
 pub(super) fn adder(
     weights: &Panels<'_>,
     column: usize,
     index: usize,
 ) -> impl Fn(f32, &[u32]) -> f32 + use<> {
-    let block = weights.read(column, index);
     let (layout, centre) = (weights.layout, weights.layout.centre());
-    // Weights and offsets as multiples of the block's own scale and offset.
-    let mut integers = [(0, 0); MAX_BLOCK_LEN];
-    for (place, out) in integers[..layout.block_len].iter_mut().enumerate() {
-        let (code, sub) = (block.codes[place] as i16, layout.sub_block_of(place));
-        let weight = (code - centre as i16) * i16::from(block.sub_scales[sub]);
-        *out = (weight, block.sub_offsets[sub]);
+    let first = index * layout.x_block_len() / layout.block_len;
+    let count = (layout.x_block_len() / layout.block_len).min(weights.blocks - first);
+    // Weights and offsets as multiples of their block's own scale and offset.
+    let (mut integers, mut headers) = ([(0, 0); MAX_BLOCK_LEN], [(0.0, None, 0.0); 8]);
+    for (within, integers) in integers.chunks_mut(layout.block_len).take(count).enumerate() {
+        let (block, gain) = read(weights, column, first + within);
+        for (place, out) in integers.iter_mut().enumerate() {
+            let (code, sub) = (block.codes[place] as i16, layout.sub_block_of(place));
+            let weight = (code - centre as i16) * i16::from(block.sub_scales[sub]);
+            *out = (weight, block.sub_offsets[sub]);
+        }
+        headers[within] = (block.scale, block.shift, gain);
     }
-    // A greater power of two could overflow where the product does not, so X's scale takes the rest.
-    let (scale, gain) = match layout.scale {
-        ScaleType::Power if block.scale > LARGEST_POWER => {
-            (LARGEST_POWER, block.scale / LARGEST_POWER)
+    move |mut sum, record| {
+        let (codes, mut term) = (cast_slice::<_, i8>(&record[1..]), 0.0);
+        for (within, &(scale, shift, gain)) in headers[..count].iter().enumerate() {
+            let (start, mut dot, mut code_sum) = (within * layout.block_len, 0, 0);
+            for (&x, &(weight, offset)) in
+                codes[start..][..layout.block_len].iter().zip(&integers[start..])
+            {
+                dot += i32::from(x) * i32::from(weight);
+                code_sum += i32::from(x) * i32::from(offset);
+            }
+            let (mut dot, code_sum) = (dot as f32, code_sum as f32);
+            if let (Shift::Zero | Shift::FloatZero, Some(zero)) = (layout.shift, shift) {
+                // Exact for a whole zero point: every integer here is below 2²⁴.
+                dot = code_sum.mul_add(centre as f32 - zero, dot);
+            }
+            term = dot.mul_add(scale, term);
+            if let (Shift::Offset, Some(offset)) = (layout.shift, shift) {
+                term = code_sum.mul_add(offset, term);
+            }
+            if layout.scale == ScaleType::Power || within + 1 == count {
+                sum = std::mem::take(&mut term).mul_add(f32::from_bits(record[0]) * gain, sum);
+            }
         }
-        _ => (block.scale, 1.0),
-    };
-    let shift = block.shift;
-    move |sum, record| {
-        let (mut dot, mut code_sum) = (0, 0);
-        for (&x, &(weight, offset)) in cast_slice::<_, i8>(&record[1..]).iter().zip(&integers) {
-            dot += i32::from(x) * i32::from(weight);
-            code_sum += i32::from(x) * i32::from(offset);
+        sum
+    }
+}
+
+/// Adds the products of a column and each row's outliers to that row's sum.
+pub(super) fn add_outliers(outliers: &Outliers<'_>, column: usize, sums: &mut [f32]) {
+    let weights = &outliers.weights;
+    for index in 0..weights.blocks {
+        let mut decoded = None;
+        for (row, sum) in sums.iter_mut().enumerate() {
+            let list = outliers.of_row(row);
+            let start = list.partition_point(|outlier| (outlier.spot.block as usize) < index);
+            for outlier in
+                list[start..].iter().take_while(|outlier| outlier.spot.block as usize == index)
+            {
+                let (values, gain) = decoded.get_or_insert_with(|| {
+                    let (block, gain) = read(weights, column, index);
+                    (weights.values(&block), gain)
+                });
+                *sum = (outlier.value * *gain).mul_add(values[outlier.spot.place as usize], *sum);
+            }
         }
-        let (mut dot, code_sum) = (dot as f32, code_sum as f32);
-        if let (Shift::Zero | Shift::FloatZero, Some(zero)) = (layout.shift, shift) {
-            // Exact for a whole zero point: every integer here is below 2²⁴.
-            dot = code_sum.mul_add(centre as f32 - zero, dot);
-        }
-        // `scale − scale` makes a zero product +0, and any product with an infinite scale NaN.
-        #[expect(clippy::eq_op)]
-        let mut term = dot.mul_add(scale, scale - scale);
-        if let (Shift::Offset, Some(offset)) = (layout.shift, shift) {
-            term = code_sum.mul_add(offset, term);
-        }
-        term.mul_add(f32::from_bits(record[0]) * gain, sum)
     }
 }

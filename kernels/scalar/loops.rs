@@ -1,26 +1,22 @@
 //! The loops that every precision of the reference shares.
 
 use crate::kernels::{Correction, Rows, Task};
-use crate::quant::{Layout, MAX_BLOCK_LEN, Panels};
+use crate::quant::{Layout, Panels};
 
-/// Gives `write` the values of each block of each row, and that block's part of `out`.
-pub(super) fn for_each_block(
+/// Fills `values` with block number `index` of a row, where `weights` say what the blocks are.
+pub(super) fn read_block(
     rows: &Rows<'_>,
-    out: &mut [u32],
-    block_words: fn(Layout) -> usize,
-    write: impl Fn(&[f32], &mut [u32]),
+    weights: &Panels<'_>,
+    [row, index]: [usize; 2],
+    values: &mut [f32],
 ) {
-    let Panels { layout, blocks, .. } = rows.weights;
-    for (index, record) in out.chunks_exact_mut(block_words(layout)).enumerate() {
-        let (row, mut values) = (rows.get(index / blocks), [0.0; MAX_BLOCK_LEN]);
-        for (value, source) in values.iter_mut().zip(rows.weights.sources(index % blocks)) {
-            *value = source.map_or(0.0, |column| row.get(column));
-        }
-        write(&values[..layout.block_len], record);
+    let row = rows.get(row);
+    for (value, source) in values.iter_mut().zip(weights.sources(index)) {
+        *value = source.map_or(0.0, |column| row.get(column));
     }
 }
 
-/// Each sum starts at zero, takes in its blocks in K order, and gets its bias last.
+/// Each sum starts at zero, takes in its blocks in K order, then its outliers, and gets its bias last.
 pub(super) fn multiply<Add: Fn(f32, &[u32]) -> f32>(
     task: Task<'_>,
     block_words: fn(Layout) -> usize,
@@ -37,6 +33,9 @@ pub(super) fn multiply<Add: Fn(f32, &[u32]) -> f32>(
             for (row, sum) in sums.iter_mut().enumerate() {
                 *sum = add(*sum, &activations[(row * blocks + index) * words..][..words]);
             }
+        }
+        if let Some(outliers) = &epilogue.outliers {
+            super::int8::add_outliers(outliers, column, sums);
         }
         for (row, &sum) in sums.iter().enumerate() {
             let mut value = sum;

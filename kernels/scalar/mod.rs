@@ -29,15 +29,9 @@ pub(crate) const KERNELS: [Kernel; 2] = [
 pub(crate) static INT8_FAST: Kernel = Kernel {
     info: KernelInfo { name: "scalar-int8-fast", precision: Precision::Int8Fast, ..INT8.info },
     takes: fast::takes,
-    row_words: |layout, blocks| {
-        let (layout, blocks) = fast::long(layout, blocks);
-        blocks * int8::block_words(layout)
-    },
-    prepare: fast::prepare,
-    multiply: |_, task| {
-        let words = |layout| int8::block_words(fast::long(layout, 0).0);
-        multiply(task, words, fast::adder);
-    },
+    row_words: |layout, blocks| int8::row_words(layout, blocks, fast::BLOCK_LEN),
+    prepare: |_, rows, out, lists| int8::prepare(rows, fast::BLOCK_LEN, out, lists),
+    multiply: |_, task| multiply(task, |_| int8::record_words(fast::BLOCK_LEN), fast::adder),
     ..INT8
 };
 
@@ -54,8 +48,13 @@ const INT8: Kernel = Kernel {
     nr: 1,
     narrowest: |_| 1,
     row_unit: 1,
-    row_words: |layout, blocks| blocks * int8::block_words(layout),
+    row_words: |layout, blocks| int8::row_words(layout, blocks, layout.x_block_len()),
     scratch_lines: |_, _, rows, _| rows.div_ceil(PANEL_COLUMNS),
-    prepare: int8::prepare,
-    multiply: |_, task| multiply(task, int8::block_words, int8::adder),
+    prepare: |_, rows, out, lists| {
+        let block_len = rows.weights.layout.x_block_len();
+        int8::prepare(rows, block_len, out, lists);
+    },
+    multiply: |_, task| {
+        multiply(task, |layout| int8::record_words(layout.x_block_len()), int8::adder)
+    },
 };

@@ -14,7 +14,7 @@ use super::macros::unroll;
 use super::method::{Block, RowWords, Sums, accumulators};
 use super::{Decode, Family, LANES, Lanes, Method, Prefetcher, Unpack};
 use crate::kernels::Class;
-use crate::quant::{Codes, Layout, Line, PanelBlock, ScaleType, Table, UNIT_LEN};
+use crate::quant::{Codes, Layout, Line, PanelBlock, Panels, ScaleType, Table, UNIT_LEN};
 use crate::types::Precision;
 
 /// Pairs of values in a unit.
@@ -138,8 +138,7 @@ impl<L: Bf16Lanes> Method for Pairs<L> {
 impl<L: Bf16Lanes> Unpack for Pairs<L> {
     fn unpack<const NR: usize>(
         lanes: L,
-        layout: Layout,
-        table: &Table,
+        &Panels { layout, table, .. }: &Panels<'_>,
         panels: &[&[Line]; NR],
         first: usize,
         out: &mut [Line],

@@ -112,7 +112,6 @@ macro_rules! with_codes {
         }
     };
 }
-#[cfg(target_arch = "x86_64")]
 pub(crate) use with_codes;
 
 /// Writes the quads of one unit of any integer codes. It is a call of its own, for kernels that do

@@ -7,11 +7,13 @@ use std::hint::black_box;
 
 use bytemuck::Zeroable;
 
+use super::int8::outliers::{Tiles, add_outliers};
 use super::macros::{unroll, with_height};
 use super::method::Sums;
 use super::prefetch::{NextPanels, prefetches_every_line};
 use super::store::store_sums;
 use super::{Decode, Lanes, Method, Prefetcher};
+use crate::kernels::outliers::Outliers;
 use crate::kernels::{Cpu, Epilogue, Prefetch, Task};
 use crate::quant::{Line, Panels, ScaleType};
 use crate::types::Precision;
@@ -50,6 +52,9 @@ pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cp
                 } else {
                     streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, next_panels, &mut sums);
                 }
+                if const { F::Method::PRECISION.rounds_to_int8() } && let Some(outliers) = &epilogue.outliers {
+                    add_to_streams(lanes, outliers, sums.as_flattened_mut(), HEIGHT, index * MR, &indices[..used]);
+                }
                 store(lanes, sums.as_flattened(), HEIGHT, index * MR, &indices[..used], &mut epilogue);
             });
         }
@@ -59,6 +64,25 @@ pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cp
 /// Whether eight streams would do four more panels than four streams, and those are over 3% of all.
 fn idles_four_streams(panels: usize) -> bool {
     panels < 128 && panels.div_ceil(4) % 2 == 1
+}
+
+/// Adds the outliers of so many `rows` to their sums for each of `panels`.
+#[inline(never)]
+fn add_to_streams<L: Lanes>(
+    lanes: L,
+    outliers: &Outliers<'_>,
+    sums: &mut [Line],
+    rows: usize,
+    first_row: usize,
+    panels: &[usize],
+) {
+    for (sums, &panels) in sums.chunks_mut(2 * rows).zip(panels.as_chunks::<2>().0) {
+        add_outliers(
+            lanes,
+            outliers,
+            Tiles { rows: first_row..first_row + rows, panels, sums, height: rows },
+        );
+    }
 }
 
 /// Stores `height` sums for each of `panels`.
@@ -167,10 +191,20 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                 let panels = cut(self.panels, length);
                 // `black_box` keeps the sums of the other streams in L1.
                 let sums = black_box(sums);
+                let (step, mut partial) =
+                    (layout.blocks_per_rescale(), [[Line::zeroed(); MR]; MOST]);
+                let (partial, mut left) = (
+                    if F::Method::HAS_PARTIAL_SUMS { black_box(&mut partial[..]) } else { &mut [] },
+                    step,
+                );
                 for (index, x) in x.chunks_exact(MR * F::Method::block_words(layout)).enumerate() {
                     let place = geometry.place(index);
                     let groups = panels[..MOST].as_chunks::<NR>().0.iter();
-                    for (group, (panels, sums)) in groups.zip(sums.as_chunks_mut().0).enumerate() {
+                    let totals =
+                        if F::Method::HAS_PARTIAL_SUMS { &mut *partial } else { &mut sums[..MOST] };
+                    for (group, (panels, sums)) in
+                        groups.zip(totals[..MOST].as_chunks_mut().0).enumerate()
+                    {
                         if group * NR >= 4 && used == 4 {
                             break;
                         }
@@ -197,6 +231,19 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                             lanes, layout, prefetcher, &table, &blocks, x, sums,
                         );
                     }
+                    left -= 1;
+                    if F::Method::HAS_PARTIAL_SUMS
+                        && (left == 0 || index + 1 == self.weights.blocks)
+                    {
+                        F::Method::rescale(
+                            lanes,
+                            layout,
+                            x,
+                            &mut partial[..used],
+                            &mut sums[..used],
+                        );
+                    }
+                    left = if left == 0 { step } else { left };
                 }
             },
         );

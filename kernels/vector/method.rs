@@ -10,7 +10,7 @@
 use super::int8::Rounding;
 use super::{LANES, Lanes, Prefetcher};
 use crate::kernels::Class;
-use crate::quant::{Layout, Line, PanelBlock, Table};
+use crate::quant::{Layout, Line, PanelBlock, Panels};
 use crate::types::Precision;
 
 /// A tile's f32 sums.
@@ -61,6 +61,21 @@ pub(crate) trait Method {
 
     /// `centre` is that of the weights.
     fn prepare_block(lanes: Self::Lanes, centre: i32, block: Block<'_>, out: RowWords<'_>);
+
+    /// Whether products go to *partial* sums first, which [`rescale`](Self::rescale) adds to the sums
+    /// after each [`Layout::blocks_per_rescale`].
+    const HAS_PARTIAL_SUMS: bool = false;
+
+    /// Adds `partial` to `sums`, and zeroes it. `x` is one of its blocks, of a tile of `MR` rows.
+    fn rescale<const MR: usize>(
+        _: Self::Lanes,
+        _: Layout,
+        _x: &[u32],
+        _partial: &mut [[Line; MR]],
+        _sums: &mut [[Line; MR]],
+    ) {
+        unreachable!("it has no partial sums")
+    }
 
     /// Whether the prefill kernel pads X to whole tiles, so that no shorter tile is compiled. That suits methods
     /// which have decode kernels for the few rows at which the waste would show.
@@ -121,8 +136,7 @@ pub(crate) trait Unpack: Family {
     /// Unpacks the method's blocks from `first` on, as many as `out` has room for.
     fn unpack<const NR: usize>(
         lanes: Self::Lanes,
-        layout: Layout,
-        table: &Table,
+        weights: &Panels<'_>,
         panels: &[&[Line]; NR],
         first: usize,
         out: &mut [Line],

@@ -28,7 +28,7 @@ pub(super) use {
     header::{load_field, split_power},
     method::{Block, RowWords},
     prepare::BlockReader,
-    store::store_sums,
+    store::{NO_BIAS, store_sums},
 };
 
 use super::{Cpu, Kernel, Task};
@@ -93,5 +93,6 @@ fn no_scratch(_: Layout, _: usize, _: usize, _: usize) -> usize {
 }
 
 fn row_words<M: Method>(layout: Layout, blocks: usize) -> usize {
-    blocks * M::block_words(layout)
+    let own = M::known(layout);
+    (blocks * layout.block_len).div_ceil(own.block_len) * M::block_words(own)
 }

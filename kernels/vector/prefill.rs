@@ -10,16 +10,20 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
+use super::int8::outliers::{Tiles, add_outliers};
 use super::macros::with_height;
 use super::prefetch::prefetch;
-use super::store::store_sums;
+use super::store::store_tiles;
 use super::{LANES, Lanes, Method};
 use crate::kernels::{Cpu, Epilogue, Task};
-use crate::quant::{LINE_BYTES, Layout, Line, Table};
-use crate::types::Precision;
+use crate::quant::{LINE_BYTES, Layout, Line, Panels};
 
 /// [`Unpack::unpack`](super::Unpack::unpack). All else is compiled once for a method's families.
-type UnpackFn<L, const NR: usize> = fn(L, Layout, &Table, &[&[Line]; NR], usize, &mut [Line]);
+type UnpackFn<L, const NR: usize> = fn(L, &Panels<'_>, &[&[Line]; NR], usize, &mut [Line]);
+
+fn blocks_per_rescale<M: Method>(layout: Layout) -> usize {
+    if M::HAS_PARTIAL_SUMS { layout.blocks_per_rescale() } else { 1 }
+}
 
 pub(super) fn scratch_lines<M: Method, const MR: usize, const NR: usize>(
     layout: Layout,
@@ -27,7 +31,8 @@ pub(super) fn scratch_lines<M: Method, const MR: usize, const NR: usize>(
     rows: usize,
     panels: usize,
 ) -> usize {
-    kc_lines.max(NR * M::unpacked_lines(M::known(layout)))
+    let layout = M::known(layout);
+    kc_lines.max(NR * blocks_per_rescale::<M>(layout) * M::unpacked_lines(layout))
         + rows.next_multiple_of(MR) * panels.next_multiple_of(NR)
 }
 
@@ -41,11 +46,12 @@ pub(super) fn multiply<M: Method, const MR: usize, const NR: usize>(
     let layout = M::known(weights.layout);
     let (count, blocks) = (weights.count(), weights.blocks_of(layout.block_len));
     let rows = epilogue.y.rows().next_multiple_of(if M::PADS { MR } else { 1 });
-    let cuts = blocks / weights.blocks;
     let block_lines = NR * M::unpacked_lines(layout);
-    let (unpacked, sums) = scratch.split_at_mut(params.kc_lines.max(block_lines));
-    let kc_count = blocks.div_ceil(unpacked.len() / block_lines);
-    let depth = blocks.div_ceil(kc_count);
+    // A KC has all the blocks of a rescaling.
+    let step = blocks_per_rescale::<M>(layout);
+    let (unpacked, sums) = scratch.split_at_mut(params.kc_lines.max(step * block_lines));
+    let kc_count = blocks.div_ceil(unpacked.len() / (step * block_lines) * step);
+    let depth = blocks.div_ceil(kc_count).next_multiple_of(step);
     let (whole, rest) = (rows / MR * MR, rows % MR);
     let (x, x_rest) = activations.split_at(whole * blocks * M::block_words(layout));
 
@@ -53,9 +59,10 @@ pub(super) fn multiply<M: Method, const MR: usize, const NR: usize>(
         let kc = start..blocks.min(start + depth);
         let unpacked = &mut unpacked[..kc.len() * block_lines];
         for first in (0..count).step_by(NR) {
-            unpack(lanes, weights.layout, weights.table, &weights.group(first), start, unpacked);
+            unpack(lanes, &weights, &weights.group(first), start, unpacked);
 
             let (panel, block) = if first + NR < count { (first + NR, start) } else { (0, kc.end) };
+            let packed_block = block * layout.block_len / weights.layout.block_len;
             let pass = Pass {
                 layout,
                 unpacked,
@@ -63,14 +70,21 @@ pub(super) fn multiply<M: Method, const MR: usize, const NR: usize>(
                 blocks,
                 rows,
                 panels: first..count.min(first + NR),
-                upcoming: weights.panel(panel)[weights.layout.lines(block / cuts)..].as_ptr(),
-                block_bytes: weights.layout.lines(4) * LINE_BYTES / 4 / cuts,
+                upcoming: weights.panel(panel)
+                    [weights.layout.lines(packed_block.min(weights.blocks))..]
+                    .as_ptr(),
+                block_bytes: weights.layout.lines(4) * LINE_BYTES / 4 * layout.block_len
+                    / weights.layout.block_len,
                 panel_lines: weights.layout.lines(weights.blocks),
             };
             // With one KC no sums are carried over, so all groups can share the same ones.
             let sums = &mut sums[if kc_count > 1 { first * rows } else { 0 }..];
             let (sums, sums_rest) = sums.split_at_mut(whole * NR);
             pass.run::<M, MR, NR>(lanes, x, 0, sums, &mut epilogue);
+            if const { M::PRECISION.rounds_to_int8() } && kc.end == blocks {
+                const { assert!(M::PADS || !M::PRECISION.rounds_to_int8()) };
+                finish_with_outliers::<_, NR>(lanes, first, sums, MR, &mut epilogue);
+            }
             if const { !M::PADS } && rest > 0 {
                 with_height!(HEIGHT = rest, below MR => {
                     pass.run::<M, HEIGHT, NR>(lanes, x_rest, whole, sums_rest, &mut epilogue);
@@ -78,6 +92,22 @@ pub(super) fn multiply<M: Method, const MR: usize, const NR: usize>(
             }
         }
     }
+}
+
+/// Adds and stores what a last pass has left, if there are outliers. Rows have many in the same
+/// columns, so taking all rows at once finds those weights in L1.
+#[inline(never)]
+fn finish_with_outliers<L: Lanes, const NR: usize>(
+    lanes: L,
+    first_panel: usize,
+    sums: &mut [Line],
+    height: usize,
+    epilogue: &mut Epilogue<'_>,
+) {
+    let Some(outliers) = &epilogue.outliers else { return };
+    let (rows, indices) = (epilogue.y.rows(), std::array::from_fn(|panel| first_panel + panel));
+    add_outliers(lanes, outliers, Tiles::<NR> { rows: 0..rows, panels: indices, sums, height });
+    store_tiles::<_, NR>(lanes, sums, height, 0..rows, first_panel, epilogue);
 }
 
 /// One KC of NR panels, ready to meet every row.
@@ -118,7 +148,7 @@ impl Pass<'_> {
                 let mut next_pass = NextPass::new(self, first_row, MR);
                 let next_tile = self.blocks * words;
                 // The first pass brings X into L2. Float blocks are too long to prefetch.
-                let fetches_x = matches!(M::PRECISION, Precision::Int8) && self.panels.start == 0;
+                let fetches_x = M::PRECISION.rounds_to_int8() && self.panels.start == 0;
                 let is_last = self.kc.end == self.blocks;
                 for ((x, sums), row) in tiles.zip(sums).zip((first_row..).step_by(MR)) {
                     if self.kc.start == 0 {
@@ -139,11 +169,16 @@ impl Pass<'_> {
                         },
                     );
                     M::add_unpacked::<MR, NR>(lanes, layout, blocks, next_tile, sums);
-                    if is_last {
+                    if is_last && epilogue.outliers.is_none() {
                         let height = MR.min(epilogue.y.rows() - row);
-                        for (sums, panel) in sums.iter().zip(self.panels.clone()) {
-                            store_sums(lanes, &sums[..height], row, panel, epilogue);
-                        }
+                        store_tiles::<_, NR>(
+                            lanes,
+                            sums.as_flattened(),
+                            MR,
+                            row..row + height,
+                            self.panels.start,
+                            epilogue,
+                        );
                     }
                 }
             },

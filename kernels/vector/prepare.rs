@@ -2,12 +2,14 @@
 
 use std::slice::ChunksExactMut;
 
-use super::int8::Scales;
+use super::int8::outliers::take_out;
+use super::int8::{Rounding, Scales};
 use super::method::{Block, RowWords};
 use super::prefetch::prefetch;
 use super::{LANES, Lanes, Method};
+use crate::kernels::outliers::{List, Lists};
 use crate::kernels::{Cpu, Rows};
-use crate::quant::{MAX_BLOCK_LEN, Panels};
+use crate::quant::{Layout, MAX_BLOCK_LEN, Panels};
 use crate::types::Precision;
 use crate::types::Values;
 use crate::types::element::Floats;
@@ -17,13 +19,24 @@ const BATCH_LEN: usize = 4 * MAX_BLOCK_LEN;
 
 type Batch = [f32; BATCH_LEN];
 
-pub(super) fn prepare<M: Method, const MR: usize>(cpu: Cpu, rows: Rows<'_>, out: &mut [u32]) {
-    in_tiles::<M>(cpu, rows, MR, out);
+pub(super) fn prepare<M: Method, const MR: usize>(
+    cpu: Cpu,
+    rows: Rows<'_>,
+    out: &mut [u32],
+    lists: Lists<'_>,
+) {
+    in_tiles::<M>(cpu, rows, MR, out, lists);
 }
 
 /// Tiles of every height share this.
 #[inline(never)]
-fn in_tiles<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u32]) {
+fn in_tiles<M: Method>(
+    cpu: Cpu,
+    rows: Rows<'_>,
+    tile_rows: usize,
+    out: &mut [u32],
+    lists: Lists<'_>,
+) {
     let lanes = M::Lanes::new(cpu);
     lanes.enter(
         #[inline(always)]
@@ -32,14 +45,15 @@ fn in_tiles<M: Method>(cpu: Cpu, rows: Rows<'_>, tile_rows: usize, out: &mut [u3
             let (words, blocks) =
                 (M::block_words(layout), rows.weights.blocks_of(layout.block_len));
             let centre = layout.centre();
-            let mut reader = BlockReader::new(lanes, &rows, rows.weights);
+            let mut reader =
+                BlockReader::new(lanes, &rows, rows.weights.in_blocks_of(layout.block_len), lists);
             for (index, tile) in out.chunks_mut(tile_rows * blocks * words).enumerate() {
                 let height = tile.len() / (blocks * words);
                 for row in 0..height {
                     reader.read_row(
                         M::PRECISION,
                         index * tile_rows + row,
-                        layout.block_len,
+                        layout,
                         &mut tile.chunks_exact_mut(height * words),
                         #[inline(always)]
                         |block, words| {
@@ -58,56 +72,120 @@ pub(crate) struct BlockReader<'a, L> {
     rows: &'a Rows<'a>,
     /// The order along K, and the places to cover.
     weights: Panels<'a>,
+    lists: Lists<'a>,
     scales: Scales,
     buffer: Option<Batch>,
+    /// Blocks without their outliers.
+    trimmed: Option<Batch>,
 }
 
 impl<'a, L: Lanes> BlockReader<'a, L> {
     #[inline(always)]
-    pub fn new(lanes: L, rows: &'a Rows<'a>, weights: Panels<'a>) -> Self {
-        Self { lanes, rows, weights, scales: Scales::default(), buffer: None }
+    pub fn new(lanes: L, rows: &'a Rows<'a>, weights: Panels<'a>, lists: Lists<'a>) -> Self {
+        Self { lanes, rows, weights, lists, scales: Scales::default(), buffer: None, trimmed: None }
     }
 
-    /// Gives `write` each block of `row`, with the next of `slots`.
+    /// Gives `write` what meets each block of `layout` in `row`, with the next of `slots`.
     #[inline(always)]
     pub fn read_row(
         &mut self,
         precision: Precision,
         row: usize,
-        block_len: usize,
+        layout: Layout,
         slots: &mut ChunksExactMut<'_, u32>,
         write: impl Fn(Block<'_>, &mut [u32]),
     ) {
-        let (values, calibration) = (self.rows.get(row), self.rows.x.calibration);
-        let (block_units, mut done) = (block_len / LANES, 0);
-        let needs_scales = matches!(precision, Precision::Int8 | Precision::Int8Fast);
-        let at_once = Scales::MOST.min(BATCH_LEN / block_len);
-        while done < self.weights.blocks * self.weights.layout.block_len {
-            let batch = batch(self.lanes, values, &self.weights, done, &mut self.buffer);
-            done += batch.len();
-            for units in batch.as_chunks().0.chunks(at_once * block_units) {
-                let is_usual = !needs_scales
-                    || self.scales.measure(self.lanes, units, block_units) && calibration.is_none();
-                let blocks =
-                    (0..Scales::MOST).zip(units.chunks_exact(block_units)).zip(&mut *slots);
-                // The usual case gets a loop with nothing to decide for each block.
-                if is_usual {
-                    for ((index, units), words) in blocks {
-                        if needs_scales {
-                            prefetch_x(self.lanes, units);
-                        }
-                        let (rounding, scale) = self.scales.usual(index);
-                        write(Block { units, rounding, scale }, words);
+        let Self { lanes, rows, weights, lists, scales, buffer, trimmed } = self;
+        let (lanes, values, calibration) = (*lanes, rows.get(row), rows.x.calibration);
+        let rounds = precision.rounds_to_int8();
+        let x_len = if rounds { layout.x_block_len() } else { layout.block_len };
+        let (block_units, x_units, mut done) = (layout.block_len / LANES, x_len / LANES, 0);
+        let mut list = lists.start(row).filter(|_| calibration.is_none());
+        while done < weights.blocks * layout.block_len {
+            let batch = batch(lanes, values, weights, done, x_len, buffer);
+            if !rounds {
+                for (units, words) in batch.as_chunks().0.chunks_exact(block_units).zip(&mut *slots)
+                {
+                    write(Block { units, rounding: Rounding::Zeros, scale: 0.0 }, words);
+                }
+                done += batch.len();
+                continue;
+            }
+            for units in batch.as_chunks().0.chunks(Scales::MOST.min(BATCH_LEN / x_len) * x_units) {
+                let suspects = scales.measure(lanes, units, x_units);
+                let mut copies: (u32, &[[f32; LANES]]) = (0, &[]);
+                if suspects != 0
+                    && let Some(list) = &mut list
+                {
+                    let out = trimmed.get_or_insert_with(|| [0.0; _]).as_chunks_mut().0;
+                    let blocks = Suspects { units, first: done, x_len, bits: suspects };
+                    copies = (blocks.trim(lanes, &rows.weights.layout, scales, list, out), out);
+                }
+                for (index, mut units) in units.chunks(x_units).enumerate() {
+                    prefetch_x(lanes, units);
+                    if copies.0 >> index & 1 != 0 {
+                        units = &copies.1[index * x_units..][..units.len()];
                     }
-                } else {
-                    for ((index, units), words) in blocks {
-                        prefetch_x(self.lanes, units);
-                        let (rounding, scale) = self.scales.any(index, calibration);
-                        write(Block { units, rounding, scale }, words);
+                    let blocks = units.chunks_exact(block_units).zip(&mut *slots);
+                    // The usual case gets a loop with nothing to decide for each block.
+                    match scales.get(index, calibration) {
+                        (Rounding::Multiply(inverse), scale) => {
+                            for (units, words) in blocks {
+                                write(
+                                    Block { units, rounding: Rounding::Multiply(inverse), scale },
+                                    words,
+                                );
+                            }
+                        }
+                        (rounding, scale) => {
+                            for (units, words) in blocks {
+                                write(Block { units, rounding, scale }, words);
+                            }
+                        }
                     }
                 }
+                done += units.len() * LANES;
             }
         }
+    }
+}
+
+/// Blocks of X from place `first` on, with a bit for each that may have outliers.
+struct Suspects<'a> {
+    units: &'a [[f32; LANES]],
+    first: usize,
+    x_len: usize,
+    bits: u32,
+}
+
+impl Suspects<'_> {
+    /// Lists their outliers, and copies the rest to the same places in `out`. Returns a bit for each copy.
+    #[inline(never)]
+    fn trim<L: Lanes>(
+        self,
+        lanes: L,
+        layout: &Layout,
+        scales: &mut Scales,
+        list: &mut List<'_>,
+        out: &mut [[f32; LANES]],
+    ) -> u32 {
+        let (Self { units, first, x_len, bits }, mut copies) = (self, 0);
+        lanes.enter(
+            #[inline(always)]
+            || {
+                let blocks = units.chunks(x_len / LANES).zip(out.chunks_mut(x_len / LANES));
+                for (index, (units, out)) in blocks.enumerate() {
+                    let largest = scales.largest(index);
+                    if bits >> index & 1 != 0 && largest.is_finite() {
+                        let found =
+                            |place, value| list.push(layout, first + index * x_len + place, value);
+                        scales.set(index, take_out(lanes, units, x_len, largest, out, found));
+                        copies |= 1 << index;
+                    }
+                }
+            },
+        );
+        copies
     }
 }
 
@@ -119,22 +197,24 @@ fn prefetch_x<L: Lanes>(lanes: L, units: &[[f32; LANES]]) {
     }
 }
 
-/// One or more whole blocks of `row` from place `start` on: in place if they can be.
+/// Some of `row` from place `start` on, in place if it can be: whole `step`s, or all that is left.
 #[inline(never)]
 fn batch<'a, L: Lanes>(
     lanes: L,
     row: Values<'a>,
     weights: &Panels<'_>,
     start: usize,
+    step: usize,
     buffer: &'a mut Option<Batch>,
 ) -> &'a [f32] {
-    let block_len = weights.layout.block_len;
-    if let (Values::Floats(Floats::F32(row)), None) = (row, weights.order)
-        && row.len() >= start + block_len
-    {
-        return &row[start..row.len() / block_len * block_len];
+    let places = weights.blocks * weights.layout.block_len;
+    if let (Values::Floats(Floats::F32(row)), None) = (row, weights.order) {
+        let end = if row.len() == places { places } else { row.len() / step * step };
+        if end > start {
+            return &row[start..end];
+        }
     }
-    let len = (BATCH_LEN / block_len * block_len).min(weights.blocks * block_len - start);
+    let len = (BATCH_LEN / step * step).min(places - start);
     let out = &mut buffer.get_or_insert_with(|| [0.0; _])[..len];
     let order = weights.order.map(|order| &order[start..]);
     lanes.enter(

@@ -1,11 +1,61 @@
 //! The end of a tile: add the bias and round into Y.
 
+use std::ops::Range;
+
 use half::bf16;
 
 use super::{LANES, Lanes};
 use crate::kernels::{Correction, Epilogue};
 use crate::quant::Line;
 use crate::types::element::FloatsMut;
+
+/// The one value whose addition changes nothing, not even the sign of a zero.
+pub(crate) const NO_BIAS: f32 = -0.0;
+
+/// Stores the finished `sums` of these `rows`, and of `NR` panels or as many as Y has. For each tile of
+/// `height` rows, they are each panel's in turn.
+#[inline(never)]
+pub(super) fn store_tiles<L: Lanes, const NR: usize>(
+    lanes: L,
+    sums: &[Line],
+    height: usize,
+    rows: Range<usize>,
+    first_panel: usize,
+    epilogue: &mut Epilogue<'_>,
+) {
+    let (tiles, column) = (sums.chunks_exact(NR * height), first_panel * LANES);
+    // The usual case goes row by row, with nothing to decide.
+    if let (None, Some(mut outs)) =
+        (epilogue.correction, epilogue.y.f32_panels::<NR>(rows.clone(), column))
+    {
+        let bias =
+            epilogue.bias.map_or(&[[NO_BIAS; LANES]; NR][..], |bias| bias[column..].as_chunks().0);
+        return lanes.enter(
+            #[inline(always)]
+            move || {
+                let bias = &bias[..NR];
+                for tile in tiles {
+                    for (row, y) in (0..height).zip(&mut outs) {
+                        for panel in 0..NR {
+                            let sum = lanes.load_line(&tile[panel * height + row]);
+                            lanes.store_f32(
+                                lanes.add(sum, lanes.load_f32(&bias[panel])),
+                                &mut y[panel],
+                            );
+                        }
+                    }
+                }
+            },
+        );
+    }
+    for (tile, row) in tiles.zip(rows.clone().step_by(height)) {
+        for (sums, panel) in
+            tile.chunks(height).zip(first_panel..epilogue.y.columns().div_ceil(LANES))
+        {
+            store_sums(lanes, &sums[..height.min(rows.end - row)], row, panel, epilogue);
+        }
+    }
+}
 
 /// Stores one panel's finished `sums`, one for each row from `first_row` on.
 ///
@@ -23,8 +73,7 @@ pub(crate) fn store_sums<L: Lanes>(
         move || {
             let bias = match epilogue.bias {
                 Some(bias) => load_partial(lanes, &bias[panel * LANES..]),
-                // The one value whose addition changes nothing, not even the sign of a zero.
-                None => lanes.splat_f32(-0.0),
+                None => lanes.splat_f32(NO_BIAS),
             };
             let weight_sums =
                 match epilogue.correction.and_then(|correction| correction.weight_sums) {
@@ -34,9 +83,9 @@ pub(crate) fn store_sums<L: Lanes>(
             // The usual case, with nothing to decide for each row.
             let rows = first_row..first_row + sums.len();
             if let (None, Some(rows)) =
-                (epilogue.correction, epilogue.y.f32_columns(rows, panel * LANES))
+                (epilogue.correction, epilogue.y.f32_panels(rows, panel * LANES))
             {
-                for (y, sum) in rows.zip(sums) {
+                for ([y], sum) in rows.zip(sums) {
                     lanes.store_f32(lanes.add(lanes.load_line(sum), bias), y);
                 }
                 return;

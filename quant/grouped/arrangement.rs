@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Grouped;
-use crate::quant::{MAX_GROUP_BLOCK_LEN, UNIT_LEN};
+use crate::quant::{Codes, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, UNIT_LEN};
 use crate::types::Result;
 use crate::types::memory::try_filled;
 
@@ -30,9 +30,9 @@ impl Arrangement {
         columns.clone().for_each(|column| sizes[source.group_of(column)] += 1);
         // A shard has only a part of each scattered group.
         let block_len = if columns.len() < source.k {
-            cheapest(|len| sizes.iter().map(|size| size.div_ceil(len)).sum())
+            cheapest(source.kind, |len| sizes.iter().map(|size| size.div_ceil(len)).sum())
         } else {
-            block_len(source.k, source.group_size)
+            block_len(source.kind, source.k, source.group_size)
         };
 
         let mut groups = try_filled(sizes.iter().map(|size| size.div_ceil(block_len)).sum(), 0)?;
@@ -55,14 +55,22 @@ impl Arrangement {
     }
 }
 
-fn block_len(k: usize, group_size: usize) -> usize {
-    cheapest(|len| k / group_size * group_size.div_ceil(len) + (k % group_size).div_ceil(len))
+fn block_len(codes: Codes, k: usize, group_size: usize) -> usize {
+    cheapest(codes, |len| {
+        k / group_size * group_size.div_ceil(len) + (k % group_size).div_ceil(len)
+    })
 }
 
 /// The length that wastes least on headers and padding; of two such, the shorter.
-fn cheapest(blocks_of: impl Fn(usize) -> usize) -> usize {
+fn cheapest(codes: Codes, blocks_of: impl Fn(usize) -> usize) -> usize {
     let cost = |&len: &usize| blocks_of(len) as u64 * (len + BLOCK_COST) as u64;
-    (UNIT_LEN..=MAX_GROUP_BLOCK_LEN).step_by(UNIT_LEN).min_by_key(cost).unwrap_or(UNIT_LEN)
+    // Without VNNI, the sums of narrower codes are kept in 16 bits, which a longer block would overflow.
+    let longest = (codes == Codes::Bytes).then_some(MAX_BLOCK_LEN);
+    (UNIT_LEN..=MAX_GROUP_BLOCK_LEN)
+        .step_by(UNIT_LEN)
+        .chain(longest)
+        .min_by_key(cost)
+        .unwrap_or(UNIT_LEN)
 }
 
 #[cfg(test)]
@@ -72,8 +80,16 @@ mod tests {
     #[test]
     fn usual_groups_need_no_padding() {
         let cases = [(4096, 16), (4096, 32), (4096, 64), (4096, 128), (4096, 256), (4096, 4096)];
-        assert_eq!(cases.map(|(k, group)| block_len(k, group)), [16, 32, 64, 128, 128, 128]);
+        assert_eq!(
+            cases.map(|(k, group)| block_len(Codes::Nibbles, k, group)),
+            [16, 32, 64, 128, 128, 128]
+        );
         let cases = [(576, 128), (576, 576), (4080, 48), (4800, 160), (224, 128), (320, 256)];
-        assert_eq!(cases.map(|(k, group)| block_len(k, group)), [64, 96, 48, 80, 128, 64]);
+        assert_eq!(
+            cases.map(|(k, group)| block_len(Codes::Nibbles, k, group)),
+            [64, 96, 48, 80, 128, 64]
+        );
+        let cases = [(4096, 128), (4096, 256), (4096, 4096), (576, 576)];
+        assert_eq!(cases.map(|(k, group)| block_len(Codes::Bytes, k, group)), [128, 256, 256, 96]);
     }
 }

@@ -1,5 +1,7 @@
 //! The f64 oracles, with the error bounds that `docs/numerics.md` derives.
 
+use std::collections::BTreeMap;
+
 use qgemm::{Precision, bf16};
 
 use super::{BLOCK, Case, Source};
@@ -67,16 +69,26 @@ impl Case {
 
     /// The most that rounding can move each activation of a row.
     fn x_errors(&self, row: &[f32], precision: Precision) -> Vec<f64> {
-        let block = |column| match precision {
-            Precision::Int8Fast => self.source.long_block_of(column),
-            _ => self.source.group_of(column),
-        };
-        let error = |(value, largest): (&f32, f64)| match precision {
-            Precision::F32 => 0.0,
-            Precision::Bf16 => bf16_error(*value),
-            _ => largest / 254.0 * (1.0 + 1e-4) + SMALLEST,
-        };
-        row.iter().zip(largest_in_blocks(row, block)).map(error).collect()
+        if precision == Precision::F32 {
+            return vec![0.0; row.len()];
+        } else if precision == Precision::Bf16 {
+            return row.iter().copied().map(bf16_error).collect();
+        }
+        let mut blocks = BTreeMap::<_, Vec<usize>>::new();
+        (0..row.len()).for_each(|column| {
+            blocks.entry(self.source.x_block_of(column, precision)).or_default().push(column)
+        });
+        let (size, mut errors) =
+            (|column: usize| f64::from(row[column].abs()), vec![0.0; row.len()]);
+        for (block, mut columns) in blocks {
+            columns.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
+            // Outliers are exact. Where the blocks are not known, none are counted on.
+            let limit = block.map_or(f64::INFINITY, |(_, len)| 4.0 * size(columns[len / 32]));
+            columns.retain(|&column| size(column) <= limit);
+            let half_step = size(columns[0]) / 254.0 * (1.0 + 1e-4) + SMALLEST;
+            columns.iter().for_each(|&column| errors[column] = half_step);
+        }
+        errors
     }
 
     /// The most that rounding can move each weight.
@@ -85,11 +97,16 @@ impl Case {
         match precision {
             Precision::Bf16 => self.dequantized().into_iter().map(bf16_error).collect(),
             Precision::Int8Fast => {
-                let share = if self.source.bits() == 4 { 0.52 } else { 0.76 } / 127.0;
-                let reaches: Vec<f32> = (0..n * k).map(|index| self.source.reach(index)).collect();
-                let block = |column| self.source.long_block_of(column);
+                // Half a step, and half a 256th for each step of the old code from the middle, and one.
+                let steps = 0.5 + f64::from((1 << (self.source.width() - 1)) + 1) / 512.0;
+                let reaches = self.source.reaches(n, k);
+                let block = |column| {
+                    self.source.x_block_of(column, precision).map_or(0, |(block, _)| block)
+                };
                 let largest = reaches.chunks(k).flat_map(|row| largest_in_blocks(row, block));
-                largest.map(|largest| largest * share).collect()
+                largest
+                    .map(|largest| (largest / 127.0).max(256.0 * SMALLEST_NORMAL) * steps)
+                    .collect()
             }
             _ => vec![0.0; n * k],
         }

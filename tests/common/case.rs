@@ -5,12 +5,15 @@ use qgemm::{Format, Gemm, MatMut, MatRef, PackedWeights};
 
 use super::{BLOCK, Kind, Source};
 
-/// Values whose size differs from block to block.
+/// Values whose size differs from block to block, with an outlier now and then.
 pub fn random_floats(len: usize, rng: &mut Rng) -> Vec<f32> {
     let mut values = vec![0.0; len];
     for block in values.chunks_mut(BLOCK) {
         let size = 2_f32.powi(rng.i32(-4..5));
         block.fill_with(|| (rng.f32() - 0.5) * size);
+        if rng.usize(..8) == 0 {
+            block[rng.usize(..block.len())] = (rng.f32() - 0.5) * 256.0;
+        }
     }
     values
 }

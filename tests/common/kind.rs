@@ -4,7 +4,7 @@ use std::fmt;
 
 use fastrand::Rng;
 use qgemm::woq::{Dtype, Layer, Scheme, Tensor};
-use qgemm::{Format, PackedWeights, bf16, f16};
+use qgemm::{Format, PackedWeights, Precision, bf16, f16};
 
 use super::{anatomy, dequantize, each_block, is_dense, random_blocks};
 
@@ -59,6 +59,8 @@ impl Kind {
             GroupKind { size: Some(128), scale: F32, zeros: Some(U8), ..int8 },
             GroupKind { size: Some(20), zeros: Some(F32), ..int8 },
             GroupKind { size: None, scale: Bf16, ..int8 },
+            GroupKind { size: None, scale: F32, zeros: Some(U8), ..int8 },
+            GroupKind { size: Some(128), ..int8 },
             GroupKind { size: Some(64), scale: Bf16, zeros: Some(U8), is_shuffled: true, ..int8 },
             GroupKind { size: Some(64), scale: F32, ..table },
             GroupKind { size: Some(17), is_shuffled: true, ..table },
@@ -238,7 +240,7 @@ impl Source {
         values
     }
 
-    /// Activations may share a scale only where this is equal.
+    /// Weights share a scale where this is equal.
     pub fn group_of(&self, column: usize) -> usize {
         match self {
             Self::Blocks(format, _) => column / anatomy(*format).len.max(BLOCK),
@@ -246,44 +248,64 @@ impl Source {
         }
     }
 
-    /// In `Int8Fast`, values may share a scale only where this is equal.
-    pub fn long_block_of(&self, column: usize) -> usize {
-        match self {
-            Self::Groups(Groups { kind, .. })
-                if kind.is_shuffled || !matches!(kind.size, Some(16 | 32 | 64)) =>
-            {
-                0
+    /// The block of X that a column is in, and its length, unless packing may have padded the groups.
+    pub fn x_block_of(&self, column: usize, precision: Precision) -> Option<(usize, usize)> {
+        let least = if precision == Precision::Int8Fast { 256 } else { 128 };
+        let (kind, g_idx) = match self {
+            Self::Blocks(format, _) => {
+                let len = anatomy(*format).len.max(least);
+                return Some((column / len, len));
             }
-            _ => column / 128,
+            Self::Groups(Groups { kind, g_idx, .. }) => (kind, g_idx),
+        };
+        match kind.size {
+            _ if !g_idx.len().is_multiple_of(256) => None,
+            Some(size) => least.is_multiple_of(size).then(|| (g_idx[column] * size / least, least)),
+            None if kind.bits == 8 => Some((column / 256, 256)),
+            None => Some((column / least, least)),
         }
     }
 
-    /// The width of an integer code that `Int8Fast` takes.
-    pub fn bits(&self) -> usize {
+    /// The width of the integers that its codes stand for.
+    pub fn width(&self) -> usize {
         match self {
-            Self::Blocks(Format::Q8_0, _) => 8,
+            Self::Blocks(Format::Q8_0 | Format::Iq4Nl | Format::Iq4Xs, _) => 8,
+            Self::Blocks(Format::Q6K, _) => 6,
+            Self::Blocks(Format::Q5_0 | Format::Q5_1 | Format::Q5K | Format::Mxfp4, _) => 5,
+            Self::Blocks(Format::Q3K, _) => 3,
+            Self::Blocks(Format::Q2K, _) => 2,
             Self::Blocks(..) => 4,
             Self::Groups(groups) => groups.kind.bits,
         }
     }
 
-    /// The largest magnitude that any integer code would have as weight number `index`.
-    pub fn reach(&self, index: usize) -> f32 {
-        let top = ((1 << self.bits()) - 1) as f32;
-        let (scale, lowest) = match self {
-            Self::Blocks(format, bytes) => {
-                let block = &bytes[index / BLOCK * format.byte_len(1, BLOCK).unwrap()..];
-                let [scale, offset] =
-                    [0, 1].map(|i| f16::from_le_bytes(block.as_chunks().0[i]).to_f32());
-                let is_centred = *format != Format::Q4_1;
-                (scale, if is_centred { -(top + 1.0) / 2.0 * scale } else { offset })
+    /// The largest magnitude that any integer of that width would have as each weight.
+    pub fn reaches(&self, n: usize, k: usize) -> Vec<f32> {
+        let [lowest, highest] = [0, 1].map(|end| match self.clone() {
+            Self::Blocks(format, mut bytes) => {
+                let anatomy = anatomy(format);
+                let is_header = |at: &usize| {
+                    anatomy.sub_scales.0.contains(at) || anatomy.floats.contains(&(at & !1))
+                };
+                for block in each_block(format, &mut bytes) {
+                    (0..block.len())
+                        .filter(|at| !is_header(at))
+                        .for_each(|at| block[at] = anatomy.extreme_codes[end]);
+                }
+                // Tables stop short of the lowest integer.
+                let factor = match format {
+                    Format::Mxfp4 => 16.0 / 12.0,
+                    Format::Iq4Nl | Format::Iq4Xs => 128.0 / 127.0,
+                    _ => 1.0,
+                };
+                dequantize(format, &bytes, n, k).into_iter().map(|weight| weight * factor).collect()
             }
-            Self::Groups(groups) => {
-                let header = groups.header(index);
-                (groups.scales[header], -groups.zeros[header] * groups.scales[header])
+            Self::Groups(mut groups) => {
+                groups.codes.fill([0, u8::MAX >> (8 - groups.kind.bits)][end]);
+                Self::Groups(groups).dequantize(n, k)
             }
-        };
-        lowest.abs().max((lowest + top * scale).abs())
+        });
+        lowest.into_iter().zip(highest).map(|(a, b)| a.abs().max(b.abs())).collect()
     }
 
     /// The part of each weight that `Int8` rounds apart from the rest.

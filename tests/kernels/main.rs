@@ -9,6 +9,7 @@ mod common;
 mod equivalence;
 #[cfg(unix)]
 mod guard;
+mod outliers;
 mod shared;
 mod values;
 
@@ -136,6 +137,9 @@ fn main() {
             if matches!(kind, Kind::Groups(groups) if kind.is_integer() && !groups.has_fractions())
             {
                 checks.push(values::WHOLE_ZERO_CHECKS);
+            }
+            if matches!(kernel.precision(), Precision::Int8 | Precision::Int8Fast) {
+                checks.push(outliers::CHECKS);
             }
             if matches!(kind, Kind::Blocks(Format::Mxfp4)) {
                 checks.push(values::POWER_CHECKS);

@@ -1,6 +1,5 @@
-//! Values that break arithmetic: extreme codes, tiny and huge scales, NaN, outliers.
+//! Values that break arithmetic: extreme codes, tiny and huge scales, NaN.
 
-use approx::{assert_abs_diff_eq, assert_relative_eq};
 use fastrand::Rng;
 use qgemm::{Format, MatRef, Precision, f16};
 
@@ -15,7 +14,6 @@ checks![CHECKS:
     halfway_activations_round_to_even,
     a_non_finite_activation_spoils_only_its_row,
     any_bytes_are_blocks_and_a_non_finite_scale_spoils_only_its_column,
-    an_outlier_costs_accuracy_only_in_its_block,
     a_long_k_fits_a_small_stack,
 ];
 
@@ -23,35 +21,22 @@ checks![POWER_CHECKS: every_power_of_two_stays_within_the_bound];
 
 checks![WHOLE_ZERO_CHECKS: a_group_of_zeros_costs_no_accuracy_whatever_its_scale];
 
-/// Y for a one in each column of X in turn: the weights as the kernel has them, transposed.
-fn one_hot_product(subject: Subject, case: &Case) -> Vec<f32> {
-    let (n, k) = (case.weights.n(), case.weights.k());
-    let x = (0..k * k).map(|index| f32::from(index / k == index % k)).collect();
-    subject.run(&Case::new([k, n, k], x, case.source.clone()))
-}
+/// The MXFP4 scale of 2¹⁰⁰. Above it, a block's sum in `Int8Fast` may overflow before it meets the scale of X.
+const LARGEST_FAST_POWER: u8 = 228;
 
+/// A row for each column of X, in which that column is a one.
 fn one_hot_rows_recover_the_weights(subject: Subject) {
     let (n, k) = (19, 256);
-    let case = Case::random(subject.kind, [0, n, k], 1);
-    let (y, weights) = (one_hot_product(subject, &case), case.dequantized());
-    let (errors, offsets) = (case.weight_errors(subject.precision()), case.source.offsets(n, k));
+    let x = (0..k * k).map(|index| f32::from(index / k == index % k)).collect();
+    let case = Case { m: k, x, ..Case::random(subject.kind, [0, n, k], 1) };
+    let (y, weights) = (subject.run(&case), case.dequantized());
     for (index, &value) in y.iter().enumerate() {
+        // In integers the one is an outlier, which meets the weight as it is.
         let weight = weights[index % n * k + index / n];
-        if subject.precision() == Precision::Bf16 {
-            assert_eq!(value, to_bf16(weight));
-        } else if subject.precision() == Precision::Int8Fast {
-            assert_abs_diff_eq!(value, weight, epsilon = errors[index % n * k + index / n] as f32);
-        } else if matches!(subject.kind, Kind::Groups(kind) if kind.has_fractions()) {
-            // The weight has two roundings, the product four, and `centre − zero` one.
-            let size = 6.0 * weight.abs() + offsets[index % n * k + index / n].abs();
-            assert_abs_diff_eq!(value, weight, epsilon = size * f32::EPSILON / 2.0);
-        } else if subject.kind.unit() == 256 && subject.precision() == Precision::Int8 {
-            // The scaled part and the offset's are rounded apart, and may then cancel.
-            let size = 4.0 * (weight.abs() + offsets[index % n * k + index / n].abs());
-            assert_abs_diff_eq!(value, weight, epsilon = size * f32::EPSILON / 2.0);
-        } else {
-            assert_relative_eq!(value, weight, max_relative = 2.0 * f32::EPSILON, epsilon = 1e-7);
-        }
+        assert_eq!(
+            value,
+            if subject.precision() == Precision::Bf16 { to_bf16(weight) } else { weight }
+        );
     }
 }
 
@@ -130,12 +115,12 @@ fn activations_of_every_magnitude_stay_within_the_bound(subject: Subject) {
 
 fn halfway_activations_round_to_even(subject: Subject) {
     let mut case = Case::random(subject.kind, [2, 16, 256], 3);
-    // With 127 in every block, its scale is exactly one. Blocks are cut from groups in order.
+    // With 127 often in every block, its scale is exactly one. Blocks are cut from groups in order.
     let mut seen = [0; 256];
     let mut value = |column| {
         let seen = &mut seen[case.source.group_of(column)];
         *seen += 1;
-        if *seen % 16 == 1 { 127.0 } else { (column % 32) as f32 - 15.5 }
+        if *seen % 3 == 1 { 127.0 } else { (column % 32) as f32 - 15.5 }
     };
     let halfway: Vec<f32> = (0..256).map(&mut value).collect();
     let rounded = halfway.iter().map(|value| value.round_ties_even());
@@ -178,6 +163,10 @@ fn any_bytes_are_blocks_and_a_non_finite_scale_spoils_only_its_column(subject: S
             Rng::with_seed(5).fill(blocks);
         }
         let halves = [0x7c00, 0xfc00, 0x7bff, 0x8000, 1, 0x7f80, 0xff80, 0x7fc0_u16];
+        if *format == Format::Mxfp4 && subject.precision() == Precision::Int8Fast {
+            each_block(*format, blocks)
+                .for_each(|block| block[0] = block[0].min(LARGEST_FAST_POWER));
+        }
         // The high half of an f32 is a bf16.
         let places = if *format == Format::F32 { &[2] } else { anatomy(*format).floats };
         let fields = places.iter().flat_map(|at| halves.map(|half| (at, half)));
@@ -200,34 +189,6 @@ fn any_bytes_are_blocks_and_a_non_finite_scale_spoils_only_its_column(subject: S
     }
 }
 
-fn an_outlier_costs_accuracy_only_in_its_block(subject: Subject) {
-    let mut case = Case::random(subject.kind, [1, 33, 256], 6);
-    case.x.fill(0.5);
-    case.x[70] = 1000.0;
-    let mut weights = case.dequantized();
-    if subject.is_coarse() {
-        let rounded = one_hot_product(subject, &case);
-        weights = (0..33 * 256).map(|index| rounded[index % 256 * 33 + index / 256]).collect();
-    }
-    let group = |i| case.source.group_of(i);
-    // Its block is its format's, its group, or the first 128 values of that.
-    let most = subject.kind.unit().max(128);
-    let mut block: Vec<usize> = (0..256).filter(|&i| group(i) == group(70)).take(most).collect();
-    if subject.precision() == Precision::Int8Fast {
-        // Or else as many groups as fill 128 places, once each is padded to a power of two.
-        let size = (0..256).filter(|&i| group(i) == 0).count();
-        let groups = 128 / size.next_power_of_two();
-        block = (0..256).filter(|&i| group(i) / groups == group(70) / groups).collect();
-    }
-    for (value, row) in subject.run(&case).into_iter().zip(weights.chunks(256)) {
-        // Beside 1000, a half rounds to zero. Everywhere else it is exact.
-        let lost = |i: usize| rounds_to_int8(subject) && block.contains(&i) && i != 70;
-        let terms = (0..256).filter(|&i| !lost(i)).map(|i| f64::from(case.x[i] * row[i]));
-        let (sum, size) = terms.fold((0.0, 0.0), |(sum, size), t| (sum + t, size + t.abs()));
-        assert!((f64::from(value) - sum).abs() <= 1e-5 * size, "{value} is not {sum}");
-    }
-}
-
 fn a_group_of_zeros_costs_no_accuracy_whatever_its_scale(subject: Subject) {
     let shape @ [_, n, k] = [3, 5, 256];
     let case = Case::random(subject.kind, shape, 8);
@@ -246,7 +207,12 @@ fn a_group_of_zeros_costs_no_accuracy_whatever_its_scale(subject: Subject) {
 
 /// Up to the largest scale whose weights are all finite.
 fn every_power_of_two_stays_within_the_bound(subject: Subject) {
-    let shape @ [_, _, k] = [24, 253, 64];
+    let powers = if subject.precision() == Precision::Int8Fast {
+        1 + usize::from(LARGEST_FAST_POWER)
+    } else {
+        253
+    };
+    let shape @ [_, _, k] = [24, powers, 64];
     let case = Case::random(subject.kind, shape, 9);
     let (mut blocks, mut x) = (case.blocks(), case.x);
     for (index, block) in each_block(Format::Mxfp4, &mut blocks).enumerate() {

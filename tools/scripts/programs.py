@@ -70,6 +70,12 @@ def products(trace: str) -> set[str]:
     return {event["args"]["product"] for event in events if "product" in event.get("args", {})}
 
 
+def english() -> bytes:
+    """Text from llama.cpp's own tree, since no data set can be assumed."""
+    names = ("CONTRIBUTING.md", "SECURITY.md", "docs/build.md")
+    return b"".join((cache.llama_cpp() / name).read_bytes() for name in names)
+
+
 def expect(condition: object, failure: str) -> None:
     if not condition:
         sys.exit(failure)

@@ -25,8 +25,6 @@ from programs import Run, expect, library, native_llama_cpp, run
 PROMPT, ANSWER = "The days of the week are Monday, Tuesday,", " Wednesday, Thursday, Friday"
 SPEECH = "Good morning. How are you today?"
 
-# English from llama.cpp's own tree, since no data set can be assumed.
-TEXTS = ("CONTRIBUTING.md", "SECURITY.md", "docs/build.md")
 MOST_PERPLEXITY_CHANGE = 0.005
 
 # SmolLM2's 49152 × 576 values in Q8_0.
@@ -184,7 +182,7 @@ def locked(command: tuple[str | Path, ...], **variables: Path) -> int:
 
 def flags() -> None:
     bench = (native_llama_cpp() / "llama-perplexity", "-m", model(), "-c", "128", "--chunks", "3")
-    text = ("-f", cache.llama_cpp() / TEXTS[0], "-v")
+    text = ("-f", cache.llama_cpp() / "CONTRIBUTING.md", "-v")
     result = run(*bench, *text, "--no-repack", LD_PRELOAD=library())
     expect("QGEMM model buffer" not in result.log, "qgemm took weights despite --no-repack")
     passed("--no-repack", result, "")
@@ -223,7 +221,7 @@ def perplexity() -> None:
     print("\n| SmolLM2 | Cache | Perplexity: stock | qgemm | Change |\n|---|---|--:|--:|--:|")
     cases = [(kind, "f16") for kind in ("Q4_0", "Q8_0", "Q4_K_M")]
     with tempfile.NamedTemporaryFile() as text:
-        text.write(b"".join((cache.llama_cpp() / name).read_bytes() for name in TEXTS))
+        text.write(programs.english())
         text.flush()
         for kind, cached in (*cases, ("Q8_0", "q8_0"), ("Q8_0", "q4_0")):
             program = (native_llama_cpp() / "llama-perplexity", "-m", model(kind), "-f", text.name)

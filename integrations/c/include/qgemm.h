@@ -57,7 +57,7 @@
 // X and W may be rounded to bf16, where that is faster.
 #define QGEMM_PRECISION_BF16 2
 
-// X and W may be rounded to int8 in blocks of 128, where that is faster.
+// X and W may be rounded to int8 in blocks of 256, where that is faster.
 #define QGEMM_PRECISION_INT8_FAST 3
 
 // Elements are `float`.

@@ -30,7 +30,7 @@ pub const QGEMM_PRECISION_INT8: u32 = 0;
 pub const QGEMM_PRECISION_F32: u32 = 1;
 /// X and W may be rounded to bf16, where that is faster.
 pub const QGEMM_PRECISION_BF16: u32 = 2;
-/// X and W may be rounded to int8 in blocks of 128, where that is faster.
+/// X and W may be rounded to int8 in blocks of 256, where that is faster.
 pub const QGEMM_PRECISION_INT8_FAST: u32 = 3;
 
 const BACKENDS: [(u32, Backend); 4] = [

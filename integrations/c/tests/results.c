@@ -1,5 +1,5 @@
 // Every function gives what plain loops give. All values are small integers, and each block of X
-// holds a 127, so nothing is rounded.
+// holds too many of 127 for them to be outliers, so nothing is rounded.
 #include "check.h"
 
 enum { M = 9, N = 400, K = 256, EXPERTS = 3, SLOTS = 2 };
@@ -264,7 +264,7 @@ static void bitsandbytes(void) {
 
 int main(int argc, char **argv) {
     EXPECT(argc == 2);
-    for (int i = 0; i < M * K; i++) x[i] = i % 32 ? (float)(below(11) - 5) : 127;
+    for (int i = 0; i < M * K; i++) x[i] = i % 16 ? (float)(below(11) - 5) : 127;
     for (int i = 0; i < EXPERTS * N; i++) bias[i] = (float)below(9);
     for (int i = 0; i < EXPERTS; i++) weights[i] = random_weights(N, K, w[i]);
     OK(qgemm_context_new(NULL, &context));

@@ -2,8 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Extra, Operands, Panel, Unpacked, store_scale};
-use crate::kernels::amx::tiles::MAX_DEPTH;
+use super::{Extra, Operands, Panel, Unpacked};
 use crate::kernels::amx::{NR, TileLanes};
 use crate::kernels::vector::codes::{Coded, with_codes};
 use crate::kernels::vector::{load_field, split_power, unroll};
@@ -23,14 +22,11 @@ impl Operands for Exact {
 
     #[inline(always)]
     fn blocks(layout: Layout) -> Option<(usize, Extra)> {
-        let is_f16 = layout.scale == ScaleType::F16;
-        let none = if is_f16 && layout.block_len <= MAX_DEPTH { Extra::Short } else { Extra::None };
         let extra = match layout.shift {
-            _ if holds_zero(layout) => none,
+            _ if holds_zero(layout) => Extra::None,
             Shift::None if layout.scale == ScaleType::Power => Extra::Power,
-            Shift::None => none,
-            Shift::Offset if is_f16 => Extra::Offset,
-            Shift::Offset => return None,
+            Shift::None => Extra::None,
+            Shift::Offset => Extra::Offset,
             Shift::Zero | Shift::FloatZero => Extra::Zero,
         };
         (layout.codes.are_integers() && layout.sub_len.is_none())
@@ -69,7 +65,7 @@ fn unpack<L: TileLanes>(
         (_, Shift::Offset) => [scale, stored],
         _ => [scale, lanes.sub(lanes.splat_f32(centre), stored)],
     };
-    store_scale(lanes, scale, &mut factors[0]);
+    lanes.store_line(scale, &mut factors[0]);
     if let Some(line) = factors.get_mut(1) {
         lanes.store_line(extra, line);
     }

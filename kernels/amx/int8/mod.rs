@@ -1,7 +1,7 @@
 //! The integer precisions: tiles take each block's exact dot products, and vectors rescale them.
 //!
-//! A step is two *slices*, each one tile product deep. They are two blocks of up to 64 values, or
-//! one longer block. Where a block does not fill its slices, zeros pad the weights.
+//! A step is two or four *slices*, each one tile product deep. They are two blocks of up to 64 values,
+//! or one longer block. Where a block does not fill its slices, zeros pad the weights.
 //!
 //! ```text
 //! block of X       | scale of each row | sum of each row's codes, if needed | slice 0 | slice 1 |
@@ -19,8 +19,8 @@ use std::marker::PhantomData;
 
 use bytemuck::{Zeroable, must_cast_ref};
 pub(super) use exact::Exact;
-use operands::{Extra, Operands, Panel, Rescale, SLICES, Unpacked};
-pub(super) use operands::{Offset, Plain, Power, Short, Zero, store_scale};
+use operands::{Extra, Operands, Panel, Rescale, Unpacked};
+pub(super) use operands::{Offset, Plain, Power, Zero};
 pub(super) use rescaled::Rescaled;
 
 use super::method::{State, TileCall, TileMethod};
@@ -40,11 +40,13 @@ const COMMON: [Layout; 4] = [
     Layout { block_len: 128, ..Layout::short(Codes::Nibbles, Shift::None) },
 ];
 
-/// A step has so many `BLOCKS`.
-pub(super) struct Int8<L, O, R, S, const BLOCKS: usize>(PhantomData<(L, O, R, S)>);
+/// A step has so many `BLOCKS` and `SLICES`.
+pub(super) struct Int8<L, O, R, S, const BLOCKS: usize, const SLICES: usize = 2>(
+    PhantomData<(L, O, R, S)>,
+);
 
-impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileMethod
-    for Int8<L, O, R, S, BLOCKS>
+impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize, const SLICES: usize>
+    TileMethod for Int8<L, O, R, S, BLOCKS, SLICES>
 {
     type Lanes = L;
     type Shape = S;
@@ -62,7 +64,7 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         let longest = SLICES * S::DEPTH / BLOCKS;
         O::blocks(layout).is_some_and(|(len, extra)| {
             // Whether the table has a kernel of half the depth for this extra.
-            let has_shorter = longest > 64 || longest == 64 && extra == Extra::Short;
+            let has_shorter = longest > 64 || longest == 64 && extra == Extra::None;
             extra == R::EXTRA && len <= longest && !(has_shorter && 2 * len <= longest)
         })
     }
@@ -70,6 +72,11 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
     #[inline(always)]
     fn block_len(layout: Layout) -> usize {
         O::blocks(layout).expect("selection has checked the layout").0
+    }
+
+    #[inline(always)]
+    fn steps_per_rescale(layout: Layout) -> usize {
+        if BLOCKS > 1 { layout.blocks_per_rescale().div_ceil(BLOCKS) } else { 1 }
     }
 
     #[inline(always)]
@@ -105,12 +112,12 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize> TileM
         call: TileCall<'_>,
         next_pass: &mut NextPass<'_, L>,
     ) {
-        pipeline::run::<Self, R>(lanes, state, call, next_pass);
+        pipeline::run::<Self, R, SLICES>(lanes, state, call, next_pass);
     }
 }
 
-impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize>
-    Int8<L, O, R, S, BLOCKS>
+impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize, const SLICES: usize>
+    Int8<L, O, R, S, BLOCKS, SLICES>
 {
     /// Unpacks if the weights have the layout at this place in [`COMMON`].
     #[inline(always)]
@@ -121,7 +128,9 @@ impl<L: TileLanes, O: Operands, R: Rescale, S: Shape, const BLOCKS: usize>
         index: usize,
         out: &mut [Line],
     ) -> bool {
-        let is_common = Self::takes(COMMON[AT]) && weights.layout == COMMON[AT];
+        let is_common = O::PRECISION == Precision::Int8
+            && Self::takes(COMMON[AT])
+            && weights.layout == COMMON[AT];
         if is_common {
             lanes.enter(
                 #[inline(always)]

@@ -2,7 +2,6 @@
 
 use bytemuck::must_cast;
 
-use crate::kernels::amx::int8::store_scale;
 use crate::kernels::amx::tiles::MAX_DEPTH;
 use crate::kernels::amx::{NR, TileLanes};
 use crate::kernels::vector::codes::Coded;
@@ -37,7 +36,7 @@ pub(super) fn unpack<L: TileLanes, C: Coded>(
                 }
                 let scale = load_field(lanes, block.header.scales(layout), 1.0);
                 let offset = load_field(lanes, block.header.shifts(layout), 0.0);
-                store_scale(lanes, scale, &mut factors[0]);
+                lanes.store_line(scale, &mut factors[0]);
                 lanes.store_line(offset, &mut factors[1]);
                 for (pairs, out) in block.sub_header.offsets().iter().zip(&mut factors[2..]) {
                     lanes.store(lanes.load_pairs(pairs), out);

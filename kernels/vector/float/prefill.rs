@@ -9,10 +9,10 @@ use crate::kernels::Class;
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::method::{Block, RowWords, Sums};
 use crate::kernels::vector::{Family, LANES, Lanes, Method, Unpack, prefetch};
-use crate::quant::{Layout, Line, SUPER_BLOCK_LEN, Table, UNIT_LEN};
+use crate::quant::{Layout, Line, Panels, SUPER_BLOCK_LEN, Table, UNIT_LEN};
 use crate::types::Precision;
 
-/// Half of a super-block: four panels of a whole one would not fit in L1.
+/// Half of the longest block: four panels of a whole one would not fit in L1.
 const MAX_BLOCK_LEN: usize = SUPER_BLOCK_LEN / 2;
 
 /// The blocks of any layout, as the float methods take them.
@@ -91,8 +91,7 @@ impl<L: Lanes> Method for Float<L> {
 impl<L: Lanes> Unpack for Float<L> {
     fn unpack<const NR: usize>(
         lanes: L,
-        layout: Layout,
-        table: &Table,
+        &Panels { layout, table, .. }: &Panels<'_>,
         panels: &[&[Line]; NR],
         first: usize,
         out: &mut [Line],
@@ -219,7 +218,7 @@ pub(crate) fn for_each_unit<L: Lanes, S: Source, const NR: usize, const LINES: u
 ) {
     let layout = S::known(layout);
     let (geometry, units) = (layout.geometry(), cut(layout).block_len / UNIT_LEN);
-    let cuts = 1 + usize::from(layout.sub_len.is_some());
+    let cuts = 1 + usize::from(layout.block_len > MAX_BLOCK_LEN);
     let (out, mut buffer) = (out.as_chunks_mut().0.as_chunks_mut().0, Zeroable::zeroed());
     for (index, out) in (first..).zip(out.chunks_exact_mut(units)) {
         for (panel, lines) in panels.iter().enumerate() {

@@ -23,7 +23,7 @@ pub(crate) trait Dot {
     /// The widest integers that it can take.
     const WIDTH: usize = 8;
     /// The most units in a span.
-    const SPAN: usize = 8;
+    const SPAN: usize = 16;
     /// Operands that one quad yields.
     const PARTS: usize = 1;
     const STEPS: usize = 4 * Self::PARTS;
@@ -115,7 +115,7 @@ impl<L: Vnni, const WIDTH: usize> Dot for Quads<L, WIDTH> {
     type Lanes = L;
 
     const WIDTH: usize = WIDTH;
-    const SPAN: usize = if WIDTH <= 4 { 1 } else { 8 };
+    const SPAN: usize = if WIDTH <= 4 { 1 } else { 16 };
 
     #[inline(always)]
     fn step(lanes: L, sum: L::Ints, weights: L::Ints, x: L::Ints) -> L::Ints {

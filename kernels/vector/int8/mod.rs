@@ -1,8 +1,10 @@
-//! [`Precision::Int8`](crate::Precision::Int8): exact integer dot products, rescaled once a block.
+//! [`Precision::Int8`](crate::Precision::Int8): exact integer dot products, rescaled once a block, and a few outliers in f32.
 
 pub(crate) mod block;
 pub(crate) mod dot;
+pub(crate) mod outliers;
 mod products;
+pub(crate) mod requantize;
 mod rounding;
 pub(crate) mod super_block;
 mod table;

@@ -27,6 +27,8 @@ pub(crate) trait Products: Lanes {
     fn dot_halves(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn add_halves(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn sub_halves(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// `a · b + c` in each half.
+    fn mul_add_halves(self, a: Self::Ints, b: Self::Ints, c: Self::Ints) -> Self::Ints;
     fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The high byte of each half, moved down.
     fn odd_bytes(self, ints: Self::Ints) -> Self::Ints;

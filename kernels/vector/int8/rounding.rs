@@ -1,5 +1,7 @@
 //! The activation quantizer.
 
+use super::outliers::count_near;
+use crate::kernels::outliers::most_in;
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::types::Calibration;
@@ -14,54 +16,59 @@ pub(crate) struct Scales {
 }
 
 impl Scales {
-    pub const MOST: usize = 32;
+    pub const MOST: usize = 16;
 
-    /// Takes up to [`MOST`](Self::MOST) blocks of `block_units` each. Returns whether all of their
-    /// scales are normal numbers.
+    /// Takes up to [`MOST`](Self::MOST) blocks of `block_units` each, of which the last may be shorter.
+    /// Returns a bit for each that may have outliers.
     #[inline(always)]
     pub fn measure<L: Lanes>(
         &mut self,
         lanes: L,
         units: &[[f32; LANES]],
         block_units: usize,
-    ) -> bool {
-        // `is_normal` would not be vectorized. Smaller bits than these wrap around, to above infinity's.
-        let above_least = |scale: f32| scale.to_bits().wrapping_sub(f32::MIN_POSITIVE.to_bits());
-        let (last, mut highest) = (units.len() - block_units, [0; 4]);
+    ) -> u32 {
+        let (mut blocks, mut suspects) = (units.chunks(block_units), 0);
         for first in (0..Self::MOST).step_by(4) {
-            if first * block_units > last {
+            if first * block_units >= units.len() {
                 break;
             }
             let mut magnitudes = [lanes.splat(0); 4];
             unroll!(block < 4 => {
-                // Blocks past the end repeat the last.
-                for unit in &units[last.min((first + block) * block_units)..][..block_units] {
+                for unit in blocks.next().unwrap_or_default() {
                     magnitudes[block] = lanes.max_magnitudes(magnitudes[block], lanes.load_f32(unit));
                 }
             });
-            for (block, largest) in lanes.largest(magnitudes).into_iter().enumerate() {
-                let scale = largest / 127.0;
-                self.largest[first + block] = largest;
-                self.scales[first + block] = scale;
-                self.inverses[first + block] = 1.0 / scale;
-                highest[block] = highest[block].max(above_least(scale));
+            let largest = lanes.largest(magnitudes);
+            for (block, largest) in largest.into_iter().enumerate() {
+                self.set(first + block, largest);
             }
+            unroll!(block < 4 => {
+                // If enough lanes have a value near the largest, that is no outlier.
+                let near = count_near(lanes, lanes.as_floats(magnitudes[block]), largest[block]);
+                suspects |= u32::from(near <= most_in(block_units * LANES)) << (first + block);
+            });
         }
-        highest.into_iter().fold(0, u32::max) <= above_least(f32::MAX)
+        suspects
     }
 
-    /// The rounding and the scale of a block that has a normal scale and no calibration.
     #[inline(always)]
-    pub fn usual(&self, block: usize) -> (Rounding, f32) {
-        (Rounding::Multiply(self.inverses[block]), self.scales[block])
+    pub fn largest(&self, block: usize) -> f32 {
+        self.largest[block]
     }
 
-    /// The same for any block.
     #[inline(always)]
-    pub fn any(&self, block: usize, calibration: Option<Calibration>) -> (Rounding, f32) {
+    pub fn set(&mut self, block: usize, largest: f32) {
+        let scale = largest / 127.0;
+        (self.largest[block], self.scales[block], self.inverses[block]) =
+            (largest, scale, 1.0 / scale);
+    }
+
+    /// The rounding and the scale of a block.
+    #[inline(always)]
+    pub fn get(&self, block: usize, calibration: Option<Calibration>) -> (Rounding, f32) {
         let (largest, scale) = (self.largest[block], self.scales[block]);
         match calibration {
-            None if scale.is_normal() => self.usual(block),
+            None if scale.is_normal() => (Rounding::Multiply(self.inverses[block]), scale),
             _ if !largest.is_finite() => (Rounding::Zeros, f32::NAN),
             Some(calibration) => (Rounding::Divide(calibration), 1.0),
             None if largest == 0.0 => (Rounding::Zeros, 0.0),

@@ -18,11 +18,13 @@ macro_rules! int8_kernels {
             "q4":        block::Centred,               Nibbles,      Quads<L>,    Halves<L, 4>;
             "q4-offset": block::WithOffset,            Nibbles,      Quads<L>,    Halves<L, 4>;
             "q4-zero":   block::WithZero,              Nibbles,      Quads<L>,    Halves<L, 4>;
-            "q4-group":  block::Grouped,               Nibbles,      Quads<L>,    CentredHalves<L, 4>;
+            "q4-small":  block::SmallGroups,           Nibbles,      Quads<L>,    CentredHalves<L, 4>;
+            "q4-group":  block::Groups<128>,           Nibbles,      Quads<L>,    CentredHalves<L, 4>;
             "q5":        block::Centred,               FiveBits,     Quads<L>,    Halves<L, 5>;
             "q5-offset": block::WithOffset,            FiveBits,     Quads<L>,    Halves<L, 5>;
             "q8":        block::Centred,               Bytes,        Quads<L>,    Words<L>;
-            "q8-group":  block::Grouped,               Bytes,        Quads<L>,    Words<L>;
+            "q8-small":  block::SmallGroups,           Bytes,        Quads<L>,    Words<L>;
+            "q8-group":  block::Groups<256>,           Bytes,        Quads<L>,    Words<L>;
             "iq4":       block::Centred,               WideLevels,   Quads<L>,    Wide;
             "fp4":       block::WithPower,             NarrowLevels, Quads<L>,    Halves<L, 5>;
             "q2k":       super_block::WithOffsets<16>, TwoBits,      Quads<L, 4>, Halves<L, 2>;

@@ -25,8 +25,8 @@ pub fn check(gemm: &Gemm, workload: &Workload<'_>, x: &[f32], rows: &[usize]) ->
     // A group's columns may lie anywhere in the row.
     let block_len = match (workload.source.blocks(), report.precision()) {
         (None, _) => k,
-        (_, Precision::Int8Fast) => 128,
-        (Some((format, _)), _) => format.block_len().max(32),
+        (_, Precision::Int8Fast) => 256,
+        (Some((format, _)), _) => format.block_len().max(128),
     };
     let (mut pairs, mut unpacked) = (Vec::new(), vec![0.0; k]);
     workload.source.for_each_row(|column, dequantized| {

@@ -1,25 +1,35 @@
 //! The kinds of block that have kernels of their own, and what follows from each.
 
+use crate::kernels::scalar::fast;
 use crate::kernels::vector::int8::Dot;
-use crate::quant::{MAX_GROUP_BLOCK_LEN, Shift, UNIT_LEN};
+use crate::quant::{MAX_GROUP_BLOCK_LEN, RUN_LEN, Shift, UNIT_LEN};
+use crate::types::Precision;
 
 /// The blocks that a kernel is compiled for.
 pub(crate) trait Blocks {
     /// The shift of [`Layout::short`](crate::quant::Layout::short) blocks, or `None` for any
-    /// length and header but an offset.
+    /// header but an offset.
     ///
     /// Rescaling is a tenth or more of a short block's work, so each kind has its own kernel.
     const SHORT: Option<Shift>;
     const ARE_SHORT: bool = Self::SHORT.is_some();
     /// Whether scales are [`ScaleType::Power`](crate::quant::ScaleType::Power).
     const ARE_POWERS: bool = false;
+    /// The least and the most values in one.
+    const LENGTHS: [usize; 2] = [RUN_LEN; 2];
+    const PRECISION: Precision = Precision::Int8;
+    /// Whether several are rescaled together.
+    const SHARE: bool = !Self::ARE_POWERS && Self::LENGTHS[1] <= MAX_GROUP_BLOCK_LEN / 2;
 }
 
 pub(crate) struct Centred;
 pub(crate) struct WithOffset;
 pub(crate) struct WithZero;
 pub(crate) struct WithPower;
-pub(crate) struct Grouped;
+pub(crate) struct SmallGroups;
+pub(crate) struct Groups<const LONGEST: usize>;
+/// What `Int8Fast` makes of any weights.
+pub(crate) struct Requantized;
 
 impl Blocks for Centred {
     const SHORT: Option<Shift> = Some(Shift::None);
@@ -38,18 +48,30 @@ impl Blocks for WithPower {
     const ARE_POWERS: bool = true;
 }
 
-impl Blocks for Grouped {
+impl Blocks for SmallGroups {
     const SHORT: Option<Shift> = None;
+    const LENGTHS: [usize; 2] = [UNIT_LEN, MAX_GROUP_BLOCK_LEN / 2];
+}
+
+impl<const LONGEST: usize> Blocks for Groups<LONGEST> {
+    const SHORT: Option<Shift> = None;
+    const LENGTHS: [usize; 2] = [MAX_GROUP_BLOCK_LEN / 2 + UNIT_LEN, LONGEST];
+}
+
+impl Blocks for Requantized {
+    const SHORT: Option<Shift> = None;
+    const LENGTHS: [usize; 2] = [fast::BLOCK_LEN; 2];
+    const PRECISION: Precision = Precision::Int8Fast;
 }
 
 /// 1.5 · 2²³. Floats near it are one apart, so adding an integer below 2²² to its *bits* gives
-/// the float `FLOAT_BIAS + integer`. A short block's sums start from these bits and never need
-/// converting.
+/// the float `FLOAT_BIAS + integer`. Sums that start from these bits need no converting, if a
+/// multiply-add takes the bias out again.
 pub(crate) const FLOAT_BIAS: f32 = 12_582_912.0;
 
 /// The most spans in a block.
 pub(super) const fn spans<D: Dot, B: Blocks>() -> usize {
-    let longest = if B::ARE_SHORT { 2 } else { MAX_GROUP_BLOCK_LEN / UNIT_LEN };
+    let longest = B::LENGTHS[1] / UNIT_LEN;
     assert!(longest <= 2 * D::SPAN);
     longest.div_ceil(D::SPAN)
 }

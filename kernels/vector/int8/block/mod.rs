@@ -1,5 +1,6 @@
 //! The method for blocks that have one scale.
 
+mod fast;
 mod kinds;
 mod records;
 mod tile;
@@ -8,7 +9,12 @@ mod weights;
 use std::hint::black_box;
 use std::marker::PhantomData;
 
-pub(crate) use kinds::{Blocks, Centred, FLOAT_BIAS, Grouped, WithOffset, WithPower, WithZero};
+use bytemuck::Zeroable;
+pub(crate) use fast::Fast;
+use kinds::Requantized;
+pub(crate) use kinds::{
+    Blocks, Centred, FLOAT_BIAS, Groups, SmallGroups, WithOffset, WithPower, WithZero,
+};
 use records::Records;
 use tile::add_block;
 use weights::Unpacked;
@@ -20,7 +26,7 @@ use crate::kernels::vector::codes::Coded;
 use crate::kernels::vector::method::{Block, RowWords, Sums};
 use crate::kernels::vector::prefetch::prefetches_every_line;
 use crate::kernels::vector::{Decode, Family, Lanes, Method, Prefetcher, Unpack};
-use crate::quant::{Layout, Line, PanelBlock, ScaleType, Shift, Table};
+use crate::quant::{Codes, Layout, Line, PanelBlock, Panels, ScaleType, Shift};
 use crate::types::Precision;
 
 pub(crate) struct Int8<D, B>(PhantomData<(D, B)>);
@@ -28,17 +34,25 @@ pub(crate) struct Int8<D, B>(PhantomData<(D, B)>);
 impl<D: Dot, B: Blocks> Method for Int8<D, B> {
     type Lanes = D::Lanes;
 
-    const PRECISION: Precision = Precision::Int8;
+    const PRECISION: Precision = B::PRECISION;
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
+        let layout = Layout {
+            block_len: layout.block_len.clamp(B::LENGTHS[0], B::LENGTHS[1]),
+            sub_len: None,
+            ..layout
+        };
         match (B::SHORT, layout.shift) {
             (Some(shift), _) => {
                 let scale = if B::ARE_POWERS { ScaleType::Power } else { ScaleType::F16 };
                 Layout { scale, ..Layout::short(layout.codes, shift) }
             }
-            (None, Shift::Offset) => Layout { shift: Shift::None, sub_len: None, ..layout },
-            (None, _) => Layout { sub_len: None, ..layout },
+            _ if const { matches!(B::PRECISION, Precision::Int8Fast) } => {
+                Layout { codes: Codes::Bytes, scale: ScaleType::F32, shift: Shift::None, ..layout }
+            }
+            (None, Shift::Offset) => Layout { shift: Shift::None, ..layout },
+            (None, _) => layout,
         }
     }
 
@@ -50,6 +64,19 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
     #[inline(always)]
     fn prepare_block(lanes: D::Lanes, centre: i32, block: Block<'_>, out: RowWords<'_>) {
         records::write::<D, B>(lanes, centre, block, out);
+    }
+
+    const HAS_PARTIAL_SUMS: bool = B::SHARE;
+
+    #[inline(always)]
+    fn rescale<const MR: usize>(
+        lanes: D::Lanes,
+        layout: Layout,
+        x: &[u32],
+        partial: &mut [[Line; MR]],
+        sums: &mut [[Line; MR]],
+    ) {
+        tile::rescale::<D, B, MR>(lanes, &Records::new(layout, x), partial, sums);
     }
 
     const PADS: bool = true;
@@ -69,10 +96,31 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
     ) {
         // `black_box` keeps the f32 sums in L1, which leaves the registers to the integer ones.
         let sums = black_box(sums);
+        if const { !B::SHARE } {
+            for (x, lines) in blocks {
+                let weights = Unpacked::<NR>::new::<D, B>(layout, lines);
+                add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), sums);
+            }
+            return;
+        }
+        let step = layout.blocks_per_rescale();
+        let mut partial = &mut Sums::<MR, NR>::zeroed();
+        // So are the partial ones, unless they fit beside those and two words of each row.
+        if const { 2 * MR * (NR + 1) + 2 > <D::Lanes as Lanes>::REGISTERS } {
+            partial = black_box(partial);
+        }
+        let (mut left, mut last) = (step, &[][..]);
         for (x, lines) in blocks {
             let weights = Unpacked::<NR>::new::<D, B>(layout, lines);
-            let x = Records::new(layout, x);
-            add_block::<D, B, MR, NR>(lanes, layout, &weights, &x, sums);
+            add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), partial);
+            (left, last) = (left - 1, x);
+            if left == 0 {
+                left = step;
+                Self::rescale(lanes, layout, x, partial, sums);
+            }
+        }
+        if left < step {
+            Self::rescale(lanes, layout, last, partial, sums);
         }
     }
 }
@@ -131,8 +179,7 @@ impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
 impl<D: Dot, B: Blocks, C: Coded> Unpack for Int8Of<D, B, C> {
     fn unpack<const NR: usize>(
         lanes: D::Lanes,
-        layout: Layout,
-        _: &Table,
+        &Panels { layout, .. }: &Panels<'_>,
         panels: &[&[Line]; NR],
         first: usize,
         out: &mut [Line],

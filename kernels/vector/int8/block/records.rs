@@ -52,7 +52,7 @@ impl<'a, D: Dot, B: Blocks, const MR: usize> Records<'a, D, B, MR> {
         f32::from_bits(self.heads[row * head_words::<D, B>()])
     }
 
-    /// [`Dot::start`]. In a short block, the bits of [`FLOAT_BIAS`] have been added to it.
+    /// [`Dot::start`]. With powers of two, the bits of [`FLOAT_BIAS`] have been added to it.
     #[inline(always)]
     pub fn start(&self, row: usize, span: usize) -> u32 {
         self.heads[row * head_words::<D, B>() + 1 + span]
@@ -87,7 +87,7 @@ pub(super) fn write<D: Dot, B: Blocks>(
         starts[span] = D::start(sums, centre);
         code_sum += sums.iter().sum::<i32>();
     }
-    if B::ARE_SHORT {
+    if B::ARE_POWERS {
         starts[0] = starts[0].wrapping_add(FLOAT_BIAS.to_bits());
     }
 

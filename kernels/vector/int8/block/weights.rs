@@ -3,7 +3,7 @@
 //! ```text
 //! block   | unit 0: panel 0, panel 1, … | unit 1: … | … | factors: panel 0, panel 1, … |
 //! unit    | one line a step |
-//! factors | scale | addend | extra, unless no layout can have one |
+//! factors | scale | with powers of two, the addend | extra, unless no layout can have one |
 //! ```
 
 use std::ops::Range;
@@ -16,11 +16,11 @@ use crate::kernels::vector::header::{load_field, split_power};
 use crate::kernels::vector::int8::unit::{Packed, PackedUnit, Unit, unpack_unit};
 use crate::kernels::vector::macros::unroll;
 use crate::quant::{Layout, Line, PanelBlock, Shift, UNIT_LEN};
+use crate::types::Precision;
 
 pub(super) trait Weights<D: Dot, B: Blocks> {
-    /// The scale, and what is added to its product with a sum. In a short block that is
-    /// `−FLOAT_BIAS · scale`, which is exact because the scale is an f16 or a power of two.
-    /// Otherwise it is `scale − scale`, as in the reference.
+    /// The scale, and what is added to its product with a sum. With powers of two that is
+    /// `−FLOAT_BIAS · scale`, and otherwise zero.
     fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2];
 
     /// What the sum of activation codes is multiplied by: the offset, or `centre − zero`. With
@@ -35,11 +35,11 @@ impl<D: Dot, B: Blocks, C: Coded, const NR: usize> Weights<D, B> for Packed<'_, 
     #[inline(always)]
     fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2] {
         let stored = load_field(lanes, self.blocks[panel].header.scales(layout), 1.0);
-        let scale = if const { B::ARE_POWERS } { split_power(lanes, stored)[0] } else { stored };
-        if B::ARE_SHORT {
+        if const { B::ARE_POWERS } {
+            let scale = split_power(lanes, stored)[0];
             [scale, lanes.mul(scale, lanes.splat_f32(-FLOAT_BIAS))]
         } else {
-            [scale, lanes.sub(scale, scale)]
+            [stored, lanes.splat_f32(0.0)]
         }
     }
 
@@ -69,7 +69,12 @@ pub(super) struct Unpacked<'a, const NR: usize> {
 }
 
 const fn factor_lines<B: Blocks>() -> usize {
-    if matches!(B::SHORT, Some(Shift::None)) && !B::ARE_POWERS { 2 } else { 3 }
+    match B::SHORT {
+        _ if B::ARE_POWERS => 3,
+        _ if matches!(B::PRECISION, Precision::Int8Fast) => 1,
+        Some(Shift::None) => 1,
+        _ => 2,
+    }
 }
 
 #[inline(always)]
@@ -95,7 +100,10 @@ impl<D: Dot, B: Blocks, const NR: usize> Weights<D, B> for Unpacked<'_, NR> {
     #[inline(always)]
     fn scale(&self, lanes: D::Lanes, _: Layout, panel: usize) -> [Floats<D>; 2] {
         let lines = &self.factors[panel * factor_lines::<B>()..];
-        [lanes.load_line(&lines[0]), lanes.load_line(&lines[1])]
+        [
+            lanes.load_line(&lines[0]),
+            if B::ARE_POWERS { lanes.load_line(&lines[1]) } else { lanes.splat_f32(0.0) },
+        ]
     }
 
     #[inline(always)]
@@ -135,8 +143,13 @@ pub(super) fn unpack<D: Dot, B: Blocks, C: Coded, const NR: usize>(
     let out = &mut factors[panel * factor_lines::<B>()..][..factor_lines::<B>()];
     let [scale, addend] = Weights::<D, B>::scale(&packed, lanes, layout, 0);
     lanes.store_line(scale, &mut out[0]);
-    lanes.store_line(addend, &mut out[1]);
+    if B::ARE_POWERS {
+        lanes.store_line(addend, &mut out[1]);
+    }
     if layout.shift != Shift::None || B::ARE_POWERS {
-        lanes.store_line(Weights::<D, B>::extra(&packed, lanes, layout, 0), &mut out[2]);
+        lanes.store_line(
+            Weights::<D, B>::extra(&packed, lanes, layout, 0),
+            &mut out[factor_lines::<B>() - 1],
+        );
     }
 }

@@ -20,7 +20,7 @@ use crate::kernels::Class;
 use crate::kernels::vector::codes::Coded;
 use crate::kernels::vector::method::{Block, RowWords, Sums, accumulators};
 use crate::kernels::vector::{Decode, Family, Lanes, Method, Prefetcher, Unpack};
-use crate::quant::{Layout, Line, PanelBlock, Shift, Table};
+use crate::quant::{Layout, Line, PanelBlock, Panels, Shift};
 use crate::types::Precision;
 
 pub(crate) struct Int8<D, S>(PhantomData<(D, S)>);
@@ -113,8 +113,7 @@ impl<D: Dot, S: SubBlocks, C: Coded> Decode for Int8Of<D, S, C> {
 impl<D: Dot, S: SubBlocks, C: Coded> Unpack for Int8Of<D, S, C> {
     fn unpack<const NR: usize>(
         lanes: D::Lanes,
-        layout: Layout,
-        _: &Table,
+        &Panels { layout, .. }: &Panels<'_>,
         panels: &[&[Line]; NR],
         first: usize,
         out: &mut [Line],

@@ -37,8 +37,8 @@ pub(super) fn add_block<D: Dot, S: SubBlocks, const MR: usize, const NR: usize>(
 
     unroll!(panel < NR => {
         let scale = weights.scale(lanes, layout, panel);
-        let addend = lanes.sub(scale, scale);
-        let scale = if D::NEGATES { lanes.sub(addend, scale) } else { scale };
+        let zero = lanes.splat_f32(0.0);
+        let scale = if D::NEGATES { lanes.sub(zero, scale) } else { scale };
         let mut offsets = [lanes.splat(0); MR];
         for pair in 0..S::PAIRS {
             let sub_offsets = weights.sub_offsets(lanes, panel, pair);
@@ -49,7 +49,7 @@ pub(super) fn add_block<D: Dot, S: SubBlocks, const MR: usize, const NR: usize>(
         }
         for row in 0..MR {
             let dot = lanes.convert(lanes.load(&totals[panel][row]));
-            let mut term = lanes.mul_add(dot, scale, addend);
+            let mut term = lanes.mul_add(dot, scale, zero);
             if const { S::HAVE_OFFSETS } {
                 term = lanes.mul_add(
                     lanes.convert(offsets[row]),

@@ -52,6 +52,8 @@ pub fn kinds() -> Vec<Kind> {
         Kind::groups(Scheme::INT4, 64, Extras { f32_scales: true, ..Extras::default() }),
         Kind::groups(Scheme::INT8, 64, asymmetric),
         Kind::groups(Scheme::INT8, 128, asymmetric),
+        Kind::groups(Scheme::INT8, 256, Extras::default()),
+        Kind::groups(Scheme::INT8, 256, asymmetric),
         Kind::groups(Scheme::INT4, 128, Extras { act_order: true, f32_scales: true, ..asymmetric }),
     ];
     [Kind::usual(), others.into()].concat()

@@ -70,16 +70,20 @@ fn files_and_shapes_that_disagree_are_named_and_nothing_is_written() {
 
 #[test]
 fn it_checks_and_times_a_random_one() {
-    let output = Folder::new().run(
-        "attention --heads 4 --kv-heads 2 --head-size 32 -m 9 --depth 70 --kv-type q8_0 --json",
-    );
-    let line: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert!(
-        line["kernel"].as_str().unwrap().ends_with("attention-prefill") && line["depth"] == 70,
-        "{line}"
-    );
-    assert!(
-        line["gops"].as_f64().unwrap() > 0.0 && line["error"].as_f64().unwrap() < 1e-6,
-        "{line}"
-    );
+    for (precision, kernel, most_error) in
+        [("f32", "attention-prefill", 1e-6), ("int8", "attention-int8", 0.01)]
+    {
+        let shapes = "--heads 4 --kv-heads 2 --head-size 32 -m 9 --depth 70 --kv-type q8_0";
+        let output =
+            Folder::new().run(&format!("attention {shapes} --precision {precision} --json"));
+        let line: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(
+            line["kernel"].as_str().unwrap().ends_with(kernel) && line["depth"] == 70,
+            "{line}"
+        );
+        assert!(
+            line["gops"].as_f64().unwrap() > 0.0 && line["error"].as_f64().unwrap() < most_error,
+            "{line}"
+        );
+    }
 }
