@@ -18,6 +18,8 @@ pub struct Kernel {
     /// The rows and the panels of its tile, whose sums it holds in registers.
     pub(crate) mr: usize,
     pub(crate) nr: usize,
+    /// Both steps must start at a multiple of so many rows, which `mr` divides.
+    pub(crate) span: usize,
     /// The fewest panels that waste none of its work on so many rows. It divides `nr`.
     pub(crate) narrowest: fn(rows: usize) -> usize,
     /// Prepared rows are padded to a multiple of this, which divides `mr`.
@@ -26,7 +28,7 @@ pub struct Kernel {
     pub(crate) row_words: fn(Layout, usize) -> usize,
     /// The length of [`Task::scratch`] for a task of up to this size.
     pub(crate) scratch_lines: fn(Layout, kc_lines: usize, rows: usize, panels: usize) -> usize,
-    /// Converts rows of X, from the edge of a tile on, to the order and the precision that `multiply` reads.
+    /// Converts rows of X, from the edge of a span on, to the order and the precision that `multiply` reads.
     pub(crate) prepare: fn(Cpu, Rows<'_>, &mut [u32], Lists<'_>),
     pub(crate) multiply: fn(Cpu, Task<'_>),
 }
@@ -49,7 +51,9 @@ pub(crate) enum Class {
     /// Blocks of 32 whose codes take a shift and a mask at most.
     Short,
     ShortCostly,
-    /// Blocks of any other length up to 128.
+    /// Blocks of 32 that are each rescaled, as powers of two must be.
+    Power,
+    /// Blocks of any other length or header.
     Group,
     Super,
     SuperCostly,

@@ -7,7 +7,8 @@
 //! | | Weights |
 //! |---|---|
 //! | short | Blocks of 32 whose codes are cheap to unpack: Q4_0, Q4_1, Q8_0 |
-//! | short+ | Those that cost more: Q5_0, Q5_1, MXFP4, and with VNNI IQ4_NL |
+//! | short+ | Those that cost more: Q5_0, Q5_1, and with VNNI IQ4_NL |
+//! | power | MXFP4 |
 //! | group | Group-wise int4 and int8 |
 //! | super | Super-blocks that are cheap to unpack: Q2_K, Q4_K |
 //! | super+ | Those that cost more: Q3_K, Q5_K, Q6_K, and with VNNI IQ4_XS |
@@ -52,15 +53,16 @@ const EMERALD_RAPIDS: Tuning = Tuning {
     // Measured on Skylake.
     avx2: Vectors {
         // f32 stops at 8 rows, because prefetching its lines stalls the first tile.
-        //                short  short+  group  super  super+  to f32  half  f32
-        max_decode_rows: [26,    16,     26,    26,    16,     8,      26,   8],
+        //                short  short+  power  group  super  super+  to f32  half  f32
+        max_decode_rows: [26,    16,     16,    26,    26,    16,     8,      26,   8],
         prefetch: [L1Eager; _],
         ..BASE.avx2
     },
     avx512: Vectors {
         // Two vector ports leave less room for unpacking than AMD's four.
-        //                short  short+  group  super  super+  to f32  half  f32
-        max_decode_rows: [17,    8,      17,    16,    16,     4,      18,   18],
+        //                short  short+  power  group  super  super+  to f32  half  f32
+        max_decode_rows: [17,    8,      8,     17,    16,    16,     4,      18,   18],
+        skipped_rows: [&[]; _],
         ..BASE.avx512
     },
     // `vdpbf16ps` has half the speed of f32 multiply-adds.
@@ -79,10 +81,11 @@ const ZEN4: Tuning = Tuning {
     name: "Zen 4",
     avx512: Vectors {
         // It multiplies at half of Zen 5's pace, which leaves more time to unpack.
-        //                short  short+  group  super  super+  to f32  half  f32
-        max_decode_rows: [30,    17,     50,    32,    32,     12,     36,   36],
-        streams:         [8,     8,      8,     4,     4,      8,      4,    4],
-        prefetch:        [L2,    L2,     L2,    L2,    L2,     L2,     Off,  Off],
+        //                short  short+  power  group  super  super+  to f32  half  f32
+        max_decode_rows: [30,    17,     17,    50,    32,    32,     12,     36,   36],
+        streams:         [8,     8,      8,     8,     4,     4,      8,      4,    4],
+        prefetch:        [L2,    L2,     L2,    L2,    L2,    L2,     L2,     Off,  Off],
+        skipped_rows: [&[]; _],
         few_rows: 2,
         few_streams: 4,
         ..BASE.avx512
@@ -90,11 +93,11 @@ const ZEN4: Tuning = Tuning {
     ..BASE
 };
 
-/// At one row, two streams are a tenth faster than four from memory. They are up to a quarter slower
-/// from L2, where no model's weights stay between tokens.
+/// At one row, or four of bytes, two streams are a tenth faster than four from memory. They
+/// are up to a quarter slower from L2, where no model's weights stay between tokens.
 const ZEN5: Tuning = Tuning {
     name: "Zen 5",
-    avx512: Vectors { few_rows: 1, few_streams: 2, ..BASE.avx512 },
+    avx512: Vectors { few_rows: 4, few_streams: 2, ..BASE.avx512 },
     ..BASE
 };
 
@@ -109,11 +112,11 @@ const BASE: Tuning = Tuning {
         int8: Blocking { mc: 128, nc: 16, kc_lines: 384 },
         // Dequantizing costs twice as much, so MC doubles. KC is 16 KiB: a tile of X is 6 KiB more.
         float: Blocking { mc: 256, nc: 16, kc_lines: 256 },
-        //                short  short+  group  super  super+  to f32   half  f32
-        max_decode_rows: [26,    16,     26,    26,    16,     8,       26,   26],
-        skipped_rows:    [CHEAP, COSTLY, CHEAP, CHEAP, COSTLY, &[5, 6], &[],  &[]],
+        //                short  short+  power  group  super  super+  to f32   half  f32
+        max_decode_rows: [26,    16,     16,    26,    26,    16,     8,       26,   26],
+        skipped_rows:    [CHEAP, COSTLY, COSTLY, CHEAP, CHEAP, COSTLY, &[5, 6], &[],  &[]],
         // Lines of f32 go by so fast that prefetching each costs a tenth or more.
-        prefetch:        [L1,    L1,     L1,    L1,    L1,     L1,      L1,   Off],
+        prefetch:        [L1,    L1,     L1,    L1,    L1,    L1,     L1,      L1,   Off],
         // Eight read memory no faster, and are slower at four rows.
         streams: [4; _],
         few_rows: 1,
@@ -125,16 +128,17 @@ const BASE: Tuning = Tuning {
         int8: Blocking { mc: 128, nc: 16, kc_lines: 480 },
         // KC is the longest block of four panels.
         float: Blocking { mc: 256, nc: 16, kc_lines: 512 },
-        //                short  short+  group  super  super+  to f32  half  f32
-        max_decode_rows: [17,    17,     25,    32,    32,     12,     36,   36],
-        skipped_rows: [&[]; _],
+        //                short  short+  power  group  super  super+  to f32  half  f32
+        max_decode_rows: [16,    11,     25,    25,    20,    28,     12,     36,   36],
+        // These fill prefill's tiles of three rows better than decoding's of four.
+        skipped_rows: [&[9, 13, 14, 15], &[9], &[], &[], &[], &[], &[], &[], &[]],
         prefetch: [L1; _],
         streams: [4; _],
         few_rows: 1,
         few_streams: 8,
     },
     avx_vnni_max_decode_rows: 17,
-    // On Zen 5. Rounding the weights costs as much as ten rows do, so tasks are tall.
+    // On Zen 5. Rounding the weights costs as much as a dozen rows do, so tasks are tall.
     fast: Fast { blocking: Blocking { mc: 512, nc: 8, kc_lines: 480 }, min_rows: 96 },
     // On Zen 5. At one row memory bounds the exact kernel too. At a few, rounding the weights costs
     // more than `vdpbf16ps` saves.
@@ -161,8 +165,7 @@ const BASE: Tuning = Tuning {
         min_rows: AmxRows {
             int8_16: 64,
             int8_32: 9,
-            // Too few: Q5_0, Q5_1 and IQ4_NL lose up to 44% until 33 rows.
-            int8_32_costly: 24,
+            int8_32_costly: 34,
             int8_mxfp4: 48,
             int8_128: 7,
             int8_others: 9,

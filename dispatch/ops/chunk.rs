@@ -108,7 +108,7 @@ impl<P: Probe> Chunk<'_, P> {
             out = rest;
             // Whole tiles, and enough of them that the lock is seldom taken.
             let rows =
-                PREPARING_TASK_VALUES.div_ceil(self.x.shape.cols).next_multiple_of(x.kernel.mr);
+                PREPARING_TASK_VALUES.div_ceil(self.x.shape.cols).next_multiple_of(x.kernel.span);
             let (words, mut lists) = words.split_at_mut(x.words(x.rows.len()));
             let outs = words.chunks_mut(rows * x.row_words);
             x.rows.clone().step_by(rows).zip(outs).map(move |(first, out)| {

@@ -193,7 +193,7 @@ pub(super) fn workers_for_values(values: usize, workers: usize) -> usize {
 
 /// The rows of a chunk, each of which takes so many words of scratch.
 pub(super) fn chunk_rows(m: usize, row_words: usize, kernel: &Kernel) -> usize {
-    even_size(m, CHUNK_BYTES / size_of::<u32>() / row_words.max(1), kernel.mr)
+    even_size(m, CHUNK_BYTES / size_of::<u32>() / row_words.max(1), kernel.span)
 }
 
 /// The tokens of a mixture's chunk, each of which takes so many words of scratch.

@@ -235,8 +235,8 @@ impl Plan {
             let (x, gate_x) =
                 (&self.prepared[product.x], &self.prepared[product.gate_x.unwrap_or(product.x)]);
             let (target, n) = (product.weights.target, product.weights.of(targets).n());
-            // A task must start at the edge of a tile for both kernels.
-            let row_unit = common_multiple(x.kernel.mr, gate_x.kernel.mr);
+            // A task must start at the edge of a span for both kernels.
+            let row_unit = common_multiple(x.kernel.span, gate_x.kernel.span);
             let whole = [x.rows.len().max(1), n.div_ceil(PANEL_COLUMNS)];
             let size @ [rows, panels] = self.team.task_size(
                 product.load,

@@ -46,6 +46,7 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
         takes: M::takes,
         decodes: None,
         mr: MR,
+        span: MR,
         nr: NR,
         narrowest: |_| NR,
         row_unit: TILE_M,

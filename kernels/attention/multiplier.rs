@@ -11,8 +11,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::entry::BLOCK;
-use super::prefill::widen_block;
-use super::stored::Ahead;
+use super::stored::{Ahead, Steps, widen};
 use crate::kernels::Cpu;
 use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::kernels::vector::{LANES, Lanes, unroll, with_height};
@@ -25,6 +24,19 @@ pub(crate) type Square = [Line; LANES];
 /// One unit of each key of a block, or of each value. The spare line keeps a row's units out of
 /// each other's cache sets.
 pub(super) type Column = [Line; BLOCK + 1];
+
+/// Widens these `rows` of a block, which start at its key `start`.
+#[inline(always)]
+pub(super) fn widen_block<L: Lanes>(
+    lanes: L,
+    heads: &Heads<'_>,
+    rows: &[&[u8]],
+    start: usize,
+    out: &mut [Column],
+) {
+    let (units, steps) = (out.len(), Steps { row: 1, unit: BLOCK + 1 });
+    widen(lanes, heads.format, rows, units, &mut out.as_flattened_mut()[start..], steps);
+}
 
 /// A block, and some *vectors* of sixteen queries. Each vector's squares follow each other.
 pub(crate) struct Operands<'a> {

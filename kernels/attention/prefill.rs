@@ -9,9 +9,9 @@ use bytemuck::{Pod, Zeroable, cast_slice_mut};
 
 use super::entry::{BLOCK, MOST_ROWS, Part, state_lines, units};
 use super::mask::{self, Biases, Sight, low_bits};
-use super::multiplier::{Column, Multiplier, Operands, Prefetcher, Square};
+use super::multiplier::{Column, Multiplier, Operands, Prefetcher, Square, widen_block};
 use super::softmax::{NO_LOGIT, exp2, query_factor, soft_cap};
-use super::stored::{Ahead, Steps, widen};
+use super::stored::Ahead;
 use crate::kernels::Cpu;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::Line;
@@ -59,19 +59,6 @@ impl<'a> Scratch<'a> {
             biases: take(&mut lines, rows),
         }
     }
-}
-
-/// Widens these `rows` of a block, which start at its key `start`.
-#[inline(always)]
-pub(super) fn widen_block<L: Lanes>(
-    lanes: L,
-    heads: &Heads<'_>,
-    rows: &[&[u8]],
-    start: usize,
-    out: &mut [Column],
-) {
-    let (units, steps) = (out.len(), Steps { row: 1, unit: BLOCK + 1 });
-    widen(lanes, heads.format, rows, units, &mut out.as_flattened_mut()[start..], steps);
 }
 
 /// The rows of a block whose bits are set. The others are empty, and so are never read.

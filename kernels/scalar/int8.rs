@@ -3,13 +3,12 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::loops::read_block;
+use super::outliers::outlier_limit;
+use super::powers::read;
 use crate::kernels::Rows;
-use crate::kernels::outliers::{Lists, Outliers, RATIO, most_in};
-use crate::quant::{Layout, MAX_BLOCK_LEN, Panels, ScaleType, Shift, Stored};
+use crate::kernels::outliers::Lists;
+use crate::quant::{Layout, MAX_BLOCK_LEN, Panels, ScaleType, Shift};
 use crate::types::Calibration;
-
-/// 2⁹⁶. Times any dot product, it is finite.
-pub(crate) const LARGEST_POWER: f32 = (1_u128 << 96) as f32;
 
 /// One block of one row of X is its scale, then a byte for each code.
 pub(super) const fn record_words(block_len: usize) -> usize {
@@ -46,16 +45,6 @@ pub(super) fn prepare(rows: Rows<'_>, block_len: usize, out: &mut [u32], mut lis
     }
 }
 
-/// Any greater magnitude in this block is an outlier.
-fn outlier_limit(values: &[f32]) -> f32 {
-    if values.iter().any(|value| !value.is_finite()) {
-        return f32::INFINITY;
-    }
-    let magnitudes = &mut [0.0; MAX_BLOCK_LEN][..values.len()];
-    magnitudes.iter_mut().zip(values).for_each(|(out, value)| *out = value.abs());
-    RATIO * *magnitudes.select_nth_unstable_by(most_in(values.len()), |a, b| b.total_cmp(a)).1
-}
-
 /// Fills `codes`, and returns their scale.
 pub(super) fn quantize(values: &[f32], calibration: Option<Calibration>, codes: &mut [i8]) -> f32 {
     // The conversion to i8 saturates.
@@ -86,18 +75,6 @@ pub(super) fn quantize(values: &[f32], calibration: Option<Calibration>, codes: 
         let scale = scale.next_up();
         fill(&|value| (value / scale).round_ties_even());
         scale
-    }
-}
-
-/// A block of weights, and what multiplies the values of X that meet it. A greater power of two
-/// could overflow where the product does not, so X takes the rest.
-fn read(weights: &Panels<'_>, column: usize, index: usize) -> (Stored, f32) {
-    let block = weights.read(column, index);
-    match weights.layout.scale {
-        ScaleType::Power if block.scale > LARGEST_POWER => {
-            (Stored { scale: LARGEST_POWER, ..block }, block.scale / LARGEST_POWER)
-        }
-        _ => (block, 1.0),
     }
 }
 
@@ -145,26 +122,5 @@ pub(super) fn adder(
             }
         }
         sum
-    }
-}
-
-/// Adds the products of a column and each row's outliers to that row's sum.
-pub(super) fn add_outliers(outliers: &Outliers<'_>, column: usize, sums: &mut [f32]) {
-    let weights = &outliers.weights;
-    for index in 0..weights.blocks {
-        let mut decoded = None;
-        for (row, sum) in sums.iter_mut().enumerate() {
-            let list = outliers.of_row(row);
-            let start = list.partition_point(|outlier| (outlier.spot.block as usize) < index);
-            for outlier in
-                list[start..].iter().take_while(|outlier| outlier.spot.block as usize == index)
-            {
-                let (values, gain) = decoded.get_or_insert_with(|| {
-                    let (block, gain) = read(weights, column, index);
-                    (weights.values(&block), gain)
-                });
-                *sum = (outlier.value * *gain).mul_add(values[outlier.spot.place as usize], *sum);
-            }
-        }
     }
 }

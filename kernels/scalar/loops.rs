@@ -35,7 +35,7 @@ pub(super) fn multiply<Add: Fn(f32, &[u32]) -> f32>(
             }
         }
         if let Some(outliers) = &epilogue.outliers {
-            super::int8::add_outliers(outliers, column, sums);
+            super::outliers::add_outliers(outliers, column, sums);
         }
         for (row, &sum) in sums.iter().enumerate() {
             let mut value = sum;

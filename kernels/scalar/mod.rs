@@ -4,8 +4,10 @@
 pub(crate) mod attention;
 pub(super) mod fast;
 mod float;
-pub(super) mod int8;
+mod int8;
 mod loops;
+mod outliers;
+pub(super) mod powers;
 
 use loops::multiply;
 
@@ -45,6 +47,7 @@ const INT8: Kernel = Kernel {
     takes: |layout| layout.codes.are_integers(),
     decodes: None,
     mr: 1,
+    span: 1,
     nr: 1,
     narrowest: |_| 1,
     row_unit: 1,

@@ -11,12 +11,13 @@ use super::int8::outliers::{Tiles, add_outliers};
 use super::macros::{unroll, with_height};
 use super::method::Sums;
 use super::prefetch::{NextPanels, prefetches_every_line};
+use super::prepare::tiles;
 use super::store::store_sums;
 use super::{Decode, Lanes, Method, Prefetcher};
 use crate::kernels::outliers::Outliers;
 use crate::kernels::{Cpu, Epilogue, Prefetch, Task};
 use crate::quant::{Line, Panels, ScaleType};
-use crate::types::Precision;
+use crate::types::Backend;
 
 pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cpu, task: Task<'_>) {
     let lanes = F::Lanes::new(cpu);
@@ -24,7 +25,7 @@ pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cp
     let row_words = weights.blocks * F::Method::block_words(weights.layout);
     let rows = epilogue.y.rows();
     let used = match params.streams.min(STREAMS) {
-        wanted if wanted.min(weights.count()) <= 2 && may_read_two::<F::Method>(rows) => 2,
+        wanted if wanted.min(weights.count()) <= 2 && rows <= F::TWO_STREAM_ROWS => 2,
         8 if !idles_four_streams(weights.count()) => 8,
         _ => 4,
     };
@@ -33,17 +34,18 @@ pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cp
     for first in 0..run {
         let (streams, indices) =
             Streams::<STREAMS>::new(&weights, used, params.prefetch, first, run, lead);
-        for (index, x) in activations.chunks(MR * row_words).enumerate() {
-            let height = x.len() / row_words;
+        for tile in tiles(rows, MR, span::<F, MR>()) {
+            let (x, height) =
+                (&activations[tile.start * row_words..tile.end * row_words], tile.len());
             let next_panels = if rows >= MR + NextPanels::FEWEST_ROWS && first + 1 < run {
-                NextPanels::sharing(&weights, index * MR, height, rows)
+                NextPanels::sharing(&weights, tile.start, height, rows)
             } else {
-                NextPanels::idle(index * MR)
+                NextPanels::idle(tile.start)
             };
             with_height!(HEIGHT = height, below MR + 1 => {
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
-                if const { may_read_two::<F::Method>(HEIGHT) } && used == 2 {
+                if const { HEIGHT <= F::TWO_STREAM_ROWS } && used == 2 {
                     streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, next_panels, &mut sums);
                 } else if const { HEIGHT * 4 <= F::ACCUMULATORS } {
                     streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, next_panels, &mut sums);
@@ -53,12 +55,18 @@ pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cp
                     streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, next_panels, &mut sums);
                 }
                 if const { F::Method::PRECISION.rounds_to_int8() } && let Some(outliers) = &epilogue.outliers {
-                    add_to_streams(lanes, outliers, sums.as_flattened_mut(), HEIGHT, index * MR, &indices[..used]);
+                    add_to_streams(lanes, outliers, sums.as_flattened_mut(), HEIGHT, tile.start, &indices[..used]);
                 }
-                store(lanes, sums.as_flattened(), HEIGHT, index * MR, &indices[..used], &mut epilogue);
+                store(lanes, sums.as_flattened(), HEIGHT, tile.start, &indices[..used], &mut epilogue);
             });
         }
     }
+}
+
+/// The rows that are cut into even tiles. On AVX-512, dense weights cost a tile of one or two rows
+/// as much as they do one of three.
+pub(super) const fn span<F: Decode, const MR: usize>() -> usize {
+    if F::CLASS.is_dense() && matches!(F::Lanes::BACKEND, Backend::Avx512) { 3 * MR } else { MR }
 }
 
 /// Whether eight streams would do four more panels than four streams, and those are over 3% of all.
@@ -109,13 +117,8 @@ fn lead(run: usize) -> usize {
     (0..).find(is_safe).unwrap_or(0)
 }
 
-pub(super) fn fewest_streams<M: Method>(rows: usize) -> usize {
-    if may_read_two::<M>(rows) { 2 } else { 4 }
-}
-
-/// More rows gain nothing from two streams, so no such loop is compiled for them.
-const fn may_read_two<M: Method>(rows: usize) -> bool {
-    rows <= 1 && matches!(M::PRECISION, Precision::Int8)
+pub(super) fn fewest_streams<F: Decode>(rows: usize) -> usize {
+    if rows <= F::TWO_STREAM_ROWS { 2 } else { 4 }
 }
 
 #[inline(always)]

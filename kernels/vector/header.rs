@@ -1,7 +1,7 @@
 //! A block's header, in registers.
 
 use super::Lanes;
-use crate::kernels::scalar::int8::LARGEST_POWER;
+use crate::kernels::scalar::powers::LARGEST_POWER;
 use crate::quant::Field;
 
 /// Widens a field. One that the layout lacks gives `absent` in every lane.

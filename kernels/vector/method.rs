@@ -111,6 +111,9 @@ pub(crate) trait Decode: Family {
     /// Vectors of sums that fit in registers beside its other needs.
     const ACCUMULATORS: usize = accumulators::<Self::Lanes>();
 
+    /// Up to so many rows, reading only two panels at once can pay. No such loop is compiled for more.
+    const TWO_STREAM_ROWS: usize = Self::Method::PRECISION.rounds_to_int8() as usize;
+
     /// How far ahead it asks for the codes of so many panels, on lanes that do not prefetch every
     /// line. The headers are then asked for with them.
     #[inline(always)]

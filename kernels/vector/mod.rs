@@ -41,7 +41,11 @@ pub(super) const fn decode_kernel<F: Decode, const MR: usize, const STREAMS: usi
 ) -> Kernel {
     Kernel {
         decodes: Some(F::CLASS),
-        narrowest: decode::fewest_streams::<F::Method>,
+        span: decode::span::<F, MR>(),
+        prepare: |cpu, rows, out, lists| {
+            prepare::prepare::<F::Method>(cpu, rows, [MR, decode::span::<F, MR>()], out, lists)
+        },
+        narrowest: decode::fewest_streams::<F>,
         ..kernel::<F, MR, STREAMS>(name, decode::multiply::<F, MR, STREAMS>)
     }
 }
@@ -73,12 +77,15 @@ const fn kernel<F: Family, const MR: usize, const NR: usize>(
         takes: |layout| layout == F::known(layout),
         decodes: None,
         mr: MR,
+        span: MR,
         nr: NR,
         narrowest: whole_tile::<NR>,
         row_unit: 1,
         row_words: row_words::<F::Method>,
         scratch_lines: no_scratch,
-        prepare: prepare::prepare::<F::Method, MR>,
+        prepare: |cpu, rows, out, lists| {
+            prepare::prepare::<F::Method>(cpu, rows, [MR; 2], out, lists)
+        },
         multiply,
     }
 }

@@ -1,5 +1,6 @@
 //! Walks rows of X in the order of the weights' blocks, and hands each block to a [`Method`].
 
+use std::ops::Range;
 use std::slice::ChunksExactMut;
 
 use super::int8::outliers::take_out;
@@ -19,21 +20,27 @@ const BATCH_LEN: usize = 4 * MAX_BLOCK_LEN;
 
 type Batch = [f32; BATCH_LEN];
 
-pub(super) fn prepare<M: Method, const MR: usize>(
-    cpu: Cpu,
-    rows: Rows<'_>,
-    out: &mut [u32],
-    lists: Lists<'_>,
-) {
-    in_tiles::<M>(cpu, rows, MR, out, lists);
+/// Cuts each `span` of the rows into the fewest tiles of up to `most`, as even as they can be.
+#[inline(always)]
+pub(super) fn tiles(rows: usize, most: usize, span: usize) -> impl Iterator<Item = Range<usize>> {
+    let (mut start, mut end) = (0, 0);
+    std::iter::from_fn(move || {
+        if start == end {
+            end = rows.min(end + span);
+        }
+        let left = end - start;
+        let height = if left <= most { left } else { left.div_ceil(left.div_ceil(most)) };
+        start += height;
+        (height > 0).then_some(start - height..start)
+    })
 }
 
 /// Tiles of every height share this.
 #[inline(never)]
-fn in_tiles<M: Method>(
+pub(super) fn prepare<M: Method>(
     cpu: Cpu,
     rows: Rows<'_>,
-    tile_rows: usize,
+    [most, span]: [usize; 2],
     out: &mut [u32],
     lists: Lists<'_>,
 ) {
@@ -47,12 +54,15 @@ fn in_tiles<M: Method>(
             let centre = layout.centre();
             let mut reader =
                 BlockReader::new(lanes, &rows, rows.weights.in_blocks_of(layout.block_len), lists);
-            for (index, tile) in out.chunks_mut(tile_rows * blocks * words).enumerate() {
-                let height = tile.len() / (blocks * words);
+            for places in tiles(out.len() / (blocks * words), most, span) {
+                let (tile, height) = (
+                    &mut out[places.start * blocks * words..places.end * blocks * words],
+                    places.len(),
+                );
                 for row in 0..height {
                     reader.read_row(
                         M::PRECISION,
-                        index * tile_rows + row,
+                        places.start + row,
                         layout,
                         &mut tile.chunks_exact_mut(height * words),
                         #[inline(always)]

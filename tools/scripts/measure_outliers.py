@@ -25,7 +25,7 @@ def models() -> Iterator[tuple[str, Path]]:
     # No other layer's rows are whole super-blocks, so the rest stay as they are.
     name = source.stem.replace("F16", "down-Q4_K")
     rest = ("--token-embedding-type", "f16", "--tensor-type", "attn|ffn_(up|gate)=f16")
-    command = [quantizer, "--tensor-type", "ffn_down=q4_k", *rest, source]
+    command = (quantizer, "--tensor-type", "ffn_down=q4_k", *rest, source)
     yield (
         "Q4_K in `ffn_down`",
         make_models.made(name, f"Quantizing {name}", lambda path: [*command, path, "Q4_K"]),

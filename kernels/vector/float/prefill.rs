@@ -54,9 +54,9 @@ impl<L: Lanes> Method for Float<L> {
     #[inline(always)]
     fn prepare_block(_: L, _: i32, Block { units, .. }: Block<'_>, out: RowWords<'_>) {
         let unrolled: &[[u32; KR]] = bytemuck::must_cast_slice(units);
-        let places = out.words.as_chunks_mut().0.chunks_exact_mut(out.height);
-        for (rows, values) in places.zip(unrolled) {
-            rows[out.row] = *values;
+        let places = out.words.as_chunks_mut().0;
+        for (index, values) in unrolled.iter().enumerate() {
+            places[index * out.height + out.row] = *values;
         }
     }
 

@@ -133,6 +133,7 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
     type Method = Int8<D, B>;
 
     const CLASS: Class = match (B::ARE_SHORT, C::IS_CHEAP || D::HIDES_UNPACKING) {
+        _ if B::ARE_POWERS => Class::Power,
         (true, true) => Class::Short,
         (true, false) => Class::ShortCostly,
         (false, _) => Class::Group,
@@ -145,6 +146,10 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
 }
 
 impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
+    /// Memory bounds bytes at more rows than it does narrower codes.
+    const TWO_STREAM_ROWS: usize =
+        if C::BITS == 8 && prefetches_every_line::<D::Lanes>() { 4 } else { 1 };
+
     /// The hardware's prefetcher follows four panels of short blocks that are read in step, but
     /// narrow codes can gain a quarter from help.
     #[inline(always)]
