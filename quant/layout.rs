@@ -133,6 +133,18 @@ impl Layout {
         place * self.sub_blocks() / SUPER_BLOCK_LEN
     }
 
+    /// The least and the greatest [`integer`](Self::integer).
+    #[inline(always)]
+    pub fn extreme_integers(&self) -> [u8; 2] {
+        if self.codes.are_levels() {
+            self.levels
+                .iter()
+                .fold([u8::MAX, 0], |[low, high], &level| [low.min(level), high.max(level)])
+        } else {
+            [0, u8::MAX >> (8 - self.codes.width())]
+        }
+    }
+
     /// The integer that a code stands for, before the centre is taken off.
     #[inline(always)]
     pub const fn integer(&self, code: u8) -> u8 {
@@ -260,7 +272,10 @@ pub(crate) struct Spot {
 }
 
 impl Spot {
-    /// `place` counts along all of K. A panel has fewer than 2³² quarters of a line.
+    /// A panel of integers has fewer lines than this, 64 GiB, so that a `u32` counts its quarters.
+    pub const MOST_LINES: usize = 1 << 30;
+
+    /// `place` counts along all of K.
     #[inline(always)]
     pub fn new(layout: &Layout, place: usize) -> Self {
         let (block, place) = (place / layout.block_len, place % layout.block_len);

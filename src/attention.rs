@@ -17,8 +17,10 @@ impl Gemm {
     /// the results of all its heads.
     ///
     /// [`Precision::F32`] computes in f32 on the stored values. So does [`Precision::Int8`], except that
-    /// it rounds many queries to int8 if `k` is in Q8_0, Q4_0, Q5_0 or IQ4_NL. Both have the same bits on
-    /// every back end and at every thread count. That choice and the order of some sums follow the shapes,
+    /// it rounds many queries to int8 if `k` is in Q8_0, Q4_0, Q5_0 or IQ4_NL. Each has the same bits on
+    /// every back end and at every thread count. The other two precisions may round all operands to bf16.
+    ///
+    /// What counts as many, and the order of some sums, follow the shapes,
     /// so a query's result may differ slightly in another batch, or in a cache of another capacity.
     /// A result that is not finite may be NaN or infinite.
     ///

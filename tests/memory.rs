@@ -119,7 +119,7 @@ fn warm_fused_calls_allocate_nothing() {
 fn attention_allocates_nothing_as_its_cache_grows() {
     look_for_observers();
     let (gemm, row) = (serial(), [0.5; 16]);
-    for queries in [1, 9] {
+    for queries in [1, 5, 9] {
         let (q, mut y) = (
             Heads::with_strides(&row, [1, queries, 2, 16], [0; 3]).unwrap(),
             vec![0.0; queries * 32],

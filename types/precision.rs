@@ -30,8 +30,8 @@ pub enum Precision {
     /// A row of Y has the same bits on every back end, at every thread count and in every batch.
     #[default]
     Int8,
-    /// Allows integer weights to be rounded to int8 too, in blocks of 256. Static quantization runs
-    /// as `Int8`.
+    /// Allows integer weights to be rounded to int8 too, in blocks of 256. Weights whose own blocks
+    /// leave nothing to gain, and static quantization, run as `Int8`.
     Int8Fast,
 }
 

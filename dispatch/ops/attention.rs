@@ -56,7 +56,7 @@ impl HeadCall<'_> {
         let label = if options.label.is_empty() { "attention" } else { options.label };
         self.pool.lend(|scratch| {
             let (memory, lines) = (&mut scratch.memory, state_lines(v.size));
-            let kernel_lines = (plan.kernel.scratch_lines)(plan.most_rows, [k.size, v.size]);
+            let kernel_lines = plan.scratch_lines([k.size, v.size]);
             memory.grow_workers(plan.workers, plan.most_rows * lines + kernel_lines)?;
             memory.results.grow_to(plan.most_states * lines)?;
             let row_bytes = k.row_bytes + v.row_bytes;
@@ -159,10 +159,7 @@ impl HeadCall<'_> {
             );
         };
         self.pool.lend(|scratch| {
-            scratch.memory.grow_workers(
-                plan.workers,
-                (plan.kernel.scratch_lines)(plan.most_rows, [b.size; 2]),
-            )?;
+            scratch.memory.grow_workers(plan.workers, plan.scratch_lines([b.size; 2]))?;
             let workers = &scratch.memory.workers[..plan.workers];
             probed!("", plan.report(), describe(a, b, load, b.row_bytes), |probe| self
                 .compute(&queue, workers, probe, work));

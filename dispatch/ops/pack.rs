@@ -13,7 +13,7 @@ use crate::host::{in_default_float_mode, lock};
 use crate::kernels::outliers::Lists;
 use crate::kernels::{Destination, Epilogue, Rows, Task};
 use crate::profile::Unwatched;
-use crate::quant::{Description, Line, PANEL_COLUMNS, Panels};
+use crate::quant::{Description, Line, PANEL_COLUMNS, Panels, Spot};
 use crate::types::memory::{Buffer, clear_for, try_filled};
 use crate::types::{Activations, Backend, Error, MatRef, Precision, Result};
 
@@ -75,7 +75,9 @@ pub(crate) fn pack_stack(
 
 fn zeroed(description: &Description, count: usize) -> Result<Buffer<Line>> {
     let Description { n, k, layout, blocks, .. } = *description;
-    let panel_lines = layout.lines(blocks).checked_mul(n.div_ceil(PANEL_COLUMNS));
+    let panel_lines = (Some(layout.lines(blocks)))
+        .filter(|&lines| lines < Spot::MOST_LINES || !layout.codes.are_integers())
+        .and_then(|lines| lines.checked_mul(n.div_ceil(PANEL_COLUMNS)));
     let total = panel_lines
         .and_then(|lines| lines.checked_add(description.sum_lines())?.checked_mul(count));
     Buffer::zeroed(total.ok_or(Error::TooLarge { rows: n, cols: k })?)

@@ -42,12 +42,14 @@ const TASKS_PER_WORKER: usize = 4;
 #[derive(Clone, Copy)]
 pub(crate) struct AttentionPlan {
     pub kernel: &'static AttentionKernel,
+    /// The one that these queries would have with a long cache.
+    long_kernel: &'static AttentionKernel,
     pub workers: usize,
     /// The tokens of all sequences.
     pub tokens: Cut,
     pub heads: Cut,
     pub chunks: Cut,
-    /// The most that any cache could call for with these queries and this kernel: rows in a part, and
+    /// The most that any cache could call for with these queries: rows in a part, and
     /// states that wait to be merged. Scratch is made for these, so that it does not grow with the cache.
     pub most_rows: usize,
     pub most_states: usize,
@@ -63,9 +65,10 @@ impl AttentionPlan {
         most_workers: impl FnOnce() -> usize,
     ) -> Self {
         let (group, rows) = (q.heads / k.heads, q.sequences * q.tokens * q.heads);
-        let most_passes =
-            MOST_DECODE_PASSES[usize::from(group > 1)] << u32::from(k.tokens <= FEW_KEYS);
-        let decodes = q.tokens * group.div_ceil(HEADS_AT_ONCE) <= most_passes;
+        let (passes, most_passes) =
+            (q.tokens * group.div_ceil(HEADS_AT_ONCE), MOST_DECODE_PASSES[usize::from(group > 1)]);
+        let always_decodes = passes <= most_passes;
+        let decodes = always_decodes || k.tokens <= FEW_KEYS && passes <= 2 * most_passes;
         let most_chunks = if may_cut_keys { (MOST_STATES / rows).clamp(1, MOST_CHUNKS) } else { 1 };
         let chunk = k.tokens.div_ceil(most_chunks).max(FEWEST_KEYS[usize::from(!decodes)]);
         let chunks =
@@ -101,11 +104,12 @@ impl AttentionPlan {
         };
         let tokens = Cut { periods: q.sequences, period: q.tokens, step: tokens.min(q.tokens) };
         // Rounding a cut up to whole pieces less than doubles it, and decoding cuts no tokens.
-        let (most_rows, padding) =
-            if decodes { (q.tokens * q.heads, 2) } else { (MOST_ROWS.min(q.tokens * group), 4) };
+        let most_rows = if decodes { q.tokens * q.heads } else { MOST_ROWS.min(q.tokens * group) };
+        let padding = if always_decodes { 2 } else { 4 };
         let most_states = if most_chunks > 1 { padding * most_chunks * rows } else { 0 };
         let plan = Self {
             kernel: selector.select_attention(decodes, k.format),
+            long_kernel: selector.select_attention(always_decodes, k.format),
             workers,
             tokens,
             heads,
@@ -118,6 +122,12 @@ impl AttentionPlan {
 
     pub fn report(&self) -> Report {
         Report { kernel: &self.kernel.info, threads: self.workers }
+    }
+
+    /// What a worker's kernel needs with any cache, for keys and values of these sizes.
+    pub fn scratch_lines(&self, sizes: [usize; 2]) -> usize {
+        let lines = |kernel: &AttentionKernel| (kernel.scratch_lines)(self.most_rows, sizes);
+        lines(self.kernel).max(lines(self.long_kernel))
     }
 
     pub fn tasks(&self) -> usize {

@@ -70,7 +70,7 @@ pub(super) trait TileMethod: Sized {
     type Pending: Zeroable;
 
     const PRECISION: Precision;
-    /// What a step takes: blocks of X, words of one prepared row, and lines of one unpacked panel.
+    /// What a step takes: blocks, words of one prepared row, and lines of one unpacked panel.
     const BLOCKS: usize;
     const WORDS: usize;
     const LINES: usize;
@@ -80,7 +80,7 @@ pub(super) trait TileMethod: Sized {
 
     fn takes(layout: Layout) -> bool;
 
-    /// The values in a block of X.
+    /// The values in one of its blocks.
     fn block_len(layout: Layout) -> usize;
 
     /// The steps that cover so many blocks of weights. The last may run past them.
@@ -93,7 +93,7 @@ pub(super) trait TileMethod: Sized {
         1
     }
 
-    /// Writes one row's share of one block of X. No units are a block past the end of K.
+    /// Writes one row's share of one block. No units are a block past the end of K.
     fn prepare_block(lanes: Self::Lanes, block: Block<'_>, out: RowWords<'_>);
 
     /// Writes step number `index` of a pair of `weights`' panels.

@@ -43,7 +43,7 @@ pub(super) fn adder(
     let mut reach = 0;
     for block in blocks.clone() {
         let ends = (0..layout.block_len / len)
-            .flat_map(|sub| [0, 2 * middle - 1].map(|code| weight(&block, sub, code)));
+            .flat_map(|sub| layout.extreme_integers().map(|code| weight(&block, sub, code.into())));
         reach = ends.map(|end| end.abs().to_bits()).fold(reach, u32::max);
     }
     let reach = f32::from_bits(reach);

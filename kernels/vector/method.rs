@@ -89,7 +89,7 @@ pub(crate) trait Method {
     fn add_unpacked<'a, const MR: usize, const NR: usize>(
         lanes: Self::Lanes,
         layout: Layout,
-        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        blocks: impl ExactSizeIterator<Item = (&'a [u32], &'a [Line])>,
         next_tile: usize,
         sums: &mut Sums<MR, NR>,
     );

@@ -279,7 +279,7 @@ impl Source {
         }
     }
 
-    /// The largest magnitude that any integer of that width would have as each weight.
+    /// The largest magnitude that any code would have as each weight.
     pub fn reaches(&self, n: usize, k: usize) -> Vec<f32> {
         let [lowest, highest] = [0, 1].map(|end| match self.clone() {
             Self::Blocks(format, mut bytes) => {
@@ -292,13 +292,7 @@ impl Source {
                         .filter(|at| !is_header(at))
                         .for_each(|at| block[at] = anatomy.extreme_codes[end]);
                 }
-                // Tables stop short of the lowest integer.
-                let factor = match format {
-                    Format::Mxfp4 => 16.0 / 12.0,
-                    Format::Iq4Nl | Format::Iq4Xs => 128.0 / 127.0,
-                    _ => 1.0,
-                };
-                dequantize(format, &bytes, n, k).into_iter().map(|weight| weight * factor).collect()
+                dequantize(format, &bytes, n, k)
             }
             Self::Groups(mut groups) => {
                 groups.codes.fill([0, u8::MAX >> (8 - groups.kind.bits)][end]);

@@ -486,7 +486,8 @@ const char *qgemm_version(void);
 
 // Writes `softmax(scale * Q * K^T + mask) * V` to `y`, which has a row for each token of each sequence,
 // with the results of all heads. Each head of `k` and `v` serves as many consecutive heads of `q`. A
-// query that sees no key gives zeros. `options` may be NULL.
+// query that sees no key gives zeros. `options` may be NULL. Against a quantized `k`, Q may be rounded to
+// int8, unless the precision is F32.
 qgemm_status qgemm_attention(const struct qgemm_context *context,
                              const struct qgemm_heads *q,
                              const struct qgemm_heads *k,

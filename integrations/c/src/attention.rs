@@ -58,7 +58,8 @@ pub struct qgemm_attention_options {
 
 /// Writes `softmax(scale * Q * K^T + mask) * V` to `y`, which has a row for each token of each sequence,
 /// with the results of all heads. Each head of `k` and `v` serves as many consecutive heads of `q`. A
-/// query that sees no key gives zeros. `options` may be NULL.
+/// query that sees no key gives zeros. `options` may be NULL. Against a quantized `k`, Q may be rounded to
+/// int8, unless the precision is F32.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_attention(
     context: *const qgemm_context,

@@ -4,7 +4,7 @@
 //! or one longer block. Where a block does not fill its slices, zeros pad the weights.
 //!
 //! ```text
-//! block of X       | scale of each row | sum of each row's codes, if needed | slice 0 | slice 1 |
+//! X of a block     | scale of each row | sum of each row's codes, if needed | slice 0 | slice 1 |
 //! slice            | row 0: depth bytes | row 1 | …
 //! step of a panel  | slice 0: depth / 4 lines | slice 1 | block 0: scale, extra if needed | … |
 //! ```

@@ -71,7 +71,7 @@ impl<L: Lanes> Method for Float<L> {
     fn add_unpacked<'a, const MR: usize, const NR: usize>(
         lanes: L,
         _: Layout,
-        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        blocks: impl ExactSizeIterator<Item = (&'a [u32], &'a [Line])>,
         next_tile: usize,
         sums: &mut Sums<MR, NR>,
     ) {

@@ -60,7 +60,8 @@ fn run<L: Products, C: Coded>(
         let place = index * BLOCK_LEN + start;
         (geometry.place(place >> layout.block_len.trailing_zeros()), place & (layout.block_len - 1))
     };
-    let middle = 1_u32 << (C::CODES.width() - 1);
+    let (middle, [lowest, highest]) =
+        (1_u32 << (C::CODES.width() - 1), layout.extreme_integers().map(u32::from));
 
     // The scale of each piece, and what its middle code stands for.
     let (mut pieces, mut reach) = ([[lanes.splat_f32(0.0); 2]; MAX_SUB_BLOCKS], lanes.splat(0));
@@ -76,10 +77,9 @@ fn run<L: Products, C: Coded>(
             let offsets = lanes.bits(lanes.load_pairs(pairs), sub as u32 % 2 * 16, 0xffff);
             shift = lanes.mul(shift, lanes.convert(offsets));
         }
-        reach = lanes.max_magnitudes(reach, weight(lanes, layout, [scale, shift], 0));
-        if layout.shift != Shift::None {
-            reach =
-                lanes.max_magnitudes(reach, weight(lanes, layout, [scale, shift], 2 * middle - 1));
+        reach = lanes.max_magnitudes(reach, weight(lanes, layout, [scale, shift], lowest));
+        if layout.shift != Shift::None || C::CODES.are_levels() {
+            reach = lanes.max_magnitudes(reach, weight(lanes, layout, [scale, shift], highest));
         }
         *piece = [scale, weight(lanes, layout, [scale, shift], middle)];
     }

@@ -90,7 +90,7 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
     fn add_unpacked<'a, const MR: usize, const NR: usize>(
         lanes: D::Lanes,
         layout: Layout,
-        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        blocks: impl ExactSizeIterator<Item = (&'a [u32], &'a [Line])>,
         _: usize,
         sums: &mut Sums<MR, NR>,
     ) {
@@ -109,18 +109,15 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
         if const { 2 * MR * (NR + 1) + 2 > <D::Lanes as Lanes>::REGISTERS } {
             partial = black_box(partial);
         }
-        let (mut left, mut last) = (step, &[][..]);
+        let (mut all, mut left) = (blocks.len(), step);
         for (x, lines) in blocks {
             let weights = Unpacked::<NR>::new::<D, B>(layout, lines);
             add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), partial);
-            (left, last) = (left - 1, x);
-            if left == 0 {
-                left = step;
+            (all, left) = (all - 1, left - 1);
+            if left == 0 || all == 0 {
                 Self::rescale(lanes, layout, x, partial, sums);
+                left = step;
             }
-        }
-        if left < step {
-            Self::rescale(lanes, layout, last, partial, sums);
         }
     }
 }

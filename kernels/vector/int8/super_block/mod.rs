@@ -57,7 +57,7 @@ impl<D: Dot, S: SubBlocks> Method for Int8<D, S> {
     fn add_unpacked<'a, const MR: usize, const NR: usize>(
         lanes: D::Lanes,
         layout: Layout,
-        blocks: impl Iterator<Item = (&'a [u32], &'a [Line])>,
+        blocks: impl ExactSizeIterator<Item = (&'a [u32], &'a [Line])>,
         _: usize,
         sums: &mut Sums<MR, NR>,
     ) {
