@@ -11,7 +11,7 @@ use super::float::{
     Factors, Source, add_blocks, cut, for_each_unit, load_totals, store_totals, with_source,
 };
 use super::macros::unroll;
-use super::method::{Block, RowWords, Sums, accumulators};
+use super::method::{Block, Partial, RowWords, Sums, accumulators};
 use super::{Decode, Family, LANES, Lanes, Method, Prefetcher, Unpack};
 use crate::kernels::Class;
 use crate::quant::{Codes, Layout, Line, PanelBlock, Panels, ScaleType, Table, UNIT_LEN};
@@ -173,7 +173,7 @@ impl<L: Bf16Lanes> Decode for PackedPairs<L> {
         _: &L::Table,
         weights: &[PanelBlock<'_>; NR],
         x: &[u32],
-        sums: &mut Sums<MR, NR>,
+        (sums, _): (&mut Sums<MR, NR>, Partial<'_, MR>),
     ) {
         let mut totals = load_totals(lanes, sums);
         for (unit, x) in x.chunks_exact(MR * UNIT_PAIRS).enumerate() {

@@ -9,10 +9,10 @@ use bytemuck::Zeroable;
 
 use super::int8::outliers::{Tiles, add_outliers};
 use super::macros::{unroll, with_height};
-use super::method::Sums;
+use super::method::{Partial, Sums};
 use super::prefetch::{NextPanels, prefetches_every_line};
 use super::prepare::tiles;
-use super::store::store_sums;
+use super::store::{store_sums, try_store};
 use super::{Decode, Lanes, Method, Prefetcher};
 use crate::kernels::outliers::Outliers;
 use crate::kernels::{Cpu, Epilogue, Prefetch, Task};
@@ -29,15 +29,20 @@ pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cp
         8 if !idles_four_streams(weights.count()) => 8,
         _ => 4,
     };
-    let run = weights.count().div_ceil(used);
-    let lead = lead(run);
-    for first in 0..run {
-        let (streams, indices) =
-            Streams::<STREAMS>::new(&weights, used, params.prefetch, first, run, lead);
+    let mut streams = Streams::<STREAMS>::new(&weights, used, params.prefetch);
+    // Each sweep leaves them as zeros.
+    let partial = if const { F::Method::HAS_PARTIAL_SUMS } {
+        &mut [[Line::zeroed(); MR]; STREAMS][..]
+    } else {
+        &mut []
+    };
+    let partial = partial.as_flattened_mut();
+    for first in 0..streams.run {
+        streams.advance();
         for tile in tiles(rows, MR, span::<F, MR>()) {
             let (x, height) =
                 (&activations[tile.start * row_words..tile.end * row_words], tile.len());
-            let next_panels = if rows >= MR + NextPanels::FEWEST_ROWS && first + 1 < run {
+            let next_panels = if rows >= MR + NextPanels::FEWEST_ROWS && first + 1 < streams.run {
                 NextPanels::sharing(&weights, tile.start, height, rows)
             } else {
                 NextPanels::idle(tile.start)
@@ -46,18 +51,18 @@ pub(super) fn multiply<F: Decode, const MR: usize, const STREAMS: usize>(cpu: Cp
                 let mut sums = [[Line::zeroed(); HEIGHT]; STREAMS];
                 // A short tile leaves registers for more panels, which then share its activations.
                 if const { HEIGHT <= F::TWO_STREAM_ROWS } && used == 2 {
-                    streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, next_panels, &mut sums);
+                    streams.sweep::<F, HEIGHT, 2, 2>(lanes, x, next_panels, &mut sums, partial);
                 } else if const { HEIGHT * 4 <= F::ACCUMULATORS } {
-                    streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, next_panels, &mut sums);
+                    streams.sweep::<F, HEIGHT, 4, STREAMS>(lanes, x, next_panels, &mut sums, partial);
                 } else if const { HEIGHT * 2 <= F::ACCUMULATORS } {
-                    streams.sweep::<F, HEIGHT, 2, STREAMS>(lanes, x, next_panels, &mut sums);
+                    streams.sweep::<F, HEIGHT, 2, STREAMS>(lanes, x, next_panels, &mut sums, partial);
                 } else {
-                    streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, next_panels, &mut sums);
+                    streams.sweep::<F, HEIGHT, 1, STREAMS>(lanes, x, next_panels, &mut sums, partial);
                 }
                 if const { F::Method::PRECISION.rounds_to_int8() } && let Some(outliers) = &epilogue.outliers {
-                    add_to_streams(lanes, outliers, sums.as_flattened_mut(), HEIGHT, tile.start, &indices[..used]);
+                    add_to_streams(lanes, outliers, sums.as_flattened_mut(), HEIGHT, tile.start, &streams.indices[..used]);
                 }
-                store(lanes, sums.as_flattened(), HEIGHT, tile.start, &indices[..used], &mut epilogue);
+                store(lanes, sums.as_flattened(), HEIGHT, tile.start, &streams.indices[..used], &mut epilogue);
             });
         }
     }
@@ -103,9 +108,17 @@ fn store<L: Lanes>(
     panels: &[usize],
     epilogue: &mut Epilogue<'_>,
 ) {
-    for (sums, &panel) in sums.chunks(height).zip(panels) {
-        store_sums(lanes, sums, row, panel, epilogue);
-    }
+    lanes.enter(
+        #[inline(always)]
+        move || {
+            for (index, &panel) in panels.iter().enumerate() {
+                let sums = &sums[index * height..][..height];
+                if !try_store::<L, 1>(lanes, sums, height, row..row + height, panel, epilogue) {
+                    store_sums(lanes, sums, row, panel, epilogue);
+                }
+            }
+        },
+    );
 }
 
 /// How many panels further into its run each stream starts than the one before.
@@ -134,35 +147,42 @@ struct Streams<'a, const STREAMS: usize> {
     weights: &'a Panels<'a>,
     used: usize,
     prefetch: Prefetch,
+    /// The panels in a stream's run, and the lines in each.
+    run: usize,
+    length: usize,
     panels: [&'a [Line]; STREAMS],
-    /// The panels after these.
+    indices: [usize; STREAMS],
+    /// The panels after these, and their places in their runs.
+    places: [usize; STREAMS],
     upcoming: [*const Line; STREAMS],
 }
 
 impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
-    /// The streams at place `first` of their runs, and the numbers of their panels.
+    /// They have yet to [`advance`](Self::advance) to their first panels.
     #[inline(never)]
-    fn new(
-        weights: &'a Panels<'a>,
-        used: usize,
-        prefetch: Prefetch,
-        first: usize,
-        run: usize,
-        lead: usize,
-    ) -> (Self, [usize; STREAMS]) {
-        let (length, last) = (weights.layout.lines(weights.blocks), weights.count() - 1);
-        let (mut panels, mut indices) = ([&weights.lines[..length]; STREAMS], [0; STREAMS]);
-        let mut upcoming = [std::ptr::null(); STREAMS];
-        for stream in 0..used {
-            // A stream that has run off the end repeats the last panel.
-            let index = |place: usize| (place + stream * run).min(last);
-            let place = (first + stream * lead) % run;
-            let next = if place + 1 < run { place + 1 } else { 0 };
-            indices[stream] = index(place);
-            panels[stream] = &weights.lines[index(place) * length..][..length];
-            upcoming[stream] = weights.lines.as_ptr().wrapping_add(index(next) * length);
+    fn new(weights: &'a Panels<'a>, used: usize, prefetch: Prefetch) -> Self {
+        let (run, length) = (weights.count().div_ceil(used), weights.layout.lines(weights.blocks));
+        let (lead, mut places) = (lead(run), [0; STREAMS]);
+        for (stream, place) in places[..used].iter_mut().enumerate() {
+            *place = stream * lead % run;
         }
-        (Self { weights, used, prefetch, panels, upcoming }, indices)
+        let (panels, indices, upcoming) =
+            ([&weights.lines[..length]; _], [0; _], [std::ptr::null(); _]);
+        Self { weights, used, prefetch, run, length, panels, indices, places, upcoming }
+    }
+
+    #[inline(never)]
+    fn advance(&mut self) {
+        let Self { weights, run, length, .. } = *self;
+        for stream in 0..self.used.min(STREAMS) {
+            // A stream that has run off the end repeats the last panel.
+            let index = |place: usize| (place + stream * run).min(weights.count() - 1);
+            let place = self.places[stream];
+            let next = if place + 1 < run { place + 1 } else { 0 };
+            (self.indices[stream], self.places[stream]) = (index(place), next);
+            self.panels[stream] = &weights.lines[index(place) * length..][..length];
+            self.upcoming[stream] = weights.lines.as_ptr().wrapping_add(index(next) * length);
+        }
     }
 
     /// Multiplies one tile of rows by the panels in use, up to `MOST`, `NR` of them at a time,
@@ -173,6 +193,7 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
         x: &[u32],
         next_panels: NextPanels,
         sums: &mut Sums<MR, STREAMS>,
+        partial: &mut [Line],
     ) {
         const { assert!(MOST.is_multiple_of(NR) && MOST <= STREAMS) };
         let used = self.used;
@@ -194,20 +215,16 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                 let panels = cut(self.panels, length);
                 // `black_box` keeps the sums of the other streams in L1.
                 let sums = black_box(sums);
-                let (step, mut partial) =
-                    (layout.blocks_per_rescale(), [[Line::zeroed(); MR]; MOST]);
-                let (partial, mut left) = (
-                    if F::Method::HAS_PARTIAL_SUMS { black_box(&mut partial[..]) } else { &mut [] },
-                    step,
-                );
+                let partial = partial[..if F::Method::HAS_PARTIAL_SUMS { MOST * MR } else { 0 }]
+                    .as_chunks_mut()
+                    .0;
+                let (step, mut left) = (layout.blocks_per_rescale(), 0);
                 for (index, x) in x.chunks_exact(MR * F::Method::block_words(layout)).enumerate() {
                     let place = geometry.place(index);
                     let groups = panels[..MOST].as_chunks::<NR>().0.iter();
-                    let totals =
-                        if F::Method::HAS_PARTIAL_SUMS { &mut *partial } else { &mut sums[..MOST] };
-                    for (group, (panels, sums)) in
-                        groups.zip(totals[..MOST].as_chunks_mut().0).enumerate()
-                    {
+                    left = if left == 0 { step } else { left } - 1;
+                    let ends = left == 0 || index + 1 == self.weights.blocks;
+                    for (group, (panels, sums)) in groups.zip(sums.as_chunks_mut().0).enumerate() {
                         if group * NR >= 4 && used == 4 {
                             break;
                         }
@@ -230,23 +247,20 @@ impl<'a, const STREAMS: usize> Streams<'a, STREAMS> {
                         } else if let Some(own) = F::own_prefetcher(NR) {
                             own.prefetch_ahead(lanes, headers, 1);
                         }
+                        let partial = Partial {
+                            sums: partial.get_mut(group * NR..).unwrap_or_default(),
+                            ends,
+                        };
                         F::add_packed::<MR, NR>(
-                            lanes, layout, prefetcher, &table, &blocks, x, sums,
-                        );
-                    }
-                    left -= 1;
-                    if F::Method::HAS_PARTIAL_SUMS
-                        && (left == 0 || index + 1 == self.weights.blocks)
-                    {
-                        F::Method::rescale(
                             lanes,
                             layout,
+                            prefetcher,
+                            &table,
+                            &blocks,
                             x,
-                            &mut partial[..used],
-                            &mut sums[..used],
+                            (sums, partial),
                         );
                     }
-                    left = if left == 0 { step } else { left };
                 }
             },
         );

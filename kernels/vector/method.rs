@@ -16,6 +16,14 @@ use crate::types::Precision;
 /// A tile's f32 sums.
 pub(super) type Sums<const MR: usize, const NR: usize> = [[Line; MR]; NR];
 
+/// Products that wait for the scale of X. They are zeros when there are none.
+pub(crate) struct Partial<'a, const MR: usize> {
+    /// For each panel, unless the method has none.
+    pub sums: &'a mut [[Line; MR]],
+    /// Whether this block is the last that they wait for.
+    pub ends: bool,
+}
+
 /// Vectors of sums that fit in registers while weights are unpacked in the others.
 pub(super) const fn accumulators<L: Lanes>() -> usize {
     L::REGISTERS / 2
@@ -62,20 +70,8 @@ pub(crate) trait Method {
     /// `centre` is that of the weights.
     fn prepare_block(lanes: Self::Lanes, centre: i32, block: Block<'_>, out: RowWords<'_>);
 
-    /// Whether products go to *partial* sums first, which [`rescale`](Self::rescale) adds to the sums
-    /// after each [`Layout::blocks_per_rescale`].
+    /// Whether it adds up [`Layout::blocks_per_rescale`] in [`Partial`] sums.
     const HAS_PARTIAL_SUMS: bool = false;
-
-    /// Adds `partial` to `sums`, and zeroes it. `x` is one of its blocks, of a tile of `MR` rows.
-    fn rescale<const MR: usize>(
-        _: Self::Lanes,
-        _: Layout,
-        _x: &[u32],
-        _partial: &mut [[Line; MR]],
-        _sums: &mut [[Line; MR]],
-    ) {
-        unreachable!("it has no partial sums")
-    }
 
     /// Whether the prefill kernel pads X to whole tiles, so that no shorter tile is compiled. That suits methods
     /// which have decode kernels for the few rows at which the waste would show.
@@ -102,8 +98,12 @@ pub(crate) trait Family {
 
     const CLASS: Class;
 
-    /// As [`Method::known`], but it never cuts blocks. Only this family's layouts come back unchanged.
+    /// As [`Method::known`], but it never cuts blocks.
     fn known(layout: Layout) -> Layout;
+
+    fn takes(layout: Layout) -> bool {
+        layout == Self::known(layout)
+    }
 }
 
 /// A family that can be multiplied as it is packed.
@@ -130,7 +130,7 @@ pub(crate) trait Decode: Family {
         table: &<Self::Lanes as Lanes>::Table,
         weights: &[PanelBlock<'_>; NR],
         x: &[u32],
-        sums: &mut Sums<MR, NR>,
+        sums: (&mut Sums<MR, NR>, Partial<'_, MR>),
     );
 }
 

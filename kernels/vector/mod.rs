@@ -74,7 +74,7 @@ const fn kernel<F: Family, const MR: usize, const NR: usize>(
             precision: F::Method::PRECISION,
             needs: F::Lanes::NEEDS,
         },
-        takes: |layout| layout == F::known(layout),
+        takes: F::takes,
         decodes: None,
         mr: MR,
         span: MR,

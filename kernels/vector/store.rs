@@ -23,38 +23,53 @@ pub(super) fn store_tiles<L: Lanes, const NR: usize>(
     first_panel: usize,
     epilogue: &mut Epilogue<'_>,
 ) {
-    let (tiles, column) = (sums.chunks_exact(NR * height), first_panel * LANES);
-    // The usual case goes row by row, with nothing to decide.
-    if let (None, Some(mut outs)) =
-        (epilogue.correction, epilogue.y.f32_panels::<NR>(rows.clone(), column))
-    {
-        let bias =
-            epilogue.bias.map_or(&[[NO_BIAS; LANES]; NR][..], |bias| bias[column..].as_chunks().0);
-        return lanes.enter(
-            #[inline(always)]
-            move || {
-                let bias = &bias[..NR];
-                for tile in tiles {
-                    for (row, y) in (0..height).zip(&mut outs) {
-                        for panel in 0..NR {
-                            let sum = lanes.load_line(&tile[panel * height + row]);
-                            lanes.store_f32(
-                                lanes.add(sum, lanes.load_f32(&bias[panel])),
-                                &mut y[panel],
-                            );
-                        }
-                    }
-                }
-            },
-        );
+    let mut is_stored = false;
+    lanes.enter(
+        #[inline(always)]
+        || is_stored = try_store::<L, NR>(lanes, sums, height, rows.clone(), first_panel, epilogue),
+    );
+    if is_stored {
+        return;
     }
-    for (tile, row) in tiles.zip(rows.clone().step_by(height)) {
+    for (tile, row) in sums.chunks(NR * height).zip(rows.clone().step_by(height)) {
         for (sums, panel) in
             tile.chunks(height).zip(first_panel..epilogue.y.columns().div_ceil(LANES))
         {
             store_sums(lanes, &sums[..height.min(rows.end - row)], row, panel, epilogue);
         }
     }
+}
+
+/// The usual case of [`store_tiles`], with nothing to decide: whole panels of f32. Returns whether it was.
+#[inline(always)]
+pub(super) fn try_store<L: Lanes, const NR: usize>(
+    lanes: L,
+    mut sums: &[Line],
+    height: usize,
+    rows: Range<usize>,
+    first_panel: usize,
+    epilogue: &mut Epilogue<'_>,
+) -> bool {
+    let column = first_panel * LANES;
+    let (None, Some(outs)) = (epilogue.correction, epilogue.y.f32_panels::<NR>(rows, column))
+    else {
+        return false;
+    };
+    let bias = epilogue
+        .bias
+        .map_or(&[[NO_BIAS; LANES]; NR][..], |bias| &bias[column..].as_chunks().0[..NR]);
+    let mut row = 0;
+    for y in outs {
+        if row == height {
+            (sums, row) = (&sums[NR * height..], 0);
+        }
+        for panel in 0..NR {
+            let sum = lanes.load_line(&sums[panel * height + row]);
+            lanes.store_f32(lanes.add(sum, lanes.load_f32(&bias[panel])), &mut y[panel]);
+        }
+        row += 1;
+    }
+    true
 }
 
 /// Stores one panel's finished `sums`, one for each row from `first_row` on.
@@ -80,16 +95,6 @@ pub(crate) fn store_sums<L: Lanes>(
                     Some(sums) => load_partial(lanes, &sums[panel * LANES..]),
                     None => lanes.splat_f32(0.0),
                 };
-            // The usual case, with nothing to decide for each row.
-            let rows = first_row..first_row + sums.len();
-            if let (None, Some(rows)) =
-                (epilogue.correction, epilogue.y.f32_panels(rows, panel * LANES))
-            {
-                for ([y], sum) in rows.zip(sums) {
-                    lanes.store_f32(lanes.add(lanes.load_line(sum), bias), y);
-                }
-                return;
-            }
             for (row, sum) in (first_row..).zip(sums) {
                 let mut values = lanes.load_line(sum);
                 if let Some(Correction { calibration, .. }) = epilogue.correction {

@@ -7,7 +7,7 @@ use super::Float;
 use super::source::{Factors, KR, Source};
 use crate::kernels::Class;
 use crate::kernels::vector::macros::unroll;
-use crate::kernels::vector::method::{Sums, accumulators};
+use crate::kernels::vector::method::{Partial, Sums, accumulators};
 use crate::kernels::vector::prefetch::prefetches_every_line;
 use crate::kernels::vector::{Decode, Family, Lanes, Prefetcher};
 use crate::quant::{Layout, Line, PanelBlock};
@@ -49,7 +49,7 @@ impl<L: Lanes, S: Source> Decode for FloatOf<L, S> {
         table: &L::Table,
         weights: &[PanelBlock<'_>; NR],
         x: &[u32],
-        sums: &mut Sums<MR, NR>,
+        (sums, _): (&mut Sums<MR, NR>, Partial<'_, MR>),
     ) {
         // The sums are loaded and stored for every block, to change streams. Doing that a quarter as
         // often gains a tenth from the cache, but loses over a third from memory.

@@ -8,7 +8,7 @@ use crate::kernels::Class;
 use crate::kernels::scalar::fast;
 use crate::kernels::vector::int8::requantize::{Codes, requantize};
 use crate::kernels::vector::{Family, Method, Unpack};
-use crate::quant::{self, Layout, Line, Panels, UNIT_LEN};
+use crate::quant::{Layout, Line, Panels, UNIT_LEN};
 
 pub(crate) struct Fast<D>(PhantomData<D>);
 
@@ -20,11 +20,11 @@ impl<D: Dot> Family for Fast<D> {
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
-        if fast::takes(layout) {
-            layout
-        } else {
-            Layout::short(quant::Codes::Bytes, quant::Shift::None)
-        }
+        layout
+    }
+
+    fn takes(layout: Layout) -> bool {
+        fast::takes(layout)
     }
 }
 

@@ -23,7 +23,7 @@ use super::unit::Packed;
 use super::{Dot, Floats};
 use crate::kernels::Class;
 use crate::kernels::vector::codes::Coded;
-use crate::kernels::vector::method::{Block, RowWords, Sums};
+use crate::kernels::vector::method::{Block, Partial, RowWords, Sums};
 use crate::kernels::vector::prefetch::prefetches_every_line;
 use crate::kernels::vector::{Decode, Family, Lanes, Method, Prefetcher, Unpack};
 use crate::quant::{Codes, Layout, Line, PanelBlock, Panels, ScaleType, Shift};
@@ -68,17 +68,6 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
 
     const HAS_PARTIAL_SUMS: bool = B::SHARE;
 
-    #[inline(always)]
-    fn rescale<const MR: usize>(
-        lanes: D::Lanes,
-        layout: Layout,
-        x: &[u32],
-        partial: &mut [[Line; MR]],
-        sums: &mut [[Line; MR]],
-    ) {
-        tile::rescale::<D, B, MR>(lanes, &Records::new(layout, x), partial, sums);
-    }
-
     const PADS: bool = true;
 
     #[inline(always)]
@@ -95,29 +84,19 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
         sums: &mut Sums<MR, NR>,
     ) {
         // `black_box` keeps the f32 sums in L1, which leaves the registers to the integer ones.
-        let sums = black_box(sums);
-        if const { !B::SHARE } {
-            for (x, lines) in blocks {
-                let weights = Unpacked::<NR>::new::<D, B>(layout, lines);
-                add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), sums);
-            }
-            return;
-        }
-        let step = layout.blocks_per_rescale();
+        let (sums, step) = (black_box(sums), layout.blocks_per_rescale());
         let mut partial = &mut Sums::<MR, NR>::zeroed();
         // So are the partial ones, unless they fit beside those and two words of each row.
-        if const { 2 * MR * (NR + 1) + 2 > <D::Lanes as Lanes>::REGISTERS } {
+        if const { B::SHARE && 2 * MR * (NR + 1) + 2 > <D::Lanes as Lanes>::REGISTERS } {
             partial = black_box(partial);
         }
         let (mut all, mut left) = (blocks.len(), step);
         for (x, lines) in blocks {
-            let weights = Unpacked::<NR>::new::<D, B>(layout, lines);
-            add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), partial);
-            (all, left) = (all - 1, left - 1);
-            if left == 0 || all == 0 {
-                Self::rescale(lanes, layout, x, partial, sums);
-                left = step;
-            }
+            (all, left) = (all - 1, if left == 0 { step } else { left } - 1);
+            let (weights, x) =
+                (Unpacked::<NR>::new::<D, B>(layout, lines), Records::new(layout, x));
+            let partial = Partial { sums: partial, ends: left == 0 || all == 0 };
+            add_block::<D, B, MR, NR>(lanes, layout, &weights, &x, sums, partial);
         }
     }
 }
@@ -139,6 +118,13 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
         C::known(Self::Method::known(layout), layout)
+    }
+
+    fn takes(layout: Layout) -> bool {
+        let is_short = |shift| layout == Layout::short(C::CODES, shift);
+        // These have faster kernels of their own.
+        let has_own = is_short(Shift::None) || C::CODES == Codes::Nibbles && is_short(Shift::Zero);
+        layout == Self::known(layout) && (B::ARE_SHORT || !has_own)
     }
 }
 
@@ -166,7 +152,7 @@ impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
         _: &<D::Lanes as Lanes>::Table,
         weights: &[PanelBlock<'_>; NR],
         x: &[u32],
-        sums: &mut Sums<MR, NR>,
+        (sums, partial): (&mut Sums<MR, NR>, Partial<'_, MR>),
     ) {
         let is_eager = C::BITS == 8 && prefetcher.is_eager;
         let prefetcher = prefetches_every_line::<D::Lanes>()
@@ -174,7 +160,7 @@ impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
             .or(Self::own_prefetcher(NR))
             .or(is_eager.then_some(Prefetcher::ONE_TRIP));
         let weights = Packed::<C, NR>::new(weights, layout.levels, prefetcher);
-        add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), sums);
+        add_block::<D, B, MR, NR>(lanes, layout, &weights, &Records::new(layout, x), sums, partial);
     }
 }
 

@@ -11,10 +11,10 @@ use super::{Blocks, Dot};
 use crate::kernels::vector::Lanes;
 use crate::kernels::vector::int8::unit::{Dots, add_unit};
 use crate::kernels::vector::macros::unroll;
-use crate::kernels::vector::method::Sums;
-use crate::quant::{Layout, Line, Shift, UNIT_LEN};
+use crate::kernels::vector::method::{Partial, Sums};
+use crate::quant::{Layout, Shift, UNIT_LEN};
 
-/// Adds one block's products to `sums`, which are partial ones if blocks [`SHARE`](Blocks::SHARE).
+/// Adds one block's products to `sums`, by way of `partial` if blocks [`SHARE`](Blocks::SHARE).
 #[inline(always)]
 pub(super) fn add_block<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
@@ -22,6 +22,7 @@ pub(super) fn add_block<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     weights: &impl Weights<D, B>,
     x: &Records<'_, D, B, MR>,
     sums: &mut Sums<MR, NR>,
+    partial: Partial<'_, MR>,
 ) {
     let units = layout.block_len / UNIT_LEN;
     let mut dots = span::<D, B, MR, NR>(lanes, weights, x, 0, 0..units.min(D::SPAN));
@@ -46,51 +47,46 @@ pub(super) fn add_block<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     if const { matches!(B::SHORT, None | Some(Shift::Zero)) }
         && matches!(layout.shift, Shift::Zero | Shift::FloatZero)
     {
-        take_off_zeros(lanes, layout, weights, x, &mut terms);
+        add_shifts(lanes, layout, weights, x, &mut terms);
     }
+    let waiting = if B::SHARE { &mut partial.sums[..NR] } else { &mut [] };
     for panel in 0..NR {
         let [scale, addend] = weights.scale(lanes, layout, panel);
-        let has_extra = const { B::ARE_POWERS || matches!(B::SHORT, Some(Shift::Offset)) };
-        let extra = if has_extra { weights.extra(lanes, layout, panel) } else { scale };
         for row in 0..MR {
-            let (sum, term) = (&mut sums[panel][row], terms[row][panel]);
-            let mut total = if const { B::SHARE } {
-                lanes.mul_add(term, scale, lanes.load_line(sum))
-            } else {
-                let x_scale = lanes.splat_f32(x.scale(row));
-                let x_scale = if B::ARE_POWERS { lanes.mul(x_scale, extra) } else { x_scale };
-                lanes.mul_add(lanes.mul_add(term, scale, addend), x_scale, lanes.load_line(sum))
-            };
-            if const { matches!(B::SHORT, Some(Shift::Offset)) } {
-                total = lanes.mul_add(lanes.splat_f32(x.code_sum(row)), extra, total);
+            let addend = if B::SHARE { lanes.load_line(&waiting[panel][row]) } else { addend };
+            terms[row][panel] = lanes.mul_add(terms[row][panel], scale, addend);
+        }
+    }
+    if const { matches!(B::SHORT, Some(Shift::Offset)) } {
+        add_shifts(lanes, layout, weights, x, &mut terms);
+    }
+    if B::SHARE && !partial.ends {
+        for panel in 0..NR {
+            for row in 0..MR {
+                lanes.store_line(terms[row][panel], &mut waiting[panel][row]);
             }
-            lanes.store_line(total, sum);
         }
+        return;
     }
-}
-
-/// Applies the scales of X to `partial`, adds it to `sums`, and zeroes it.
-#[inline(always)]
-pub(super) fn rescale<D: Dot, B: Blocks, const MR: usize>(
-    lanes: D::Lanes,
-    x: &Records<'_, D, B, MR>,
-    partial: &mut [[Line; MR]],
-    sums: &mut [[Line; MR]],
-) {
-    for (partial, sums) in partial.iter_mut().zip(sums) {
-        for row in 0..MR {
-            let (term, scale) = (lanes.load_line(&partial[row]), lanes.splat_f32(x.scale(row)));
-            lanes.store_line(
-                lanes.mul_add(term, scale, lanes.load_line(&sums[row])),
-                &mut sums[row],
-            );
-            lanes.store(lanes.splat(0), &mut partial[row]);
+    for row in 0..MR {
+        let scale = lanes.splat_f32(x.scale(row));
+        for panel in 0..NR {
+            let scale = if const { B::ARE_POWERS } {
+                lanes.mul(scale, weights.extra(lanes, layout, panel))
+            } else {
+                scale
+            };
+            let sum = &mut sums[panel][row];
+            lanes.store_line(lanes.mul_add(terms[row][panel], scale, lanes.load_line(sum)), sum);
+            if B::SHARE {
+                lanes.store_line(lanes.splat_f32(0.0), &mut waiting[panel][row]);
+            }
         }
     }
 }
 
 #[inline(always)]
-fn take_off_zeros<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
+fn add_shifts<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
     layout: Layout,
     weights: &impl Weights<D, B>,

@@ -18,7 +18,7 @@ use super::unit::Packed;
 use super::{Dot, Floats, Ints};
 use crate::kernels::Class;
 use crate::kernels::vector::codes::Coded;
-use crate::kernels::vector::method::{Block, RowWords, Sums, accumulators};
+use crate::kernels::vector::method::{Block, Partial, RowWords, Sums, accumulators};
 use crate::kernels::vector::{Decode, Family, Lanes, Method, Prefetcher, Unpack};
 use crate::quant::{Layout, Line, PanelBlock, Panels, Shift};
 use crate::types::Precision;
@@ -97,7 +97,7 @@ impl<D: Dot, S: SubBlocks, C: Coded> Decode for Int8Of<D, S, C> {
         _: &<D::Lanes as Lanes>::Table,
         weights: &[PanelBlock<'_>; NR],
         x: &[u32],
-        sums: &mut Sums<MR, NR>,
+        (sums, _): (&mut Sums<MR, NR>, Partial<'_, MR>),
     ) {
         // Where arithmetic sets the pace, the hardware's prefetcher does not run ahead. Asking a
         // block earlier then gains up to a half. Where memory does, it costs a sixth.
