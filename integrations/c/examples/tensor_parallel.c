@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 enum { TOKENS = 8, HIDDEN = 512, INNER = 1408, BLOCK = 32, BYTES = HIDDEN * INNER / BLOCK * 18 };
+enum { X_BLOCK = 128 };
 enum { GATE, UP, DOWN, MATRICES };
 
 // Every process makes the same weights. An engine would map one file, of which each process then
@@ -70,9 +71,9 @@ int main(int argc, char **argv) {
     qgemm_context *context;
     check(qgemm_context_new(&(qgemm_config){.threads = 1}, &context));
 
-    // A shard of K must hold whole blocks.
-    const size_t begin = (size_t)(INNER / BLOCK * rank / ranks) * BLOCK;
-    const size_t end = (size_t)(INNER / BLOCK * (rank + 1) / ranks) * BLOCK;
+    // A shard of K must hold whole blocks. With whole blocks of X too, it rounds X as one process does.
+    const size_t begin = (size_t)(INNER / X_BLOCK * rank / ranks) * X_BLOCK;
+    const size_t end = (size_t)(INNER / X_BLOCK * (rank + 1) / ranks) * X_BLOCK;
     feed_forward(context, begin, end, split);
     MPI_Allreduce(MPI_IN_PLACE, split, TOKENS * HIDDEN, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 
