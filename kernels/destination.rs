@@ -89,6 +89,12 @@ impl<'a> Destination<'a> {
         Destination { first, rows: rows.len(), columns: columns.len(), ..*self }
     }
 
+    /// Some of its columns. Neither they nor its rows may be none.
+    pub fn columns_in(&mut self, columns: Range<usize>) -> Destination<'_> {
+        // SAFETY: the result borrows `self` mutably, so nothing else is shared while it lives.
+        unsafe { self.share(0..self.rows, columns) }
+    }
+
     /// Where an element is, or would be. Outside this file it is only good for prefetching.
     #[inline(always)]
     pub fn address(&self, row: usize, column: usize) -> *mut u8 {

@@ -3,7 +3,7 @@
 use super::outliers::{self, Lists, Outliers};
 use super::scalar::fast;
 use super::{Cpu, Destination};
-use crate::quant::{Layout, Line, Panels};
+use crate::quant::{Compact, Layout, Line, Panels};
 use crate::types::{Activations, Calibration, KernelInfo, Precision, Values};
 
 /// One row of the kernel table.
@@ -28,6 +28,8 @@ pub struct Kernel {
     pub(crate) row_words: fn(Layout, usize) -> usize,
     /// The length of [`Task::scratch`] for a task of up to this size.
     pub(crate) scratch_lines: fn(Layout, kc_lines: usize, rows: usize, panels: usize) -> usize,
+    /// What fills lines of scratch from those of compact panels, unless `multiply` reads them as they are.
+    pub(crate) expand: Option<fn(Cpu, &Compact, from: &[Line], to: &mut [Line])>,
     /// Converts rows of X, from the edge of a span on, to the order and the precision that `multiply` reads.
     pub(crate) prepare: fn(Cpu, Rows<'_>, &mut [u32], Lists<'_>),
     pub(crate) multiply: fn(Cpu, Task<'_>),
@@ -86,6 +88,8 @@ pub(crate) struct Params {
     pub prefetch: Prefetch,
     /// The most of X that an AMX kernel expects to stay in L2.
     pub resident_bytes: usize,
+    /// The lines that prefill expands compact panels into at a time, unless NR panels take more.
+    pub expanded_lines: usize,
 }
 
 /// How decoding asks for weights ahead of their use, which is worth a quarter of its speed.

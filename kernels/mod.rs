@@ -18,6 +18,7 @@ mod lane_tests;
 mod nonlinear;
 pub(crate) mod outliers;
 pub(crate) mod post_ops;
+mod run;
 pub(crate) mod scalar;
 mod vector;
 

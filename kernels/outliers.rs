@@ -85,6 +85,11 @@ impl<'a> Outliers<'a> {
         has_any.then_some(Self { words, row_words, weights })
     }
 
+    /// The same lists, for other weights.
+    pub fn meeting(self, weights: Panels<'a>) -> Self {
+        Self { weights, ..self }
+    }
+
     /// Where the usual part of a list is, some rows after this one. Lists lie too far apart to be foreseen.
     #[inline(always)]
     pub fn upcoming(&self, row: usize) -> [*const Line; 4] {

@@ -5,6 +5,7 @@
 //! the quad that a bit belongs to, and each line's highest bit comes first:
 //!
 //! ```text
+//! 1 bit  | 76543210 |
 //! 2 bits | 33221100 | 77665544 |
 //! 3 bits | 66111000 | 77333222 | 76555444 |
 //! 4 bits | 11110000 | 33332222 | 55554444 | 77776666 |
@@ -21,6 +22,8 @@ pub(crate) const RUN_LEN: usize = 4 * RUN_QUADS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codes {
+    /// A bit that chooses between the [`Levels`] 0 and 2.
+    Signs,
     // Unsigned integers.
     TwoBits,
     ThreeBits,
@@ -30,10 +33,13 @@ pub(crate) enum Codes {
     Bytes,
     /// A four-bit index into [`Levels`] of five bits.
     NarrowLevels,
+    /// The same with levels of seven bits, which codebooks expand to.
+    MediumLevels,
     /// The same with levels of eight bits.
     WideLevels,
     /// A four-bit index into a table of floats.
     Indices,
+    E4m3,
     Bf16,
     F16,
     F32,
@@ -56,12 +62,14 @@ impl Codes {
     #[inline(always)]
     pub const fn bits(self) -> usize {
         match self {
+            Self::Signs => 1,
             Self::TwoBits => 2,
             Self::ThreeBits => 3,
-            Self::Nibbles | Self::NarrowLevels | Self::WideLevels | Self::Indices => 4,
+            Self::Nibbles | Self::Indices => 4,
+            Self::NarrowLevels | Self::MediumLevels | Self::WideLevels => 4,
             Self::FiveBits => 5,
             Self::SixBits => 6,
-            Self::Bytes => 8,
+            Self::Bytes | Self::E4m3 => 8,
             Self::Bf16 | Self::F16 => 16,
             Self::F32 => 32,
         }
@@ -71,10 +79,19 @@ impl Codes {
     #[inline(always)]
     pub const fn width(self) -> usize {
         match self {
+            Self::Signs => 2,
             Self::NarrowLevels => 5,
+            Self::MediumLevels => 7,
             Self::WideLevels => 8,
             _ => self.bits(),
         }
+    }
+
+    /// The integer that stands for zero, unless a block says otherwise. Two bits count from 1, as
+    /// ternary weights do.
+    #[inline(always)]
+    pub const fn middle(self) -> i32 {
+        if self.width() == 2 { 1 } else { 1 << (self.width() - 1) }
     }
 
     /// Whole values along K in one line.
@@ -85,12 +102,12 @@ impl Codes {
 
     #[inline(always)]
     pub const fn are_levels(self) -> bool {
-        matches!(self, Self::NarrowLevels | Self::WideLevels)
+        matches!(self, Self::Signs | Self::NarrowLevels | Self::MediumLevels | Self::WideLevels)
     }
 
     #[inline(always)]
     pub const fn are_integers(self) -> bool {
-        self.bits() <= 8 && !matches!(self, Self::Indices)
+        self.bits() <= 8 && !matches!(self, Self::Indices | Self::E4m3)
     }
 
     /// Where quad number `quad` of a run is. Its parts do not overlap.
@@ -101,6 +118,7 @@ impl Codes {
         }
         const NONE: Bits = at(0, 0, 0);
         match (self.bits(), quad) {
+            (1, _) => [at(0, quad, 1), NONE, NONE],
             (2, _) => [at(quad / 4, quad % 4 * 2, 0b11), NONE, NONE],
             (3, ..6) => [at(quad / 2, quad % 2 * 3, 0b111), NONE, NONE],
             (3, _) => [at(quad - 6, 5, 0b110), at(2, quad, 1), NONE],
@@ -114,6 +132,20 @@ impl Codes {
             }
             (6, _) => [at(quad - quad / 4, 0, 0b11_1111), NONE, NONE],
             _ => [at(quad, 0, u8::MAX), NONE, NONE],
+        }
+    }
+
+    /// Writes a run of one column's codes to its `lines`.
+    #[inline(always)]
+    pub(super) fn write_run(self, run: &[u8; RUN_LEN], column: usize, lines: &mut [Line]) {
+        let mut lanes = [0; u8::BITS as usize];
+        for (quad, &word) in run.as_chunks().0.iter().enumerate() {
+            for part in self.parts(quad) {
+                lanes[part.line] |= (u32::from_le_bytes(word) & part.mask) << part.shift;
+            }
+        }
+        for (line, lane) in lines.iter_mut().zip(lanes) {
+            line.0[column] = lane.to_le_bytes();
         }
     }
 

@@ -46,7 +46,7 @@ pub(super) fn quantize<const LEN: usize>(
         grid.nearest(rest * reciprocal(widen_f16(scale) * f32::from(sub_scales[sub])))
     });
     let sub_offsets = sub_offsets.map(i8::cast_unsigned);
-    Block { codes, scale: scale.to_bits(), offset, sub_scales, sub_offsets }
+    Block { offset, sub_scales, sub_offsets, ..Block::new(codes, scale.to_bits()) }
 }
 
 /// An f16 and integers whose products are near `numbers`.

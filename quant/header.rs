@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable, must_cast_mut, must_cast_ref, must_cast_slice, must_cast_slice_mut};
 use half::{bf16, f16};
 
+use super::e4m3::Factor;
 use super::{LINE_BYTES, PANEL_COLUMNS};
 use crate::types::halves::widen_f16;
 
@@ -11,6 +12,9 @@ pub(crate) type Quarter = [u32; PANEL_COLUMNS / 4];
 
 /// Quarters in a line.
 pub(super) const QUARTERS: usize = LINE_BYTES / size_of::<Quarter>();
+
+/// What the sub-offsets of a super-block take.
+pub(super) const OFFSET_QUARTERS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ScaleType {
@@ -21,6 +25,8 @@ pub(crate) enum ScaleType {
     F32,
     /// Any power of two that bf16 holds, and stored as one.
     Power,
+    /// Times the layout's factor.
+    E4m3,
 }
 
 /// What moves a block's weights, besides its scale.
@@ -34,6 +40,9 @@ pub(crate) enum Shift {
     Zero,
     /// The same with an f32.
     FloatZero,
+    /// `code · scale + bias`, with a bias of the scale's type. Integer dot products take it for the
+    /// zero point `−bias / scale`, which packing keeps finite.
+    Bias,
 }
 
 impl ScaleType {
@@ -41,6 +50,7 @@ impl ScaleType {
     pub(super) const fn quarters(self) -> usize {
         match self {
             Self::None => 0,
+            Self::E4m3 => 1,
             Self::F16 | Self::Bf16 | Self::Power => 2,
             Self::F32 => 4,
         }
@@ -48,13 +58,26 @@ impl ScaleType {
 }
 
 impl Shift {
+    /// Whether a weight is `code · scale + shift`.
     #[inline(always)]
-    pub(super) const fn quarters(self) -> usize {
+    pub const fn is_added(self) -> bool {
+        matches!(self, Self::Offset | Self::Bias)
+    }
+
+    /// Whether an integer dot product is corrected by a zero point.
+    #[inline(always)]
+    pub const fn gives_zero(self) -> bool {
+        matches!(self, Self::Zero | Self::FloatZero | Self::Bias)
+    }
+
+    #[inline(always)]
+    pub(super) const fn quarters(self, scale: ScaleType) -> usize {
         match self {
             Self::None => 0,
             Self::Zero => 1,
             Self::Offset => 2,
             Self::FloatZero => 4,
+            Self::Bias => scale.quarters(),
         }
     }
 }
@@ -67,6 +90,7 @@ pub(crate) enum Field<'a> {
     F16(&'a [f16; PANEL_COLUMNS]),
     Bf16(&'a [bf16; PANEL_COLUMNS]),
     F32(&'a [f32; PANEL_COLUMNS]),
+    E4m3(&'a [u8; PANEL_COLUMNS], Factor),
 }
 
 impl Field<'_> {
@@ -77,6 +101,7 @@ impl Field<'_> {
             Self::F16(values) => Some(widen_f16(values[lane])),
             Self::Bf16(values) => Some(values[lane].into()),
             Self::F32(values) => Some(values[lane]),
+            Self::E4m3(values, factor) => Some(factor.scale(values[lane])),
         }
     }
 }
@@ -118,7 +143,7 @@ impl Header {
 #[derive(Clone, Copy)]
 pub(crate) struct SubHeader<Quarters> {
     pub(super) scales: Quarters,
-    /// Empty unless the layout has offsets.
+    /// Empty unless the layout has offsets. It holds eight in bytes, or sixteen in nibbles.
     pub(super) offsets: Quarters,
 }
 
@@ -128,31 +153,46 @@ impl<'a> SubHeader<&'a [Quarter]> {
         must_cast_slice(self.scales)
     }
 
-    /// For each two sub-blocks.
+    /// Those of sub-blocks `2 · pair` and `2 · pair + 1`, and the shift and mask that give them.
     #[inline(always)]
-    pub fn offsets(self) -> &'a [[[u8; 2]; PANEL_COLUMNS]] {
-        must_cast_slice(self.offsets.as_chunks::<2>().0)
+    pub fn offsets(self, pair: usize) -> (&'a [[u8; 2]; PANEL_COLUMNS], u32, u8) {
+        let (index, shift, mask) = find_offsets(self.scales.len(), pair);
+        (&must_cast_slice(self.offsets.as_chunks::<2>().0)[index], shift, mask)
     }
 
     /// Copies out as many of one column's as there are.
     #[inline]
     pub(super) fn get(self, column: usize, scales: &mut [i8], offsets: &mut [u8]) {
         scales.iter_mut().zip(self.scales()).for_each(|(scale, stored)| *scale = stored[column]);
-        let pairs = offsets.as_chunks_mut().0.iter_mut();
-        pairs.zip(self.offsets()).for_each(|(pair, stored)| *pair = stored[column]);
+        let count = if self.offsets.is_empty() { 0 } else { self.scales.len() };
+        for (pair, out) in offsets[..count].as_chunks_mut().0.iter_mut().enumerate() {
+            let (stored, shift, mask) = self.offsets(pair);
+            *out = stored[column].map(|byte| byte >> shift & mask);
+        }
     }
 }
 
 impl SubHeader<&mut [Quarter]> {
+    /// The column's must still be zeros.
     #[inline(always)]
     pub(super) fn set(&mut self, column: usize, scales: &[i8], offsets: &[u8]) {
+        let sub_blocks = self.scales.len();
+        let count = if self.offsets.is_empty() { 0 } else { sub_blocks };
         let stored: &mut [[i8; PANEL_COLUMNS]] = must_cast_slice_mut(self.scales);
         stored.iter_mut().zip(scales).for_each(|(stored, &scale)| stored[column] = scale);
         let stored: &mut [[[u8; 2]; PANEL_COLUMNS]] =
             must_cast_slice_mut(self.offsets.as_chunks_mut::<2>().0);
-        let pairs = offsets.as_chunks().0;
-        stored.iter_mut().zip(pairs).for_each(|(stored, &pair)| stored[column] = pair);
+        for (sub, offset) in offsets[..count].iter().enumerate() {
+            let (index, shift, _) = find_offsets(sub_blocks, sub / 2);
+            stored[index][column][sub % 2] |= offset << shift;
+        }
     }
+}
+
+/// The stored pair of bytes that holds a `pair` of sub-offsets, and their shift and mask in it.
+#[inline(always)]
+fn find_offsets(sub_blocks: usize, pair: usize) -> (usize, u32, u8) {
+    if sub_blocks > OFFSET_QUARTERS { (pair / 2, pair as u32 % 2 * 4, 0xf) } else { (pair, 0, 0xff) }
 }
 
 #[inline(always)]

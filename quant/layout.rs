@@ -12,6 +12,7 @@
 //! ```
 //!
 //! f16 has no lanes, because it is widened half a line at a time: k0 of every column, then k1.
+//! FP8 lies likewise in pairs: k0 and k1 of every column, then k2 and k3.
 //!
 //! A block's *header* is its sixteen scales, then its sixteen zero points or offsets if it has
 //! any. In a *super-block*, integers follow that multiply these for each of its *sub-blocks*:
@@ -21,6 +22,8 @@
 //! sub-offsets | sub-blocks 0 and 1: column 0, column 1, … | 2 and 3: … | …     two u8 each
 //! ```
 //!
+//! Sixteen sub-offsets have four bits each, and sub-blocks 2 and 3 take the high nibbles of 0 and 1.
+//!
 //! That header is padded to whole lines. Of other blocks, one, two or four pool their headers,
 //! whichever first fills whole lines, so that codes stay aligned and nothing is wasted:
 //!
@@ -28,12 +31,15 @@
 //! f16 scales, offsets | scales 0, offsets 0 | codes 0 | scales 1, offsets 1 | codes 1 | …
 //! f16 scales alone    | scales 0, scales 1  | codes 0 | codes 1 | scales 2, scales 3 | …
 //! ```
+//!
+//! A few formats would grow too much in any of these, and are kept [compact](super::compact).
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, must_cast_slice, must_cast_slice_mut};
 
-use super::header::{Field, Header, QUARTERS, Quarter, ScaleType, Shift, SubHeader};
+use super::e4m3::Factor;
+use super::header::{Field, Header, OFFSET_QUARTERS, QUARTERS, Quarter, ScaleType, Shift, SubHeader};
 use super::{Codes, Levels, Line, RUN_LEN};
 
 /// A block is a whole number of *units* of this many values along K.
@@ -62,6 +68,8 @@ pub(crate) struct Layout {
     pub folds_zero: bool,
     /// Zeros, unless the codes are indices into it.
     pub levels: Levels,
+    /// One, unless the scales are E4M3.
+    pub factor: Factor,
 }
 
 /// One block of all the columns of a panel.
@@ -75,24 +83,26 @@ pub(crate) struct PanelBlock<'a> {
 impl Layout {
     /// ggml's blocks: 32 codes and an f16 scale.
     pub const fn short(codes: Codes, shift: Shift) -> Self {
-        let (scale, levels) = (ScaleType::F16, [0; 16]);
-        Self { codes, block_len: RUN_LEN, sub_len: None, scale, shift, folds_zero: true, levels }
+        Self {
+            codes,
+            block_len: RUN_LEN,
+            sub_len: None,
+            scale: ScaleType::F16,
+            shift,
+            folds_zero: true,
+            levels: [0; 16],
+            factor: Factor::ONE,
+        }
     }
 
-    /// Short blocks of indices into `table`.
-    pub const fn of_levels(table: [i8; 16]) -> Self {
-        let (mut codes, mut index) = (Codes::NarrowLevels, 0);
+    /// Short blocks of `codes`, which are indices into `table`.
+    pub const fn of_levels(codes: Codes, table: [i8; 16]) -> Self {
+        let (mut layout, mut index) = (Self::short(codes, Shift::None), 0);
         while index < table.len() {
-            assert!(table[index] != i8::MIN, "kernels negate levels");
-            if !matches!(table[index], -16..16) {
-                codes = Codes::WideLevels;
-            }
+            let level = table[index] as i32 + codes.middle();
+            assert!(level >> codes.width() == 0 && table[index] != i8::MIN, "kernels negate levels");
+            layout.levels[index] = level as u8;
             index += 1;
-        }
-        let mut layout = Self::short(codes, Shift::None);
-        while index > 0 {
-            index -= 1;
-            layout.levels[index] = (table[index] as i32 + layout.centre()) as u8;
         }
         layout
     }
@@ -161,7 +171,7 @@ impl Layout {
     pub const fn centre(self) -> i32 {
         match self.shift {
             Shift::Offset => 0,
-            _ if self.codes.are_integers() => 1 << (self.codes.width() - 1),
+            _ if self.codes.are_integers() => self.codes.middle(),
             _ => 0,
         }
     }
@@ -175,8 +185,9 @@ impl Layout {
     #[inline(always)]
     pub const fn geometry(self) -> Geometry {
         let (main_quarters, sub_blocks) =
-            (self.scale.quarters() + self.shift.quarters(), self.sub_blocks());
-        let sub_quarters = if matches!(self.shift, Shift::Offset) { 2 } else { 1 } * sub_blocks;
+            (self.scale.quarters() + self.shift.quarters(self.scale), self.sub_blocks());
+        let has_sub_offsets = matches!(self.shift, Shift::Offset) && sub_blocks > 0;
+        let sub_quarters = sub_blocks + if has_sub_offsets { OFFSET_QUARTERS } else { 0 };
         // Pooled, super-blocks' headers would be so long that prefetching them costs a tenth.
         let unit = if sub_blocks > 0 { QUARTERS } else { 1 };
         let header_quarters = (main_quarters + sub_quarters).next_multiple_of(unit);
@@ -218,10 +229,11 @@ impl Header {
             ScaleType::F16 => Field::F16(self.field::<_, 2>(0)),
             ScaleType::Bf16 | ScaleType::Power => Field::Bf16(self.field::<_, 2>(0)),
             ScaleType::F32 => Field::F32(self.field::<_, 4>(0)),
+            ScaleType::E4m3 => Field::E4m3(self.field::<_, 1>(0), layout.factor),
         }
     }
 
-    /// The zero points or the offsets.
+    /// The zero points, offsets or biases.
     #[inline(always)]
     pub fn shifts(&self, layout: Layout) -> Field<'_> {
         // Whatever has a shift has a scale.
@@ -229,8 +241,10 @@ impl Header {
         match layout.shift {
             Shift::None => Field::Absent,
             Shift::Zero => Field::U8(self.field::<_, 1>(start)),
+            Shift::Bias if layout.scale == ScaleType::Bf16 => Field::Bf16(self.field::<_, 2>(start)),
+            Shift::Bias if layout.scale == ScaleType::F16 => Field::F16(self.field::<_, 2>(start)),
             Shift::Offset => Field::F16(self.field::<_, 2>(start)),
-            Shift::FloatZero => Field::F32(self.field::<_, 4>(start)),
+            Shift::FloatZero | Shift::Bias => Field::F32(self.field::<_, 4>(start)),
         }
     }
 }

@@ -12,7 +12,22 @@ pub(crate) const LINE_BYTES: usize = size_of::<Line>();
 #[repr(C, align(64))]
 pub(crate) struct Line(pub [[u8; 4]; PANEL_COLUMNS]);
 
+/// The line of a layout that gives a column 16 bits in each half, and not a lane.
+type Halves = [[[u8; 2]; PANEL_COLUMNS]; 2];
+
 impl Line {
+    #[inline(always)]
+    pub(super) fn halves(&self, column: usize) -> [u8; 4] {
+        let [first, second] = bytemuck::must_cast_ref::<_, Halves>(self);
+        bytemuck::must_cast([first[column], second[column]])
+    }
+
+    #[inline(always)]
+    pub(super) fn set_halves(&mut self, column: usize, [a, b, c, d]: [u8; 4]) {
+        let [first, second] = bytemuck::must_cast_mut::<_, Halves>(self);
+        (first[column], second[column]) = ([a, b], [c, d]);
+    }
+
     #[inline(always)]
     pub fn floats(&self) -> &[f32; PANEL_COLUMNS] {
         bytemuck::must_cast_ref(self)

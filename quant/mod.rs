@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod block;
+mod codebook;
 mod codec;
 mod codes;
+mod compact;
+pub(crate) mod e4m3;
 mod fit;
 mod formats;
 pub(crate) mod grouped;
@@ -17,9 +20,12 @@ mod round;
 mod scheme;
 mod weights;
 
+pub(crate) use codebook::Codebook;
+pub(crate) use codec::Quantize;
+pub(crate) use compact::Compact;
 pub(crate) use codes::{Bits, Codes, Levels, RUN_LEN, RUN_QUADS};
-pub(crate) use formats::IQ4_LEVELS;
-pub(crate) use header::{Field, ScaleType, Shift};
+pub(crate) use formats::{FP4_LEVELS, IQ4_LEVELS};
+pub(crate) use header::{Field, Quarter, ScaleType, Shift, SubHeader};
 pub(crate) use layout::{
     Layout, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PanelBlock, SUPER_BLOCK_LEN, Spot,
     UNIT_LEN,

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
 use half::{bf16, f16};
 
-use super::{Codes, Layout, Line, MAX_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_QUADS, Shift};
+use super::compact::MAX_EXPANDED_LINES;
+use super::{Codes, Compact, Layout, Line, MAX_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS, PanelBlock, RUN_QUADS, SUPER_BLOCK_LEN, ScaleType, e4m3};
 use crate::types::halves::widen_f16;
 
 /// The values that [`Codes::Indices`] stand for.
@@ -14,6 +16,8 @@ pub(crate) type Table = [f32; 16];
 #[derive(Clone, Copy)]
 pub(crate) struct Panels<'a> {
     pub layout: Layout,
+    /// If it is set, `lines` have yet to be expanded to that layout. Only the reference reads them so.
+    pub compact: Option<&'static Compact>,
     /// The columns of X. Blocks may hold more places than this: the others are padding.
     pub k: usize,
     /// Blocks along K.
@@ -46,9 +50,18 @@ impl<'a> Panels<'a> {
         self.columns.div_ceil(PANEL_COLUMNS)
     }
 
+    /// The lines that each takes.
+    #[inline(always)]
+    pub fn panel_lines(&self) -> usize {
+        match self.compact {
+            None => self.layout.lines(self.blocks),
+            Some(compact) => self.blocks * self.layout.block_len / SUPER_BLOCK_LEN * compact.lines(),
+        }
+    }
+
     #[inline(always)]
     pub fn panel(&self, index: usize) -> &'a [Line] {
-        let length = self.layout.lines(self.blocks);
+        let length = self.panel_lines();
         &self.lines[index * length..][..length]
     }
 
@@ -80,7 +93,7 @@ impl<'a> Panels<'a> {
     /// The panels that hold `columns`, which must start at the edge of one.
     pub fn slice(&self, columns: Range<usize>) -> Self {
         debug_assert!(columns.start.is_multiple_of(PANEL_COLUMNS) && columns.end <= self.columns);
-        let length = self.layout.lines(self.blocks);
+        let length = self.panel_lines();
         let (first, end) = (columns.start / PANEL_COLUMNS, columns.end.div_ceil(PANEL_COLUMNS));
         Self { columns: columns.len(), lines: &self.lines[first * length..end * length], ..*self }
     }
@@ -94,10 +107,22 @@ impl<'a> Panels<'a> {
     }
 
     pub fn read(&self, column: usize, index: usize) -> Stored {
-        let (layout, lane) = (self.layout, column % PANEL_COLUMNS);
-        let block = layout.place(index).of(self.panel(column / PANEL_COLUMNS));
-        let mut codes = [0; MAX_BLOCK_LEN];
-        if layout.codes.bits() <= 8 {
+        let (panel, lane) = (self.panel(column / PANEL_COLUMNS), column % PANEL_COLUMNS);
+        let Some(compact) = self.compact else {
+            return self.read_lane(self.layout.place(index).of(panel), lane);
+        };
+        let (together, mut lines) = (SUPER_BLOCK_LEN / self.layout.block_len, [Line::zeroed(); MAX_EXPANDED_LINES]);
+        compact.expand_column(&panel[index / together * compact.lines()..], lane, &mut lines);
+        self.read_lane(self.layout.place(index % together).of(&lines), lane)
+    }
+
+    fn read_lane(&self, block: PanelBlock<'_>, lane: usize) -> Stored {
+        let (layout, mut codes) = (self.layout, [0; MAX_BLOCK_LEN]);
+        if layout.codes == Codes::E4m3 {
+            for (codes, line) in codes.as_chunks_mut().0.iter_mut().zip(block.codes) {
+                *codes = line.halves(lane).map(u16::from);
+            }
+        } else if layout.codes.bits() <= 8 {
             let quads = codes[..layout.block_len].as_chunks_mut().0;
             for (run, lines) in
                 quads.chunks_mut(RUN_QUADS).zip(block.codes.chunks(layout.codes.bits()))
@@ -131,12 +156,17 @@ impl<'a> Panels<'a> {
         for (place, value) in values[..layout.block_len].iter_mut().enumerate() {
             let (code, sub) = (codes[place], layout.sub_block_of(place));
             let scale = block.scale * f32::from(block.sub_scales[sub]);
-            *value = match (layout.codes, layout.shift) {
-                (Codes::Bf16, _) => bf16::from_bits(code).into(),
-                (Codes::F16, _) => widen_f16(f16::from_bits(code)),
-                (Codes::F32, _) => bytemuck::must_cast(codes.as_chunks::<2>().0[place]),
-                (Codes::Indices, _) => self.table[usize::from(code)] * scale,
-                (_, Shift::Offset) => {
+            *value = match layout.codes {
+                Codes::E4m3 => e4m3::widen(code as u8) * scale,
+                Codes::Bf16 => bf16::from_bits(code).into(),
+                Codes::F16 => widen_f16(f16::from_bits(code)),
+                Codes::F32 => bytemuck::must_cast(codes.as_chunks::<2>().0[place]),
+                Codes::Indices => self.table[usize::from(code)] * scale,
+                // Only an f32 scale gives a product that is not exact.
+                _ if layout.shift.is_added() && layout.scale == ScaleType::F32 => {
+                    f32::from(code).mul_add(scale, shift)
+                }
+                _ if layout.shift.is_added() => {
                     f32::from(code) * scale + shift * f32::from(block.sub_offsets[sub])
                 }
                 _ => (f32::from(code) - shift) * scale,

@@ -1,5 +1,8 @@
 //! How ggml stores narrow integers: in one *plane* of bytes, or in two that each hold some bits.
 
+use std::array::from_fn;
+use std::marker::PhantomData;
+
 /// `BITS` of each integer, in the bytes from `AT` on.
 ///
 /// The lowest bits of `STRIDE` bytes belong to as many consecutive integers, and their next bits to
@@ -85,5 +88,22 @@ impl<Low: Planes, High: Planes> Planes for (Low, High) {
     fn write<const LEN: usize>(integers: [u8; LEN], bytes: &mut [u8]) {
         Low::write(integers, bytes);
         High::write(integers.map(|integer| integer >> Low::WIDTH), bytes);
+    }
+}
+
+/// Indices into a codebook: a byte of each from `AT` on, and the rest in the plane `High`.
+pub(super) struct Indices<const AT: usize, High>(PhantomData<High>);
+
+impl<const AT: usize, High: Planes> Indices<AT, High> {
+    /// There are `COUNT`, which are repeated to fill the result.
+    #[inline(always)]
+    pub fn read<const COUNT: usize>(bytes: &[u8]) -> [u16; 64] {
+        let high = High::read::<COUNT>(bytes);
+        from_fn(|index| u16::from_le_bytes([bytes[AT + index % COUNT], high[index % COUNT]]))
+    }
+
+    pub fn write<const COUNT: usize>(indices: &[u16], bytes: &mut [u8]) {
+        bytes[AT..][..COUNT].iter_mut().zip(indices).for_each(|(out, &index)| *out = index as u8);
+        High::write::<COUNT>(from_fn(|index| (indices[index] >> 8) as u8), bytes);
     }
 }

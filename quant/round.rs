@@ -37,3 +37,17 @@ pub(super) fn with_offset(values: &[f32; RUN_LEN], codes: Codes) -> Block<RUN_LE
     let codes = values.map(|value| (((value - lowest) * inverse + 0.5) as u8).min(top));
     Block { offset: narrow_f16(lowest), ..Block::new(codes, narrow_f16(scale).to_bits()) }
 }
+
+/// The extreme becomes −1 or 1, which have the codes 0 and 2.
+pub(super) fn ternary<const LEN: usize>(values: &[f32; LEN]) -> Block<LEN> {
+    let scale = extreme(values).abs();
+    let inverse = reciprocal(scale);
+    let codes = values.map(|value| (((value * inverse).round() + 1.0) as u8).min(2));
+    Block::new(codes, narrow_f16(scale).to_bits())
+}
+
+/// The index of the first of the `levels` that, times `scale`, is nearest to `value`.
+pub(super) fn nearest_level(levels: &[i8; 16], scale: f32, value: f32) -> u8 {
+    let error = |&index: &u8| (f32::from(levels[usize::from(index)]) * scale - value).abs().to_bits();
+    (0..16).min_by_key(error).unwrap_or(0)
+}

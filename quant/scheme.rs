@@ -9,11 +9,12 @@ use crate::types::{Error, Result, ShortName};
 
 /// The kind of codes, and the size of a group.
 ///
-/// An integer weight is `(code − zero) · scale`, and a table's is `table[code] · scale`. Until
+/// An integer weight is `(code − zero) · scale`, a float's is `code · scale`, and a table's is
+/// `table[code] · scale`. Until
 /// [`with_group_size`](Self::with_group_size) says otherwise, all of K is one group, which
 /// checkpoints call "per channel" or a group size of −1.
 ///
-/// It prints as, for example, `int4`, `nf4-g64` or `table-g32`.
+/// It prints as, for example, `int4`, `nf4-g64`, `fp8-g128`, `fp4-g16` or `table-g32`.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Scheme {
     pub(crate) codes: Codes,
@@ -31,21 +32,35 @@ impl Scheme {
     /// The NormalFloat4 table of QLoRA and bitsandbytes.
     pub const NF4: Self = Self { codes: Codes::Indices, table: NF4, group_size: None };
 
-    /// [`INT4`](Self::INT4) or [`INT8`](Self::INT8), by the width that a configuration gives:
-    /// `bits` in GPTQ's and AWQ's, `w_bit` in older AWQ's, and `num_bits` in compressed-tensors'.
+    /// Eight-bit floats: E4M3, which PyTorch calls `float8_e4m3fn`.
+    pub const FP8: Self = Self { codes: Codes::E4m3, ..Self::INT4 };
+
+    /// Four-bit floats, E2M1, in groups of `size`.
+    pub(crate) const fn fp4(size: usize) -> Self {
+        Self { codes: Codes::NarrowLevels, group_size: Some(size), ..Self::INT4 }
+    }
+
+    /// Integers of the width that a configuration gives: `bits` in GPTQ's, AWQ's and MLX's, `w_bit` in
+    /// older AWQ's, and `num_bits` in compressed-tensors'. Without zero points, `zero` is 2^(`bits` − 1).
     ///
     /// # Errors
     ///
-    /// For any other width.
+    /// Unless `bits` is from 2 to 6, or 8.
     pub fn int(bits: usize) -> Result<Self> {
-        match bits {
-            4 => Ok(Self::INT4),
-            8 => Ok(Self::INT8),
-            _ => {
-                Err(unsupported("bits", format_args!("is {bits}, but only 4 and 8 are supported")))
-            }
-        }
+        let codes = Self::INTEGERS.iter().find(|codes| codes.bits() == bits).ok_or_else(|| {
+            unsupported("bits", format_args!("is {bits}, but only 2 to 6 and 8 are supported"))
+        })?;
+        Ok(Self { codes: *codes, ..Self::INT4 })
     }
+
+    pub(crate) const INTEGERS: &[Codes] = &[
+        Codes::TwoBits,
+        Codes::ThreeBits,
+        Codes::Nibbles,
+        Codes::FiveBits,
+        Codes::SixBits,
+        Codes::Bytes,
+    ];
 
     /// Four-bit indices into `values`, which may be in any order.
     ///
@@ -65,7 +80,8 @@ impl Scheme {
 
     /// Cuts K into groups of `size`. The last one may be shorter.
     ///
-    /// Sizes that are not a multiple of 16 are padded, which costs time and memory.
+    /// Sizes are padded to a multiple of 16, or of 32 unless codes have four or eight bits. That
+    /// costs time and memory.
     ///
     /// # Errors
     ///
@@ -98,14 +114,14 @@ impl Scheme {
         k.div_ceil(self.group_len(k))
     }
 
-    /// Codes in a byte.
-    pub(crate) fn per_byte(self) -> usize {
-        8 / self.bits()
+    /// The bytes that so many codes take.
+    pub(crate) fn bytes(self, codes: usize) -> usize {
+        codes / 8 * self.bits() + (codes % 8 * self.bits()).div_ceil(8)
     }
 
-    /// Codes in an i32.
-    pub(crate) fn per_word(self) -> usize {
-        32 / self.bits()
+    /// The same in 32-bit words.
+    pub(crate) fn words(self, codes: usize) -> usize {
+        self.bytes(codes).div_ceil(4)
     }
 
     /// Refuses this scheme on behalf of `user`, unless its codes are one of `kinds`.
@@ -121,14 +137,14 @@ impl Scheme {
 impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self.codes {
-            Codes::Nibbles => "int4",
-            Codes::Bytes => "int8",
-            _ if self.table == NF4 => "nf4",
-            _ => "table",
+            Codes::Indices if self.table == NF4 => ShortName::new("nf4"),
+            Codes::Indices => ShortName::new("table"),
+            Codes::E4m3 | Codes::NarrowLevels => ShortName::new(format_args!("fp{}", self.bits())),
+            _ => ShortName::new(format_args!("int{}", self.bits())),
         };
         match self.group_size {
-            Some(size) => f.pad(ShortName::new(format_args!("{name}-g{size}")).as_str()),
-            None => f.pad(name),
+            Some(size) => f.pad(ShortName::new(format_args!("{}-g{size}", name.as_str())).as_str()),
+            None => f.pad(name.as_str()),
         }
     }
 }

@@ -76,11 +76,21 @@ impl Description {
         if has_sums { self.n.div_ceil(PANEL_COLUMNS) } else { 0 }
     }
 
+    /// The lines that each panel takes.
+    pub fn panel_lines(&self) -> usize {
+        self.panels(0, &[]).panel_lines()
+    }
+
     /// Views `lines` as the panels of so many columns.
     pub fn panels<'a>(&'a self, columns: usize, lines: &'a [Line]) -> Panels<'a> {
         let Self { layout, k, blocks, .. } = *self;
+        let compact = match self.source {
+            Source::Format(format) => format.codec().compact,
+            Source::Scheme(_) => None,
+        };
         Panels {
             layout,
+            compact,
             k,
             blocks,
             order: self.order.as_deref(),

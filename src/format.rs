@@ -1,5 +1,6 @@
 //! What callers can do with a [`Format`]: sizes, and conversion to and from floats.
 
+use crate::quant::Quantize;
 use crate::types::error::{check_length, unsupported};
 use crate::types::memory::try_filled;
 use crate::types::{Input, Output, Shape, ggml_name};
@@ -27,6 +28,12 @@ impl Format {
         self.codec().block_len
     }
 
+    /// Whether [`quantize`](Self::quantize) can write it. It cannot write IQ1, IQ2 or IQ3, which need
+    /// a search through a codebook, guided by an importance matrix.
+    pub fn can_quantize(self) -> bool {
+        self.codec().quantize.is_some()
+    }
+
     /// The size in bytes of `n` rows of `k` weights each.
     ///
     /// # Errors
@@ -50,8 +57,8 @@ impl Format {
     ///
     /// # Errors
     ///
-    /// If K is not a whole number of blocks, a value is not finite or is too large for the
-    /// format, or memory runs out.
+    /// Unless it [`can_quantize`](Self::can_quantize). Also if K is not a whole number of blocks, a
+    /// value is not finite or is too large for the format, or memory runs out.
     pub fn quantize<T: Element>(self, weights: MatRef<'_, T>) -> Result<Vec<u8>> {
         self.quantize_erased(weights.erase())
     }
@@ -71,14 +78,21 @@ impl Format {
         Ok(blocks)
     }
 
+    pub(crate) fn quantizer(self) -> Result<Quantize> {
+        self.codec().quantize.ok_or_else(|| {
+            unsupported("format", format_args!("is {self}, which can be read but not written"))
+        })
+    }
+
     /// `blocks` has the right length.
     pub(crate) fn quantize_into(self, weights: Input<'_>, blocks: &mut [u8]) -> Result<()> {
         let (codec, Shape { rows, cols, .. }) = (self.codec(), weights.shape);
+        let quantize = self.quantizer()?;
         // Encoding sets bits, and clears none.
         blocks.fill(0);
         let row_bytes = self.byte_len(rows.min(1), cols)?.max(1);
         for (row, stored) in blocks.chunks_exact_mut(row_bytes).enumerate() {
-            (codec.quantize)(weights.row(row), stored)
+            quantize(weights.row(row), stored)
                 .map_err(|block| Error::Unrepresentable { row, col: block * codec.block_len })?;
         }
         Ok(())

@@ -115,14 +115,11 @@ impl Gemm {
                 return Ok(());
             }
             // A first pass into a spare block finds any error.
-            let (codec, mut spare) = (format.codec(), [0; 64]);
+            let (codec, quantize, mut spare) = (format.codec(), format.quantizer()?, [0; 64]);
             for row in 0..rows.shape.rows {
                 for col in (0..rows.shape.cols).step_by(codec.block_len) {
-                    (codec.quantize)(
-                        rows.row(row).slice(col, codec.block_len),
-                        &mut spare[..codec.block_bytes],
-                    )
-                    .map_err(|_| Error::Unrepresentable { row, col })?;
+                    quantize(rows.row(row).slice(col, codec.block_len), &mut spare[..codec.block_bytes])
+                        .map_err(|_| Error::Unrepresentable { row, col })?;
                 }
             }
             format.quantize_into(rows, blocks)

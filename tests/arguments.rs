@@ -97,7 +97,7 @@ fn k_must_be_whole_blocks() {
 
 #[test]
 fn values_that_a_format_cannot_hold_are_refused() {
-    for &format in Format::ALL {
+    for &format in Format::ALL.iter().filter(|format| format.can_quantize()) {
         let too_large = match format {
             Format::F32 | Format::Mxfp4 => None,
             Format::Bf16 => Some(f32::MAX),

@@ -263,13 +263,16 @@ fn packing_allocates_one_copy_and_a_row_of_x() {
             // It also asks whether there are 64 KiB to spare, and sums the rows with a prepared row of ones.
             let others = requested - if is_mapped { 0 } else { packed } - (64 << 10);
             let is_integer = Kind::from(format).is_integer();
+            // Compact panels are expanded for that, two at a time.
+            let expanded = if format.can_quantize() && format != Format::Tq1_0 { 0 } else { 19 * k };
             assert!(
-                others <= if is_integer { 4 * k + 64 } else { 0 },
+                others <= if is_integer { 4 * k + 64 + expanded } else { 0 },
                 "{format}, {n} × {k}: {others}"
             );
             let packed = packed - if is_integer { 4 * n.next_multiple_of(16) } else { 0 };
             let percent = match format {
-                Format::Q2K => 120,
+                Format::Q2K => 115,
+                _ if !format.can_quantize() => 115,
                 Format::Q3K | Format::Mxfp4 => 110,
                 _ => 105,
             };

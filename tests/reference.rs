@@ -1,5 +1,5 @@
 //! The formats and the scalar reference, against oracles that share nothing with them: fixtures
-//! that PyPI's `gguf` wrote (`tools/scripts/make_fixtures.py`), and f64 arithmetic.
+//! that PyPI's `gguf` and ggml wrote (`tools/scripts/make_fixtures.py`), and f64 arithmetic.
 
 mod common;
 
@@ -73,10 +73,41 @@ fn searching_quantizers_are_about_as_good_as_ggmls() {
 
 #[test]
 fn quantizing_gives_ggufs_bytes() {
-    let weights = floats("weights.f32");
-    for format in Format::ALL.iter().filter(|format| !SEARCHED.contains(format)) {
-        let blocks = format.quantize(MatRef::new(&weights, SHAPE[1], SHAPE[2]).unwrap()).unwrap();
-        assert_eq!(blocks, bytes(&format!("{format}.blocks")), "{format}");
+    for &format in Format::ALL.iter().filter(|format| !SEARCHED.contains(format)) {
+        // These two refuse what ggml would clip.
+        let limit = if matches!(format, Format::Nvfp4 | Format::F8E4m3) { 448.0 } else { f32::MAX };
+        let weights: Vec<_> = floats("weights.f32").iter().map(|w| w.clamp(-limit, limit)).collect();
+        let blocks = format.quantize(MatRef::new(&weights, SHAPE[1], SHAPE[2]).unwrap());
+        if format.to_string().starts_with("iq") {
+            assert!(!format.can_quantize() && blocks.unwrap_err().to_string().contains("read but not written"));
+        } else {
+            assert!(blocks.unwrap() == bytes(&format!("{format}.blocks")), "{format}");
+        }
+    }
+}
+
+/// The fixtures' random bytes do not reach every entry of a codebook. These blocks do, and the
+/// weights that `gguf` gives for them are known by their hash.
+#[test]
+fn every_entry_of_every_codebook_reads_as_ggufs() {
+    let hashes = String::from_utf8(bytes("codebooks.txt")).unwrap();
+    let formats = Format::ALL.iter().filter(|format| !format.can_quantize());
+    for (&format, line) in formats.zip(hashes.lines().chain(std::iter::repeat(""))) {
+        let ([n, k], mut state) = ([64, 8192], 1_u32);
+        let mut next = || {
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            (state >> 24) as u8
+        };
+        let mut blocks: Vec<u8> = (0..format.byte_len(n, k).unwrap()).map(|_| next()).collect();
+        // The last byte of IQ1_M, and the second of the others, has the top of the scale.
+        let top = if format == Format::Iq1M { 55 } else { 1 };
+        common::each_block(format, &mut blocks).for_each(|block| block[top] &= 0xbf);
+        let weights = dequantize(format, &blocks, n, k);
+        let terms = weights.iter().zip((1_u64..).step_by(2)).map(|(weight, odd)| odd.wrapping_mul(weight.to_bits().into()));
+        assert_eq!(format!("{format} {}", terms.fold(0, u64::wrapping_add)), line);
+
+        let case = Case::of_blocks(format, [1, n, k], common::random_floats(k, &mut fastrand::Rng::with_seed(0)), blocks);
+        common::on_every_cpu(|cpu| assert_same_bits(&case.run(&cpu.serial()), &case.run(&reference(Precision::Int8)), format));
     }
 }
 

@@ -138,6 +138,8 @@ const BASE: Tuning = Tuning {
         few_streams: 8,
     },
     avx_vnni_max_decode_rows: 17,
+    // 192 KiB leaves most of a 512 KiB L2 to X.
+    expanded_lines: 3072,
     // On Zen 5. Rounding the weights costs as much as a dozen rows do, so tasks are tall.
     fast: Fast { blocking: Blocking { mc: 512, nc: 8, kc_lines: 480 }, min_rows: 96 },
     // On Zen 5. At one row memory bounds the exact kernel too. At a few, rounding the weights costs

@@ -19,6 +19,8 @@ pub struct Tuning {
     pub(super) avx_vnni_max_decode_rows: usize,
     pub(super) avx512_bw: WithoutVnni,
     pub(super) fast: Fast,
+    /// See [`Params::expanded_lines`].
+    pub(super) expanded_lines: usize,
     /// `None` where `vdpbf16ps` is slower than f32.
     pub(super) avx512_bf16: Option<Bf16>,
 }
@@ -179,6 +181,7 @@ impl Tuning {
             streams: vectors.streams[column].min(most_streams),
             prefetch: vectors.prefetch[column],
             resident_bytes: self.amx.resident_bytes,
+            expanded_lines: self.expanded_lines,
         }
     }
 

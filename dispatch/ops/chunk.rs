@@ -159,13 +159,6 @@ impl<P: Probe> Chunk<'_, P> {
             let (weights, params) =
                 (weights.panels().slice(columns.clone()), self.tuning.params(x.kernel, rows.len()));
             let start = x.start + (rows.start - x.rows.start) * x.row_words;
-            // Other kernels of the same call may have asked for more.
-            let lines = (x.kernel.scratch_lines)(
-                weights.layout,
-                params.kc_lines,
-                rows.len(),
-                weights.count(),
-            );
             let outliers = Outliers::new(
                 &prepared[x.list(rows.start)..x.list(rows.end)],
                 x.list_words,
@@ -176,9 +169,9 @@ impl<P: Probe> Chunk<'_, P> {
                 weights,
                 epilogue: Epilogue { outliers, correction, bias, y },
                 params,
-                scratch: &mut scratch[..lines],
+                scratch,
             };
-            (x.kernel.multiply)(self.cpu, task);
+            x.kernel.run(self.cpu, task);
         };
         if !options.has_post_ops() {
             return multiply(product.weights, product.x, y);

@@ -75,8 +75,8 @@ pub(crate) fn pack_stack(
 
 fn zeroed(description: &Description, count: usize) -> Result<Buffer<Line>> {
     let Description { n, k, layout, blocks, .. } = *description;
-    let panel_lines = (Some(layout.lines(blocks)))
-        .filter(|&lines| lines < Spot::MOST_LINES || !layout.codes.are_integers())
+    let panel_lines = Some(description.panel_lines())
+        .filter(|_| layout.lines(blocks) < Spot::MOST_LINES || !layout.codes.are_integers())
         .and_then(|lines| lines.checked_mul(n.div_ceil(PANEL_COLUMNS)));
     let total = panel_lines
         .and_then(|lines| lines.checked_add(description.sum_lines())?.checked_mul(count));
@@ -89,7 +89,7 @@ fn batches<'a>(
     count: usize,
 ) -> impl Iterator<Item = Batch<'a>> {
     let (panel_lines, sum_lines) =
-        (description.layout.lines(description.blocks), description.sum_lines());
+        (description.panel_lines(), description.sum_lines());
     lines.chunks_exact_mut(lines.len() / count).enumerate().flat_map(move |(matrix, lines)| {
         let (sums, panels) = lines.split_at_mut(sum_lines);
         let mut sums = sums.chunks_mut(BATCH);
@@ -113,7 +113,7 @@ fn pack_batches<'a>(
     let has_sums = batches.peek().is_some_and(|batch| !batch.sums.is_empty());
     let mut sum_rows = has_sums.then(|| row_summer(description, cap)).transpose()?;
     for Batch { matrix, first, panels, sums } in batches {
-        let each = panels.chunks_exact_mut(description.layout.lines(description.blocks));
+        let each = panels.chunks_exact_mut(description.panel_lines());
         (first..)
             .step_by(PANEL_COLUMNS)
             .zip(each)
@@ -136,13 +136,12 @@ fn row_summer(
     let (cpu, &Description { layout, blocks, .. }) = (selector.cpu(), description);
     let (kernel, k) = (selector.select(layout, 1), blocks * layout.block_len);
     let params = selector.tuning.params(kernel, 1);
-    let mut scratch =
-        try_filled((kernel.scratch_lines)(layout, params.kc_lines, 1, BATCH), Line::zeroed())?;
+    let weights = Panels { k, order: None, ..description.panels(0, &[]) };
+    let mut scratch = try_filled(kernel.scratch_for(&weights, params, 1, BATCH), Line::zeroed())?;
     let mut activations = try_filled(kernel.row_unit * (kernel.row_words)(layout, blocks), 0)?;
 
     let ones = try_filled(k, 1_i8)?;
     let x = Activations::quantized(MatRef::new(&ones, 1, k)?, 1.0, 0)?;
-    let weights = Panels { k, order: None, ..description.panels(0, &[]) };
     in_default_float_mode(|| {
         (kernel.prepare)(
             cpu,
@@ -160,6 +159,6 @@ fn row_summer(
         };
         let task =
             Task { activations: &activations, weights, epilogue, params, scratch: &mut scratch };
-        in_default_float_mode(|| (kernel.multiply)(cpu, task));
+        in_default_float_mode(|| kernel.run(cpu, task));
     })
 }

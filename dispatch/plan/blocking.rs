@@ -72,7 +72,7 @@ impl Load {
         let row_costs = like_rows.saturating_add(FETCH_ROWS).saturating_mul(row_cost);
         let across = weights.count().div_ceil((kernel.narrowest)(rows));
         Self {
-            work: row_costs.saturating_mul(weights.lines.len()),
+            work: row_costs.saturating_mul(weights.count() * weights.layout.lines(weights.blocks)),
             most_tasks: rows.div_ceil(blocking.mc).saturating_mul(across),
             values: 0,
         }

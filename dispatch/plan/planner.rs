@@ -10,7 +10,7 @@ use super::blocking::{self, Load, Team};
 use super::routes::Routes;
 use super::{Grids, Selector, Target};
 use crate::kernels::Kernel;
-use crate::quant::{LINE_BYTES, PANEL_COLUMNS, PackedWeights, Panels};
+use crate::quant::{LINE_BYTES, Layout, PANEL_COLUMNS, PackedWeights, Panels};
 use crate::types::memory::clear_for;
 use crate::types::{Report, Result, Routing};
 
@@ -249,10 +249,8 @@ impl Plan {
             let tail = is_last.then(|| self.team.tail_split(size, x.kernel, row_unit)).flatten();
             self.tasks.push(target, x.rows.clone(), n, [rows, panels * PANEL_COLUMNS], tail);
             for PreparedX { kernel, reader, .. } in [x, gate_x] {
-                let (layout, kc_lines) =
-                    (reader.of(targets).description.layout, tuning.blocking(kernel).kc_lines);
-                self.kernel_lines =
-                    self.kernel_lines.max((kernel.scratch_lines)(layout, kc_lines, rows, panels));
+                let (weights, params) = (reader.of(targets).panels(), tuning.params(kernel, rows));
+                self.kernel_lines = self.kernel_lines.max(kernel.scratch_for(&weights, params, rows, panels));
             }
             if targets[target].options.has_post_ops() {
                 self.staging_lines = self.staging_lines.max(rows * panels);
@@ -304,7 +302,7 @@ impl PreparedX {
 }
 
 fn read_alike(a: Panels<'_>, b: Panels<'_>) -> bool {
-    (a.layout, a.blocks, a.order) == (b.layout, b.blocks, b.order)
+    (Layout { factor: b.layout.factor, ..a.layout }, a.blocks, a.order) == (b.layout, b.blocks, b.order)
 }
 
 fn common_multiple(a: usize, b: usize) -> usize {

@@ -54,7 +54,8 @@ fn load<L: Lanes>(lanes: L, row: Floats<'_>, start: usize, size: usize) -> L::Fl
 fn write_row<L: Lanes>(lanes: L, format: Format, row: Floats<'_>, size: usize, out: &mut [u8]) {
     let portably = |values: Floats<'_>, out: &mut [u8]| {
         out.fill(0);
-        (format.codec().quantize)(values, out).expect("every format holds what f16 does");
+        let written = format.codec().quantize.and_then(|quantize| quantize(values, out).ok());
+        written.expect("every format of a cache holds what f16 does");
     };
     match format {
         Format::F16 => {

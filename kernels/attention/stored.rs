@@ -4,7 +4,7 @@ use bytemuck::{must_cast, must_cast_ref, pod_read_unaligned};
 use half::f16;
 
 use crate::kernels::vector::{LANES, Lanes};
-use crate::quant::{IQ4_LEVELS, LINE_BYTES, Layout, Levels, Line};
+use crate::quant::{Codes, IQ4_LEVELS, LINE_BYTES, Layout, Levels, Line};
 use crate::types::{Format, Heads};
 
 /// A format whose blocks are one unit or two. Its values are those of [`Format::dequantize`].
@@ -73,7 +73,7 @@ centred!(Q8_0, 34, |lanes, block, unit| bytes(lanes, block, 2 + LANES * unit));
 centred!(Q4_0, 18, |lanes, block, unit| less(lanes, nibbles(lanes, block, 2, unit), 8));
 centred!(Q5_0, 22, |lanes, block, unit| less(lanes, five_bits(lanes, block, 2, unit), 16));
 centred!(Iq4Nl, 18, |lanes, block, unit| {
-    const LEVELS: Levels = Layout::of_levels(IQ4_LEVELS).levels;
+    const LEVELS: Levels = Layout::of_levels(Codes::WideLevels, IQ4_LEVELS).levels;
     let levels = lanes.look_up_bytes(LEVELS, nibbles(lanes, block, 2, unit));
     less(lanes, lanes.bits(levels, 0, 0xff), 128)
 });

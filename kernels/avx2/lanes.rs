@@ -2,6 +2,7 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::hint::black_box;
 
 use bytemuck::must_cast;
 use half::{bf16, f16};
@@ -52,6 +53,7 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     type Floats = [__m256; 2];
     /// Byte 0, 1, 2 and 3 of every entry, in both halves of a register.
     type Table = [__m256i; 4];
+    type Plain = Avx2;
 
     const BACKEND: Backend = Backend::Avx2;
     const NEEDS: Features =
@@ -109,6 +111,24 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn bits_up(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints {
+        let (shift, mask) = (self.splat(shift), self.splat(mask));
+        both!(self, |i| _mm256_and_si256(_mm256_sllv_epi32(ints[i], shift[i]), mask[i]))
+    }
+
+    /// One at a time. Gathers are no faster on AMD, and much slower on Intel with the microcode
+    /// against Downfall.
+    #[inline(always)]
+    fn look_up_halves(self, entries: &[u16], indices: [Self::Ints; 8]) -> [Self::Ints; 8] {
+        let (mut halves, last): ([u16; 16 * LANES], _) = (must_cast(indices), entries.len() - 1);
+        let entries = &entries[..=last];
+        for half in black_box(&mut halves) {
+            *half = entries[usize::from(*half) & last];
+        }
+        must_cast(halves)
+    }
+
+    #[inline(always)]
     fn look_up_bytes(self, levels: Levels, indices: Self::Ints) -> Self::Ints {
         both!(self, |i| _mm256_shuffle_epi8(
             _mm256_broadcastsi128_si256(must_cast(levels)),
@@ -136,6 +156,11 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     #[inline(always)]
     fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints {
         both!(self, |i| _mm256_add_epi32(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints {
+        both!(self, |i| _mm256_mullo_epi32(a[i], b[i]))
     }
 
     #[inline(always)]
@@ -168,6 +193,21 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
             0 => _mm256_slli_epi32::<16>(line[i]),
             _ => _mm256_and_si256(line[i], _mm256_set1_epi32(-1 << 16)),
         }))
+    }
+
+    /// As on AVX-512.
+    #[inline(always)]
+    fn e4m3_as_float(self, line: Self::Ints, position: usize) -> Self::Floats {
+        let halves: [__m128i; 2] = must_cast(avx2!(self, {
+            let high = match position % 2 {
+                0 => _mm256_slli_epi16::<8>(line[position / 2]),
+                _ => _mm256_and_si256(line[position / 2], _mm256_set1_epi16(-0x100)),
+            };
+            let moved = _mm256_srai_epi16::<1>(high);
+            let flipped = _mm256_add_epi16(moved, _mm256_set1_epi16(0x80));
+            _mm256_xor_si256(moved, _mm256_and_si256(flipped, _mm256_set1_epi16(0x4000)))
+        }));
+        both!(self, |i| _mm256_cvtph_ps(halves[i]))
     }
 
     #[inline(always)]

@@ -44,11 +44,6 @@ impl<const VNNI: bool> Products for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn mul_ints(self, a: Ints, b: Ints) -> Ints {
-        both!(self, |i| _mm256_mullo_epi32(a[i], b[i]))
-    }
-
-    #[inline(always)]
     fn odd_bytes(self, ints: Ints) -> Ints {
         both!(self, |i| _mm256_srli_epi16::<8>(ints[i]))
     }

@@ -43,6 +43,7 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     type Ints = __m512i;
     type Floats = __m512;
     type Table = __m512;
+    type Plain = Avx512;
 
     const BACKEND: Backend = Backend::Avx512;
     const NEEDS: Features = Features::AVX512_BACKEND
@@ -105,6 +106,29 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     }
 
     #[inline(always)]
+    fn bits_up(self, ints: __m512i, shift: u32, mask: u32) -> __m512i {
+        avx512!(self, _mm512_and_si512(_mm512_sllv_epi32(ints, self.splat(shift)), self.splat(mask)))
+    }
+
+    /// `vpermi2w` covers 64 entries, and under a mask it leaves the other indices for their turn.
+    #[inline(always)]
+    fn look_up_halves(self, entries: &[u16], mut halves: [__m512i; 8]) -> [__m512i; 8] {
+        let (mut turns, mut turn) = (halves, self.splat(0));
+        unroll!(i < 8 => { turns[i] = avx512!(self, _mm512_srli_epi16::<6>(halves[i])) });
+        for &entries in entries.as_chunks::<64>().0 {
+            let [first, second]: [__m512i; 2] = must_cast(entries);
+            unroll!(i < 8 => {
+                halves[i] = avx512!(self, {
+                    let is_due = _mm512_cmpeq_epi16_mask(turns[i], turn);
+                    _mm512_mask2_permutex2var_epi16(first, halves[i], is_due, second)
+                });
+            });
+            turn = self.add_ints(turn, self.splat(0x0001_0001));
+        }
+        halves
+    }
+
+    #[inline(always)]
     fn look_up_bytes(self, levels: Levels, indices: __m512i) -> __m512i {
         avx512!(self, _mm512_shuffle_epi8(_mm512_broadcast_i32x4(must_cast(levels)), indices))
     }
@@ -127,6 +151,11 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     #[inline(always)]
     fn add_ints(self, a: __m512i, b: __m512i) -> __m512i {
         avx512!(self, _mm512_add_epi32(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_ints(self, a: __m512i, b: __m512i) -> __m512i {
+        avx512!(self, _mm512_mullo_epi32(a, b))
     }
 
     #[inline(always)]
@@ -157,6 +186,22 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
                 _ => _mm512_and_si512(line, _mm512_set1_epi32(-1 << 16)),
             }
         ))
+    }
+
+    /// The shift leaves a copy of the sign in the top bit of the exponent. Adding one at the end of
+    /// the fraction flips that bit only in a NaN, and only there should it be set.
+    #[inline(always)]
+    fn e4m3_as_float(self, line: __m512i, position: usize) -> __m512 {
+        avx512!(self, {
+            let high = match position % 2 {
+                0 => _mm512_slli_epi16::<8>(line),
+                _ => self.bits(line, 0, 0xff00_ff00),
+            };
+            let moved = _mm512_srai_epi16::<1>(high);
+            let flipped = self.bits(_mm512_add_epi16(moved, self.splat(0x0080_0080)), 0, 0x4000_4000);
+            let halves: [__m256i; 2] = must_cast(_mm512_xor_si512(moved, flipped));
+            _mm512_cvtph_ps(halves[position / 2])
+        })
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use crate::kernels::Cpu;
 use crate::kernels::vector::bf16::Bf16Lanes;
 use crate::kernels::vector::int8::{Products, Vnni};
 use crate::kernels::vector::{LANES, Lanes};
-use crate::quant::{Levels, Line, Table};
+use crate::quant::{Levels, Line, Table, e4m3};
 use crate::types::Backend;
 use crate::types::Features;
 use crate::types::halves::{narrow_f16, widen_f16};
@@ -85,11 +85,6 @@ impl Products for Model {
         each_half(a, b, i16::wrapping_sub)
     }
 
-    #[inline(never)]
-    fn mul_ints(self, a: Ints, b: Ints) -> Ints {
-        from_fn(|i| a[i].wrapping_mul(b[i]))
-    }
-
     fn odd_bytes(self, ints: Ints) -> Ints {
         self.bits(ints, 8, 0x00ff_00ff)
     }
@@ -160,6 +155,7 @@ impl Lanes for Model {
     type Ints = Ints;
     type Floats = Floats;
     type Table = Table;
+    type Plain = Self;
 
     const BACKEND: Backend = Backend::Avx512;
     const NEEDS: Features = Features::NONE;
@@ -196,6 +192,16 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
+    fn bits_up(self, ints: Ints, shift: u32, mask: u32) -> Ints {
+        each(ints, |lane| ((lane as u32) << shift & mask) as i32)
+    }
+
+    #[inline(never)]
+    fn look_up_halves(self, entries: &[u16], indices: [Ints; 8]) -> [Ints; 8] {
+        must_cast(each(must_cast::<_, [u16; 16 * LANES]>(indices), |index| entries[usize::from(index)]))
+    }
+
+    #[inline(never)]
     fn look_up_bytes(self, levels: Levels, indices: Ints) -> Ints {
         must_cast(each(must_cast::<_, Bytes>(indices), |index| levels[usize::from(index)]))
     }
@@ -220,6 +226,11 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
+    fn mul_ints(self, a: Ints, b: Ints) -> Ints {
+        from_fn(|i| a[i].wrapping_mul(b[i]))
+    }
+
+    #[inline(never)]
     fn convert(self, ints: Ints) -> Floats {
         each(ints, |lane| lane as f32)
     }
@@ -237,6 +248,12 @@ impl Lanes for Model {
     #[inline(never)]
     fn bf16_as_float(self, line: Ints, position: usize) -> Floats {
         each(line, |lane| f32::from_bits((lane as u32 >> (16 * position)) << 16))
+    }
+
+    #[inline(never)]
+    fn e4m3_as_float(self, line: Ints, position: usize) -> Floats {
+        let pairs: [[[u8; 2]; LANES]; 2] = must_cast(line);
+        each(pairs[position / 2], |pair| e4m3::widen(pair[position % 2]) / e4m3::IN_F16)
     }
 
     fn table(self, values: &Table) -> Table {

@@ -45,11 +45,6 @@ impl<const VNNI: bool, const BF16: bool> Products for Avx512<VNNI, BF16> {
     }
 
     #[inline(always)]
-    fn mul_ints(self, a: __m512i, b: __m512i) -> __m512i {
-        avx512!(self, _mm512_mullo_epi32(a, b))
-    }
-
-    #[inline(always)]
     fn odd_bytes(self, ints: __m512i) -> __m512i {
         avx512!(self, _mm512_srli_epi16::<8>(ints))
     }

@@ -30,14 +30,14 @@ pub(super) fn adder(
     let weight = |block: &Stored, sub: usize, code: i32| {
         let scale = block.scale * f32::from(block.sub_scales[sub]);
         match (layout.shift, block.shift) {
-            (Shift::Offset, Some(offset)) => {
+            (Shift::Offset | Shift::Bias, Some(offset)) => {
                 (code as f32).mul_add(scale, offset * f32::from(block.sub_offsets[sub]))
             }
             (_, zero) => (code as f32 - zero.unwrap_or(layout.centre() as f32)) * scale,
         }
     };
     let (blocks, middle) =
-        (indices.map(|index| weights.read(column, index)), 1 << (layout.codes.width() - 1));
+        (indices.map(|index| weights.read(column, index)), layout.codes.middle());
 
     // In the order of bits, NaN is above infinity.
     let mut reach = 0;

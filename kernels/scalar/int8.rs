@@ -109,7 +109,8 @@ pub(super) fn adder(
                 code_sum += i32::from(x) * i32::from(offset);
             }
             let (mut dot, code_sum) = (dot as f32, code_sum as f32);
-            if let (Shift::Zero | Shift::FloatZero, Some(zero)) = (layout.shift, shift) {
+            if let Some(stored) = shift.filter(|_| layout.shift.gives_zero()) {
+                let zero = if layout.shift == Shift::Bias { -stored / scale } else { stored };
                 // Exact for a whole zero point: every integer here is below 2²⁴.
                 dot = code_sum.mul_add(centre as f32 - zero, dot);
             }

@@ -53,6 +53,7 @@ const INT8: Kernel = Kernel {
     row_unit: 1,
     row_words: |layout, blocks| int8::row_words(layout, blocks, layout.x_block_len()),
     scratch_lines: |_, _, rows, _| rows.div_ceil(PANEL_COLUMNS),
+    expand: None,
     prepare: |_, rows, out, lists| {
         let block_len = rows.weights.layout.x_block_len();
         int8::prepare(rows, block_len, out, lists);

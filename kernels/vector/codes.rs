@@ -23,7 +23,7 @@ pub(crate) trait Coded {
     #[inline(always)]
     fn known(shape: Layout, layout: Layout) -> Layout {
         let levels = if const { Self::CODES.are_levels() } { layout.levels } else { [0; 16] };
-        Layout { codes: Self::CODES, levels, ..shape }
+        Layout { codes: Self::CODES, levels, factor: layout.factor, ..shape }
     }
 
     /// Quad number `quad`, a constant below four, of unit number `unit` of a block's `codes`.
@@ -42,6 +42,14 @@ pub(crate) trait Coded {
             (&codes[unit / 2 * Self::BITS..(unit / 2 + 1) * Self::BITS], unit % 2 * 4 + quad)
         };
         let [first, rest @ ..] = &Self::PARTS[quad];
+        if const { matches!(Self::CODES, Codes::Signs) } {
+            // Its levels are twice its bits.
+            let line = lanes.load(&lines[0]);
+            return match first.shift {
+                0 => lanes.bits_up(line, 1, 2 * first.mask),
+                shift => lanes.bits(line, shift - 1, 2 * first.mask),
+            };
+        }
         let mut bytes = lanes.bits(lanes.load(&lines[first.line]), first.shift, first.mask);
         if const { !Self::BITS.is_power_of_two() } {
             unroll!(part < 2 => {
@@ -55,6 +63,7 @@ pub(crate) trait Coded {
     }
 }
 
+pub(crate) struct Signs;
 pub(crate) struct TwoBits;
 pub(crate) struct ThreeBits;
 pub(crate) struct Nibbles;
@@ -62,7 +71,12 @@ pub(crate) struct FiveBits;
 pub(crate) struct SixBits;
 pub(crate) struct Bytes;
 pub(crate) struct NarrowLevels;
+pub(crate) struct MediumLevels;
 pub(crate) struct WideLevels;
+
+impl Coded for Signs {
+    const CODES: Codes = Codes::Signs;
+}
 
 impl Coded for TwoBits {
     const CODES: Codes = Codes::TwoBits;
@@ -92,6 +106,10 @@ impl Coded for NarrowLevels {
     const CODES: Codes = Codes::NarrowLevels;
 }
 
+impl Coded for MediumLevels {
+    const CODES: Codes = Codes::MediumLevels;
+}
+
 impl Coded for WideLevels {
     const CODES: Codes = Codes::WideLevels;
 }
@@ -100,7 +118,8 @@ impl Coded for WideLevels {
 macro_rules! with_codes {
     ($codes:expr, $coded:ident => $body:expr) => {
         with_codes!(@ $codes, $coded, $body,
-            TwoBits, ThreeBits, Nibbles, FiveBits, SixBits, Bytes, NarrowLevels, WideLevels)
+            Signs, TwoBits, ThreeBits, Nibbles, FiveBits, SixBits, Bytes, NarrowLevels, MediumLevels,
+            WideLevels)
     };
     (@ $codes:expr, $coded:ident, $body:expr, $($name:ident),*) => {
         match $codes {
@@ -117,7 +136,7 @@ pub(crate) use with_codes;
 /// Writes the quads of one unit of any integer codes. It is a call of its own, for kernels that do
 /// so much with each weight that they need not be compiled for each kind.
 #[inline(never)]
-pub(crate) fn expand<L: Lanes>(
+pub(crate) fn write_unit<L: Lanes>(
     lanes: L,
     layout: &Layout,
     codes: &[Line],
@@ -126,12 +145,12 @@ pub(crate) fn expand<L: Lanes>(
 ) {
     lanes.enter(
         #[inline(always)]
-        move || with_codes!(layout.codes, C => expand_as::<L, C>(lanes, layout.levels, codes, unit, out)),
+        move || with_codes!(layout.codes, C => write_unit_as::<L, C>(lanes, layout.levels, codes, unit, out)),
     );
 }
 
 #[inline(always)]
-fn expand_as<L: Lanes, C: Coded>(
+fn write_unit_as<L: Lanes, C: Coded>(
     lanes: L,
     levels: Levels,
     codes: &[Line],

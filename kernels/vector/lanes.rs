@@ -16,6 +16,8 @@ pub(crate) trait Lanes: Copy {
     type Floats: Copy;
     /// Sixteen floats, ready for [`look_up`](Self::look_up).
     type Table;
+    /// The same lanes without extensions, so that code which has no use for those is compiled once.
+    type Plain: Lanes;
 
     const BACKEND: Backend;
     const NEEDS: Features;
@@ -37,13 +39,19 @@ pub(crate) trait Lanes: Copy {
     fn splat(self, word: u32) -> Self::Ints;
     /// Each lane, moved down by `shift` and masked.
     fn bits(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints;
+    /// Each lane, moved up by `shift` and masked.
+    fn bits_up(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints;
+    /// The entry for each 16-bit half, which must be below the length of `entries`. That is a power of
+    /// two, and at least 64.
+    fn look_up_halves(self, entries: &[u16], indices: [Self::Ints; 8]) -> [Self::Ints; 8];
     /// The level for each byte, which must be below 16.
     fn look_up_bytes(self, levels: Levels, indices: Self::Ints) -> Self::Ints;
     fn load_i8(self, values: &[i8; LANES]) -> Self::Ints;
     /// Each lane's two values, as its 16-bit halves.
     fn load_pairs(self, values: &[[u8; 2]; LANES]) -> Self::Ints;
-    /// It wraps.
+    /// These two wrap.
     fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The same bits, as floats.
     fn as_floats(self, ints: Self::Ints) -> Self::Floats;
     /// The same numbers, as floats.
@@ -53,6 +61,8 @@ pub(crate) trait Lanes: Copy {
     fn nibble_as_float(self, line: Self::Ints, position: usize) -> Self::Floats;
     fn byte_as_float(self, line: Self::Ints, position: usize) -> Self::Floats;
     fn bf16_as_float(self, line: Self::Ints, position: usize) -> Self::Floats;
+    /// Of a line of FP8, and less by [`IN_F16`](crate::quant::e4m3::IN_F16).
+    fn e4m3_as_float(self, line: Self::Ints, position: usize) -> Self::Floats;
     fn table(self, values: &Table) -> Self::Table;
     /// The table's entry for each lane's nibble.
     fn look_up(self, table: &Self::Table, line: Self::Ints, position: usize) -> Self::Floats;

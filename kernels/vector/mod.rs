@@ -7,6 +7,7 @@
 pub(super) mod bf16;
 pub(super) mod codes;
 mod decode;
+pub(super) mod expand;
 pub(super) mod float;
 mod header;
 pub(super) mod int8;
@@ -25,7 +26,7 @@ use prefetch::Prefetcher;
 pub(super) use prefetch::prefetch;
 #[cfg(target_arch = "x86_64")]
 pub(super) use {
-    header::{load_field, split_power},
+    header::{load_correction, load_field, load_sub_offsets, split_power},
     method::{Block, RowWords},
     prepare::BlockReader,
     store::{NO_BIAS, store_sums},
@@ -83,6 +84,7 @@ const fn kernel<F: Family, const MR: usize, const NR: usize>(
         row_unit: 1,
         row_words: row_words::<F::Method>,
         scratch_lines: no_scratch,
+        expand: Some(expand::expand::<<F::Lanes as Lanes>::Plain>),
         prepare: |cpu, rows, out, lists| {
             prepare::prepare::<F::Method>(cpu, rows, [MR; 2], out, lists)
         },

@@ -1,10 +1,10 @@
-//! BF16, F16 and F32: one little-endian float for each weight.
+//! F8_E4M3, BF16, F16 and F32: one little-endian float for each weight.
 
-use bytemuck::{Pod, bytes_of, must_cast_mut, must_cast_ref, pod_read_unaligned};
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use half::{bf16, f16};
 
 use crate::quant::codec::Codec;
-use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS};
+use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS, e4m3};
 use crate::types::Element;
 use crate::types::element::{Floats, FloatsMut};
 
@@ -12,25 +12,40 @@ pub(super) const BF16: Codec = codec::<bf16>(Codes::Bf16);
 pub(super) const F32: Codec = codec::<f32>(Codes::F32);
 
 pub(super) const F16: Codec = Codec {
-    pack_panel: |rows, stride, k, panel| {
-        pack_panel(rows, stride, 2 * k, panel, |line, column, [a, b, c, d]| {
-            let halves: &mut [[[u8; 2]; PANEL_COLUMNS]; 2] = must_cast_mut(line);
-            (halves[0][column], halves[1][column]) = ([a, b], [c, d]);
-        });
-    },
-    unpack_row: |panel, column, row| {
-        let halves = panel.iter().flat_map(must_cast_ref::<_, [[[u8; 2]; PANEL_COLUMNS]; 2]>);
-        row.as_chunks_mut().0.iter_mut().zip(halves).for_each(|(out, half)| *out = half[column]);
-    },
+    pack_panel: |rows, stride, k, panel| pack_panel(rows, stride, 2 * k, panel, Line::set_halves),
+    unpack_row: unpack_halves,
     ..codec::<f16>(Codes::F16)
 };
+
+pub(super) const F8_E4M3: Codec = Codec {
+    block_len: 1,
+    block_bytes: 1,
+    layout: Layout::dense(Codes::E4m3),
+    compact: None,
+    quantize: Some(|row, out| {
+        out.iter_mut().enumerate().for_each(|(index, out)| *out = e4m3::narrow(row.get(index)));
+        out.iter().position(|&byte| e4m3::widen(byte).is_nan()).map_or(Ok(()), Err)
+    }),
+    dequantize: |row, out, start| {
+        (start..).zip(row).for_each(|(index, &byte)| out.narrow(index, &[e4m3::widen(byte)]));
+    },
+    pack_panel: |rows, stride, k, panel| pack_panel(rows, stride, k, panel, Line::set_halves),
+    unpack_row: unpack_halves,
+};
+
+fn unpack_halves(panel: &[Line], column: usize, row: &mut [u8]) {
+    for (out, line) in row.chunks_mut(4).zip(panel) {
+        out.copy_from_slice(&line.halves(column)[..out.len()]);
+    }
+}
 
 const fn codec<T: Pod + Element>(codes: Codes) -> Codec {
     Codec {
         block_len: 1,
         block_bytes: size_of::<T>(),
         layout: Layout::dense(codes),
-        quantize: quantize::<T>,
+        compact: None,
+        quantize: Some(quantize::<T>),
         dequantize: dequantize::<T>,
         pack_panel: |rows, stride, k, panel| {
             pack_panel(rows, stride, k * size_of::<T>(), panel, |line, column, lane| {
@@ -79,8 +94,8 @@ fn pack_panel(
             for (line, &lane) in lines.iter_mut().zip(lanes) {
                 put(line, column, lane);
             }
-            if let (Some(line), &[low, high]) = (lines.get_mut(lanes.len()), odd) {
-                put(line, column, [low, high, 0, 0]);
+            if let Some(line) = lines.get_mut(lanes.len()) {
+                put(line, column, std::array::from_fn(|at| odd.get(at).copied().unwrap_or(0)));
             }
         }
     }

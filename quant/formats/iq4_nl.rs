@@ -2,7 +2,7 @@
 
 use crate::quant::block::{Block, BlockFormat, read_u16, write_u16};
 use crate::quant::planes::{Plane, Planes};
-use crate::quant::{Layout, fit};
+use crate::quant::{Codes, Layout, fit};
 
 pub(super) struct Iq4Nl;
 
@@ -13,7 +13,7 @@ type CodeBits = Plane<2, 4, 16>;
 
 impl BlockFormat<32> for Iq4Nl {
     const BYTES: usize = 18;
-    const LAYOUT: Layout = Layout::of_levels(LEVELS);
+    const LAYOUT: Layout = Layout::of_levels(Codes::WideLevels, LEVELS);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Block<32> {
@@ -21,7 +21,7 @@ impl BlockFormat<32> for Iq4Nl {
     }
 
     fn encode(block: &Block<32>, bytes: &mut [u8]) {
-        write_u16(block.scale, bytes, 0);
+        write_u16(block.scales[0], bytes, 0);
         CodeBits::write(block.codes, bytes);
     }
 

@@ -24,7 +24,7 @@ impl BlockFormat<256> for Iq4Xs {
     }
 
     fn encode(block: &Block<256>, bytes: &mut [u8]) {
-        write_u16(block.scale, bytes, 0);
+        write_u16(block.scales[0], bytes, 0);
         ScaleBits::write::<8>(std::array::from_fn(|sub| (block.sub_scales[sub] + 32) as u8), bytes);
         CodeBits::write(block.codes, bytes);
     }

@@ -1,9 +1,20 @@
 //! The table of formats. `docs/extending.md` says how to add one.
 
+mod codebooks;
 mod dense;
+mod iq1_m;
+mod iq1_s;
+mod iq2_s;
+mod iq2_xs;
+mod iq2_xxs;
+mod iq3_s;
+mod iq3_xxs;
 mod iq4_nl;
 mod iq4_xs;
 mod mxfp4;
+mod nvfp4;
+mod q1_0;
+mod q2_0;
 mod q2_k;
 mod q3_k;
 mod q4_0;
@@ -14,8 +25,11 @@ mod q5_1;
 mod q5_k;
 mod q6_k;
 mod q8_0;
+mod tq1_0;
+mod tq2_0;
 
 pub(crate) use iq4_nl::LEVELS as IQ4_LEVELS;
+pub(crate) use mxfp4::{LEVELS as FP4_LEVELS, power_bits};
 
 use super::codec::Codec;
 use crate::types::Format;
@@ -36,6 +50,19 @@ impl Format {
             Self::Iq4Nl => const { &Codec::of::<iq4_nl::Iq4Nl, _>() },
             Self::Iq4Xs => const { &Codec::of::<iq4_xs::Iq4Xs, _>() },
             Self::Mxfp4 => const { &Codec::of::<mxfp4::Mxfp4, _>() },
+            Self::Nvfp4 => const { &Codec::of::<nvfp4::Nvfp4, _>() },
+            Self::Iq1S => const { &Codec::of_codebook::<iq1_s::Iq1S>() },
+            Self::Iq1M => const { &Codec::of_codebook::<iq1_m::Iq1M>() },
+            Self::Iq2Xxs => const { &Codec::of_codebook::<iq2_xxs::Iq2Xxs>() },
+            Self::Iq2Xs => const { &Codec::of_codebook::<iq2_xs::Iq2Xs>() },
+            Self::Iq2S => const { &Codec::of_codebook::<iq2_s::Iq2S>() },
+            Self::Iq3Xxs => const { &Codec::of_codebook::<iq3_xxs::Iq3Xxs>() },
+            Self::Iq3S => const { &Codec::of_codebook::<iq3_s::Iq3S>() },
+            Self::Tq1_0 => &tq1_0::CODEC,
+            Self::Tq2_0 => const { &Codec::of::<tq2_0::Tq2_0, _>() },
+            Self::Q1_0 => const { &Codec::of::<q1_0::Q1_0, _>() },
+            Self::Q2_0 => const { &Codec::of::<q2_0::Q2_0, _>() },
+            Self::F8E4m3 => &dense::F8_E4M3,
             Self::Bf16 => &dense::BF16,
             Self::F16 => &dense::F16,
             Self::F32 => &dense::F32,

@@ -21,19 +21,13 @@ impl BlockFormat<256> for Q2K {
     fn decode(bytes: &[u8]) -> Block<256> {
         let [scales, sub_offsets]: [[u8; 16]; 2] = must_cast(FactorBits::read::<32>(bytes));
         let (scale, offset) = (read_u16(bytes, 80), -read_f16(bytes, 82));
-        Block {
-            codes: CodeBits::read(bytes),
-            scale,
-            offset,
-            sub_scales: must_cast(scales),
-            sub_offsets,
-        }
+        Block { offset, sub_scales: must_cast(scales), sub_offsets, ..Block::new(CodeBits::read(bytes), scale) }
     }
 
     fn encode(block: &Block<256>, bytes: &mut [u8]) {
         FactorBits::write::<32>(must_cast([must_cast(block.sub_scales), block.sub_offsets]), bytes);
         CodeBits::write(block.codes, bytes);
-        write_u16(block.scale, bytes, 80);
+        write_u16(block.scales[0], bytes, 80);
         write_f16(-block.offset, bytes, 82);
     }
 

@@ -23,7 +23,7 @@ impl BlockFormat<256> for Q3K {
     fn encode(block: &Block<256>, bytes: &mut [u8]) {
         CodeBits::write(block.codes, bytes);
         ScaleBits::write(block.sub_scales.map(|scale| (scale + 32) as u8), bytes);
-        write_u16(block.scale, bytes, 108);
+        write_u16(block.scales[0], bytes, 108);
     }
 
     fn quantize(values: &[f32; 256]) -> Block<256> {

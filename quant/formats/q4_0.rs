@@ -18,7 +18,7 @@ impl BlockFormat<32> for Q4_0 {
     }
 
     fn encode(block: &Block<32>, bytes: &mut [u8]) {
-        write_u16(block.scale, bytes, 0);
+        write_u16(block.scales[0], bytes, 0);
         CodeBits::write(block.codes, bytes);
     }
 

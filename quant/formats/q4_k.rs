@@ -28,7 +28,7 @@ pub(super) fn read_header(bytes: &[u8], codes: [u8; 256]) -> Block<256> {
 }
 
 pub(super) fn write_header(block: &Block<256>, bytes: &mut [u8]) {
-    write_u16(block.scale, bytes, 0);
+    write_u16(block.scales[0], bytes, 0);
     write_f16(-block.offset, bytes, 2);
     let (scales, offsets) = (block.sub_scales.map(i8::cast_unsigned), block.sub_offsets);
     for sub in 0..4 {

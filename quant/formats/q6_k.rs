@@ -23,7 +23,7 @@ impl BlockFormat<256> for Q6K {
     fn encode(block: &Block<256>, bytes: &mut [u8]) {
         CodeBits::write(block.codes, bytes);
         ScaleBits::write(block.sub_scales.map(i8::cast_unsigned), bytes);
-        write_u16(block.scale, bytes, 208);
+        write_u16(block.scales[0], bytes, 208);
     }
 
     fn quantize(values: &[f32; 256]) -> Block<256> {

@@ -24,7 +24,7 @@ impl BlockFormat<32> for Q8_0 {
     }
 
     fn encode(block: &Block<32>, bytes: &mut [u8]) {
-        write_u16(block.scale, bytes, 0);
+        write_u16(block.scales[0], bytes, 0);
         bytes[2..].copy_from_slice(&block.codes.map(|code| code ^ SIGN));
     }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Grouped;
-use crate::quant::{Codes, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, UNIT_LEN};
+use crate::quant::{Codes, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, RUN_LEN, UNIT_LEN};
 use crate::types::Result;
 use crate::types::memory::try_filled;
 
@@ -29,7 +29,10 @@ impl Arrangement {
         let mut sizes = try_filled(source.groups(), 0_usize)?;
         columns.clone().for_each(|column| sizes[source.group_of(column)] += 1);
         // A shard has only a part of each scattered group.
-        let block_len = if columns.len() < source.k {
+        let block_len = if source.kind.are_levels() {
+            // Each kind of FP4 has kernels for its own size of group.
+            source.group_size
+        } else if columns.len() < source.k {
             cheapest(source.kind, |len| sizes.iter().map(|size| size.div_ceil(len)).sum())
         } else {
             block_len(source.kind, source.k, source.group_size)
@@ -65,12 +68,14 @@ fn block_len(codes: Codes, k: usize, group_size: usize) -> usize {
 fn cheapest(codes: Codes, blocks_of: impl Fn(usize) -> usize) -> usize {
     let cost = |&len: &usize| blocks_of(len) as u64 * (len + BLOCK_COST) as u64;
     // Without VNNI, the sums of narrower codes are kept in 16 bits, which a longer block would overflow.
-    let longest = (codes == Codes::Bytes).then_some(MAX_BLOCK_LEN);
-    (UNIT_LEN..=MAX_GROUP_BLOCK_LEN)
-        .step_by(UNIT_LEN)
-        .chain(longest)
-        .min_by_key(cost)
-        .unwrap_or(UNIT_LEN)
+    let longest = (codes.bits() == 8).then_some(MAX_BLOCK_LEN);
+    // The rarer widths have kernels for fewer lengths.
+    let (step, most) = match codes.bits() {
+        4 | 8 => (UNIT_LEN, MAX_GROUP_BLOCK_LEN),
+        2 => (RUN_LEN, MAX_GROUP_BLOCK_LEN),
+        _ => (RUN_LEN, MAX_GROUP_BLOCK_LEN / 2),
+    };
+    (step..=most).step_by(step).chain(longest).min_by_key(cost).unwrap_or(step)
 }
 
 #[cfg(test)]

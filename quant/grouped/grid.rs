@@ -1,10 +1,10 @@
 //! Two-dimensional arrays of small integers, read in place at any alignment.
 
 /// Which way the fields of a [`Grid`] share their 32-bit words. Fields fill a word from its
-/// lowest bits. "Row" and "column" are those of W.
+/// lowest bits, and one that does not fit goes on in the next. "Row" and "column" are those of W.
 #[derive(Clone, Copy)]
 pub(crate) enum Packing {
-    /// Row after row, so many fields apart.
+    /// Row after row, so many bits apart.
     Rows { stride: usize },
     /// The same with no gaps, and the high nibble of each byte first.
     RowsHighFirst { stride: usize },
@@ -23,7 +23,7 @@ pub(crate) struct Words {
     pub across: usize,
 }
 
-/// Fields of four or eight bits.
+/// Fields of up to eight bits.
 #[derive(Clone, Copy)]
 pub(crate) struct Grid<'a> {
     pub bytes: &'a [u8],
@@ -42,39 +42,53 @@ impl<'a> Grid<'a> {
         u8::MAX >> (8 - self.bits)
     }
 
-    /// How many fields precede this one.
+    /// The first bit of a field.
     #[inline(always)]
-    pub(super) fn index(&self, row: usize, column: usize) -> usize {
-        let shift = if self.bits == 4 { 3 } else { 2 };
-        let split = |index: usize| (index >> shift, index & ((1 << shift) - 1));
+    pub(super) fn bit(&self, row: usize, column: usize) -> usize {
+        let split = |index: usize| (index * self.bits / 32, index * self.bits % 32);
         match self.packing {
-            Packing::Rows { stride } => row * stride + column,
-            Packing::RowsHighFirst { stride } => (row * stride + column) ^ 1,
+            Packing::Rows { stride } => row * stride + column * self.bits,
+            Packing::RowsHighFirst { stride } => (row * stride + column * 4) ^ 4,
             Packing::ColumnWords { stride } => {
-                let (word, field) = split(column);
-                ((word * stride + row) << shift) + field
+                let (word, bit) = split(column);
+                (word * stride + row) * 32 + bit
             }
             Packing::RowWords(Words { down, across }) => {
-                let (word, field) = split(row);
-                ((word * down + column * across) << shift) + field
+                let (word, bit) = split(row);
+                (word * down + column * across) * 32 + bit
             }
             Packing::EvenRowsFirst(Words { down, across }) => {
-                let (word, field) = split(row);
-                ((word * down + column * across) << shift) + field / 2 + field % 2 * 4
+                (row / 8 * down + column * across) * 32 + row % 8 / 2 * 4 + row % 2 * 16
             }
+        }
+    }
+
+    /// The bytes from a word to the one in which its fields go on.
+    #[inline(always)]
+    pub(super) fn step(&self) -> usize {
+        4 * match self.packing {
+            Packing::Rows { .. } | Packing::RowsHighFirst { .. } => 1,
+            Packing::ColumnWords { stride } => stride,
+            Packing::RowWords(words) | Packing::EvenRowsFirst(words) => words.down,
         }
     }
 
     #[inline(always)]
     pub fn get(&self, row: usize, column: usize) -> u8 {
-        let bit = self.index(row, column) * self.bits;
-        ((self.bytes[bit / 8] >> (bit % 8)) & self.mask()) ^ (u8::from(self.is_signed) << 7)
+        let bit = self.bit(row, column);
+        let mut field = self.bytes[bit / 8] >> (bit % 8);
+        if bit % 8 + self.bits > 8 {
+            let next = if bit % 32 < 24 { bit / 8 + 1 } else { bit / 32 * 4 + self.step() };
+            field |= self.bytes[next] << (8 - bit % 8);
+        }
+        (field & self.mask()) ^ (u8::from(self.is_signed) << 7)
     }
 
-    /// The field, after one has been added to every field of its word, with carries.
+    /// The field, after one has been added to every field of its word, with carries. Fields must
+    /// fill a word exactly.
     #[inline(always)]
     pub(super) fn get_plus_one(&self, row: usize, column: usize) -> u8 {
-        let bit = self.index(row, column) * self.bits;
+        let bit = self.bit(row, column);
         let word = self.word(bit / 32 * 4).wrapping_add(u32::MAX / u32::from(self.mask()));
         (word >> (bit % 32)) as u8 & self.mask()
     }

@@ -15,7 +15,8 @@ pub(crate) use numbers::{Nested, Numbers};
 pub(crate) use pack::Packer;
 pub(crate) use quantize::{GroupQuantizer, NF4};
 
-use super::{Codes, PANEL_COLUMNS, Table};
+use super::e4m3::{self, Factor};
+use super::{Codes, FP4_LEVELS, PANEL_COLUMNS, Table};
 
 /// An N × K matrix whose parts have been checked against each other.
 #[derive(Clone, Copy)]
@@ -34,6 +35,10 @@ pub(crate) struct Grouped<'a> {
     /// By row and group, and finite.
     pub scales: Numbers<'a>,
     pub zeros: Option<Numbers<'a>>,
+    /// Whether `zeros` are added to `code · scale`, and not taken from the code.
+    pub has_biases: bool,
+    /// NVFP4's: what multiplies its scales, halved to suit [`FP4_LEVELS`].
+    pub factor: Option<Factor>,
 }
 
 impl Grouped<'_> {
@@ -69,10 +74,17 @@ impl Grouped<'_> {
 
     pub fn weight(&self, row: usize, column: usize) -> f32 {
         let (code, group) = (self.codes.get(row, column), self.group_of(column));
-        let value = match self.kind {
-            Codes::Indices => self.table[usize::from(code)],
-            _ => f32::from(code) - self.zeros.map_or(self.centre(), |zeros| zeros.get(row, group)),
-        };
-        value * self.scales.get(row, group)
+        let scale = self.scales.get(row, group);
+        let zero = || self.zeros.map_or(self.centre(), |zeros| zeros.get(row, group));
+        match self.kind {
+            Codes::Indices => self.table[usize::from(code)] * scale,
+            Codes::E4m3 => e4m3::widen(code) * scale,
+            Codes::NarrowLevels => {
+                let halved = self.factor.map_or(scale / 2.0, |factor| factor.scale(e4m3::narrow(scale)));
+                f32::from(FP4_LEVELS[usize::from(code)]) * halved
+            }
+            _ if self.has_biases => f32::from(code).mul_add(scale, zero()),
+            _ => (f32::from(code) - zero()) * scale,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::Grid;
-use crate::quant::{PANEL_COLUMNS, ScaleType};
+use crate::quant::{PANEL_COLUMNS, ScaleType, e4m3};
 use crate::types::halves::{narrow_f16, widen_f16};
 
 /// Scales or zero points, by row and group.
@@ -20,6 +20,13 @@ pub(crate) enum Numbers<'a> {
         kind: ScaleType,
         down: usize,
         across: usize,
+    },
+    /// The same, row after row, where so many `rows` of W share each.
+    Blocks {
+        bytes: &'a [u8],
+        kind: ScaleType,
+        groups: usize,
+        rows: usize,
     },
     /// One f32 for every `shared` groups, counting on from row to row.
     Flat {
@@ -85,6 +92,9 @@ impl Numbers<'_> {
             Self::Floats { bytes, kind, down, across } => {
                 float(bytes, kind, row * down + group * across)
             }
+            Self::Blocks { bytes, kind, groups, rows } => {
+                float(bytes, kind, row / rows * groups + group)
+            }
             Self::Flat { values, nested, groups, shared } => {
                 let index = (row * groups + group) / shared;
                 let Some(Nested { table, scales, block, offset }) = nested else {
@@ -101,9 +111,10 @@ impl Numbers<'_> {
 fn float(bytes: &[u8], kind: ScaleType, index: usize) -> f32 {
     match kind {
         ScaleType::F16 => widen_f16(f16::from_le_bytes(bytes.as_chunks().0[index])),
-        ScaleType::Bf16 | ScaleType::Power => {
-            bf16::from_le_bytes(bytes.as_chunks().0[index]).into()
-        }
+        ScaleType::Bf16 => bf16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        ScaleType::E4m3 => e4m3::widen(bytes[index]),
+        // E8M0: an f32's exponent alone. The least is subnormal.
+        ScaleType::Power => f32::from_bits((u32::from(bytes[index]) << 23).max(1 << 22)),
         ScaleType::F32 | ScaleType::None => f32::from_le_bytes(bytes.as_chunks().0[index]),
     }
 }

@@ -1,15 +1,18 @@
 //! Repacks group-wise weights, a panel at a time.
 
-use bytemuck::{Pod, must_cast};
+use bytemuck::Pod;
 use half::bf16;
 
-use super::lines::{self, Words, bit_of};
+use super::lines::{self, Words, bit_of, room};
 use super::{Arrangement, Grouped, Numbers};
+use crate::quant::formats::power_bits;
 use crate::quant::header::Header;
-use crate::quant::{Codes, Layout, Line, PANEL_COLUMNS, ScaleType, Shift};
+use crate::quant::{Codes, FP4_LEVELS, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, ScaleType, Shift, e4m3};
 use crate::types::Result;
 use crate::types::halves::{narrow_f16, widen_f16};
 use crate::types::memory::try_filled;
+
+type Sixteen = [f32; PANEL_COLUMNS];
 
 pub(crate) struct Packer<'a> {
     source: &'a Grouped<'a>,
@@ -22,7 +25,7 @@ pub(crate) struct Packer<'a> {
 impl<'a> Packer<'a> {
     pub fn new(source: &'a Grouped<'a>, arrangement: &'a Arrangement) -> Result<Self> {
         let layout = narrowest_layout(source, arrangement.block_len);
-        let codes = try_filled(source.k.div_ceil(source.kind.per_line()), [0; PANEL_COLUMNS])?;
+        let codes = try_filled(source.k.div_ceil(32 / room(source.kind.bits())), [0; PANEL_COLUMNS])?;
         Ok(Self { source, arrangement, layout, codes })
     }
 
@@ -31,30 +34,35 @@ impl<'a> Packer<'a> {
         let Self { source, arrangement, layout, .. } = *self;
         let lanes = PANEL_COLUMNS.min(source.n - first);
         lines::read_panel(&source.codes, first, lanes, source.k, &mut self.codes);
+        let (room, mut block) = (room(layout.codes.bits()), [[0; PANEL_COLUMNS]; MAX_BLOCK_LEN / 4]);
+        let block = &mut block[..layout.block_len * room / 32];
         for (index, &group) in arrangement.groups.iter().enumerate() {
             let mut scales = source.panel_scales(first, group);
             let zeros = match layout.shift {
-                Shift::None => [source.centre(); PANEL_COLUMNS],
+                // The code of a zero weight. For floats it has no bits set.
+                Shift::None if layout.codes.are_levels() => [0.0; PANEL_COLUMNS],
+                Shift::None => [layout.centre() as f32; PANEL_COLUMNS],
                 _ => source.panel_zeros(first, group),
             };
-            let lines = layout.place(index).codes_mut(panel);
-            for (number, line) in (index * layout.code_lines()..).zip(&mut *lines) {
-                let words = match layout.codes {
-                    Codes::Bytes => self.line::<8>(number, &zeros),
+            for (number, words) in (index * block.len()..).zip(&mut *block) {
+                *words = match room {
+                    8 => self.line::<8>(number, &zeros),
                     _ => self.line::<4>(number, &zeros),
                 };
-                *line = must_cast(words.map(u32::to_le));
             }
-            if layout.codes.are_integers() {
-                clear_unused_scales(layout.codes, lines, &zeros, &mut scales);
+            if source.has_biases {
+                replace_negligible_scales(layout.scale, block, &zeros, &mut scales);
+            } else if layout.codes.are_integers() {
+                clear_unused_scales(room, block, &zeros, &mut scales);
             }
+            lines::write_block(layout.codes, block, layout.place(index).codes_mut(panel));
             write_header(layout.place(index).header_mut(panel), layout, scales, zeros);
         }
     }
 
     /// Line `number` of the panel's codes, in the order of its blocks.
     #[inline(always)]
-    fn line<const BITS: usize>(&self, number: usize, zeros: &[f32; PANEL_COLUMNS]) -> Words {
+    fn line<const BITS: usize>(&self, number: usize, zeros: &Sixteen) -> Words {
         let (per_line, Arrangement { columns, order, .. }) = (32 / BITS, self.arrangement);
         let is_whole =
             columns.start.is_multiple_of(per_line) && (number + 1) * per_line <= columns.len();
@@ -80,23 +88,31 @@ impl<'a> Packer<'a> {
 
 /// Quantizers give a group of zeros any scale, often 1. `Int8Fast` judges the size of weights by
 /// their scales, and would round its neighbours to nothing.
-fn clear_unused_scales(
-    codes: Codes,
-    lines: &[Line],
-    zeros: &[f32; PANEL_COLUMNS],
-    scales: &mut [f32; PANEL_COLUMNS],
-) {
-    let (ones, top) = if codes == Codes::Bytes { (0x0101_0101, 255) } else { (0x1111_1111, 15) };
-    let lanes = |line: &Line| must_cast::<_, Words>(*line);
+fn clear_unused_scales(room: usize, lines: &[Words], zeros: &Sixteen, scales: &mut Sixteen) {
+    let (ones, top) = if room == 8 { (0x0101_0101, 255) } else { (0x1111_1111, 15) };
     // A lane of equal codes is rare, so this is usually all that runs.
-    if lanes(&lines[0]).iter().fold(true, |all, word| all & (*word != (word & top) * ones)) {
+    if lines[0].iter().fold(true, |all, word| all & (*word != (word & top) * ones)) {
         return;
     }
     for (lane, (scale, &zero)) in scales.iter_mut().zip(zeros).enumerate() {
-        let word = lanes(&lines[0])[lane];
+        let word = lines[0][lane];
         let is_zero = word == (word & top) * ones && (word & top) as f32 == zero;
-        if is_zero && lines.iter().all(|line| lanes(line)[lane] == word) {
+        if is_zero && lines.iter().all(|line| line[lane] == word) {
             *scale *= 0.0;
+        }
+    }
+}
+
+/// Integer kernels divide a bias by its scale. Where a scale is too small to change any weight, the
+/// codes become zeros, and the scale a power of two that keeps the quotient small.
+fn replace_negligible_scales(kind: ScaleType, lines: &mut [Words], biases: &Sixteen, scales: &mut Sixteen) {
+    const RATIO: f32 = (1_u64 << 40) as f32;
+    let least_exponent = if kind == ScaleType::F16 { 127 - 24 } else { 1 };
+    for (lane, (scale, bias)) in scales.iter_mut().zip(biases).enumerate() {
+        if bias.abs() >= scale.abs() * RATIO {
+            lines.iter_mut().for_each(|line| line[lane] = 0);
+            let exponent = (bias.abs().to_bits() >> 23).saturating_sub(8);
+            *scale = f32::from_bits(exponent.max(least_exponent) << 23);
         }
     }
 }
@@ -104,7 +120,7 @@ fn clear_unused_scales(
 /// Padding is the smallest weight there is, so that it is finite wherever any weight can be.
 #[cold]
 #[inline(never)]
-fn padding(source: &Grouped<'_>, zeros: &[f32; PANEL_COLUMNS]) -> Words {
+fn padding(source: &Grouped<'_>, zeros: &Sixteen) -> Words {
     let magnitude = |&code: &u32| source.table[code as usize].abs().to_bits();
     match source.kind {
         Codes::Indices => [(0..16).min_by_key(magnitude).unwrap_or(0); PANEL_COLUMNS],
@@ -114,21 +130,32 @@ fn padding(source: &Grouped<'_>, zeros: &[f32; PANEL_COLUMNS]) -> Words {
 
 /// The smallest header that holds every scale and zero point exactly.
 fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
-    type Sixteen = [f32; PANEL_COLUMNS];
+    if source.kind.are_levels() {
+        let layout = Layout { block_len, ..Layout::of_levels(source.kind, FP4_LEVELS) };
+        return match source.factor {
+            Some(factor) => Layout { scale: ScaleType::E4m3, factor, ..layout },
+            None => Layout { scale: ScaleType::Power, ..layout },
+        };
+    }
     // Panel by panel, which suits the cache whichever way the numbers are stored.
     let all = |numbers: &dyn Fn(usize, usize) -> bool| {
         let mut firsts = (0..source.n).step_by(PANEL_COLUMNS);
         firsts.all(|first| (0..source.groups()).all(|group| numbers(first, group)))
     };
     let all_scales = |test: &dyn Fn(Sixteen) -> bool| {
-        all(&|first, group| test(source.panel_scales(first, group)))
+        all(&|first, group| {
+            test(source.panel_scales(first, group))
+                && (!source.has_biases || test(source.panel_zeros(first, group)))
+        })
     };
     let all_zeros = |test: &dyn Fn(Sixteen) -> bool| {
         all(&|first, group| test(source.panel_zeros(first, group)))
     };
 
-    let stored =
-        if let Numbers::Floats { kind, .. } = source.scales { kind } else { ScaleType::F32 };
+    let stored = match source.scales {
+        Numbers::Floats { kind, .. } if !source.has_biases => kind,
+        _ => ScaleType::F32,
+    };
     let scale = if stored == ScaleType::F16 || all_scales(&fit_f16) {
         ScaleType::F16
     } else if stored == ScaleType::Bf16
@@ -139,41 +166,50 @@ fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
         ScaleType::F32
     };
 
-    let centre = source.centre();
-    let is_code = |&zero: &f32| f32::from(zero as u8) == zero && zero < 2.0 * centre;
+    let is_code = |&zero: &f32| f32::from(zero as u8) == zero && zero < 2.0 * source.centre();
+    let middle = source.kind.middle() as f32;
+    let is_middle = |first: usize, group| {
+        let zeros = source.panel_zeros(first, group);
+        zeros.iter().take(source.n - first).all(|&zero| zero == middle)
+    };
     let shift = match source.zeros {
-        None => Shift::None,
-        _ if all_zeros(&|zeros| zeros == [centre; PANEL_COLUMNS]) => Shift::None,
+        _ if source.has_biases => Shift::Bias,
+        None if source.centre() == middle => Shift::None,
+        _ if all(&is_middle) => Shift::None,
         Some(Numbers::Floats { .. }) if !all_zeros(&|zeros| zeros.iter().all(is_code)) => {
             Shift::FloatZero
         }
         _ => Shift::Zero,
     };
     // A code times a 16-bit scale is exact. With a fraction, `code − zero` must be rounded first.
-    let folds_zero = shift == Shift::None || (shift == Shift::Zero && scale != ScaleType::F32);
+    let folds_zero = matches!(shift, Shift::None | Shift::Bias) || (shift == Shift::Zero && scale != ScaleType::F32);
     Layout { block_len, scale, folds_zero, ..Layout::short(source.kind, shift) }
 }
 
-fn fit_f16(values: [f32; PANEL_COLUMNS]) -> bool {
+fn fit_f16(values: Sixteen) -> bool {
     values.iter().fold(true, |all, &value| all & (widen_f16(narrow_f16(value)) == value))
 }
 
 fn write_header(
     header: &mut Header,
     layout: Layout,
-    scales: [f32; PANEL_COLUMNS],
-    zeros: [f32; PANEL_COLUMNS],
+    scales: Sixteen,
+    zeros: Sixteen,
 ) {
     fn put<T: Pod, const SIZE: usize>(header: &mut Header, at: usize, values: [T; PANEL_COLUMNS]) {
         *header.field_mut::<T, SIZE>(at) = values;
     }
-    match layout.scale {
-        ScaleType::F16 => put::<_, 2>(header, 0, scales.map(narrow_f16)),
-        ScaleType::Bf16 | ScaleType::Power => put::<_, 2>(header, 0, scales.map(bf16::from_f32)),
-        ScaleType::F32 => put::<_, 4>(header, 0, scales),
+    let mut put_floats = |at, values: Sixteen| match layout.scale {
+        ScaleType::F16 => put::<_, 2>(header, at, values.map(narrow_f16)),
+        ScaleType::Bf16 => put::<_, 2>(header, at, values.map(bf16::from_f32)),
+        ScaleType::F32 => put::<_, 4>(header, at, values),
+        ScaleType::Power => put::<_, 2>(header, at, values.map(|power| power_bits((power.to_bits() >> 23) as u8))),
+        ScaleType::E4m3 => put::<_, 1>(header, at, values.map(e4m3::narrow)),
         ScaleType::None => {}
-    }
+    };
+    put_floats(0, scales);
     match layout.shift {
+        Shift::Bias => put_floats(layout.scale.quarters(), zeros),
         Shift::Zero => put::<_, 1>(header, layout.scale.quarters(), zeros.map(|zero| zero as u8)),
         Shift::FloatZero => put::<_, 4>(header, layout.scale.quarters(), zeros),
         Shift::None | Shift::Offset => {}

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::quant::{Codes, ScaleType, Table};
+use crate::quant::{Codes, ScaleType, Table, e4m3};
 use crate::types::halves::widen_f16;
 
 /// NormalFloat4, from Dettmers et al., "QLoRA" (2023), with the bits that bitsandbytes uses.
@@ -47,6 +47,7 @@ impl GroupQuantizer {
                 let reach = self.table.iter().fold(0.0, |a: f32, b| a.max(b.abs()));
                 if reach == 0.0 { 0.0 } else { extreme.abs() / f64::from(reach) }
             }
+            Codes::E4m3 => extreme.abs() / f64::from(e4m3::LARGEST),
             _ if self.is_asymmetric => (highest - lowest) / top,
             // The value furthest from zero gets code 0, the longer end of the range.
             _ => -extreme / f64::from(centre),
@@ -61,7 +62,9 @@ impl GroupQuantizer {
 
     pub fn code(&self, value: f32, scale: f32, zero: u8) -> u8 {
         let scaled = if scale == 0.0 { 0.0 } else { value / scale };
-        if self.kind == Codes::Indices {
+        if self.kind == Codes::E4m3 {
+            return e4m3::narrow(scaled);
+        } else if self.kind == Codes::Indices {
             let distance = |&code: &u8| (self.value(code, zero) - scaled).abs().to_bits();
             return (0..16).min_by_key(distance).unwrap_or(0);
         }
@@ -71,6 +74,7 @@ impl GroupQuantizer {
     fn value(&self, code: u8, zero: u8) -> f32 {
         match self.kind {
             Codes::Indices => self.table[usize::from(code)],
+            Codes::E4m3 => e4m3::widen(code),
             _ => f32::from(code) - f32::from(zero),
         }
     }
@@ -85,10 +89,10 @@ impl GroupQuantizer {
         let [nearest, next]: [f32; 2] = match self.scale_type {
             ScaleType::F16 => [0, 1]
                 .map(|up| widen_f16(f16::from_bits(f16::from_f64_const(magnitude).to_bits() + up))),
-            ScaleType::Bf16 | ScaleType::Power => {
+            ScaleType::Bf16 => {
                 [0, 1].map(|up| bf16::from_bits(bf16::from_f64(magnitude).to_bits() + up).into())
             }
-            ScaleType::F32 | ScaleType::None => [magnitude as f32, (magnitude as f32).next_up()],
+            _ => [magnitude as f32, (magnitude as f32).next_up()],
         };
         (if f64::from(nearest) < magnitude { next } else { nearest }).copysign(scale as f32)
     }

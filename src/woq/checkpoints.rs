@@ -1,10 +1,12 @@
-//! Where AWQ, compressed-tensors and ONNX put integer codes, scales and zero points.
+//! Where AWQ, compressed-tensors, MLX and ONNX put integer codes, scales and zero points.
 
-use super::layer::{INTEGERS, floats_by_group, floats_by_row, rows};
+use super::layer::{LARGEST_SCALE, check_range, codes_in, floats_by_group, floats_by_row, rows};
 use super::{Dtype, Layer, Scheme, Tensor};
 use crate::quant::Codes;
 use crate::quant::grouped::{Grid, Numbers, Packing, Words};
 use crate::{Error, Result};
+
+const NIBBLES_OR_BYTES: &[Codes] = &[Codes::Nibbles, Codes::Bytes];
 
 impl<'a> Layer<'a> {
     /// AWQ whose `version` is `gemm`, in 4 bits.
@@ -78,15 +80,15 @@ impl<'a> Layer<'a> {
         weight_g_idx: Option<Tensor<'a>>,
     ) -> Result<Self> {
         const ZEROS: &str = "weight_zero_point";
-        scheme.require(INTEGERS, "compressed-tensors")?;
-        let (words, groups) = (k.div_ceil(scheme.per_word()), scheme.groups(k));
+        scheme.require(NIBBLES_OR_BYTES, "compressed-tensors")?;
+        let (words, groups) = (scheme.words(k), scheme.groups(k));
 
         let codes = weight_packed.check("weight_packed", &[Dtype::I32], &[n, words])?;
         let codes = rows(codes, scheme.bits(), words.saturating_mul(4));
         let scales = floats_by_row("weight_scale", weight_scale, n, groups)?;
         let zeros = weight_zero_point.map(|zeros| {
             let bytes =
-                zeros.check(ZEROS, &[Dtype::I32], &[n.div_ceil(scheme.per_word()), groups])?;
+                zeros.check(ZEROS, &[Dtype::I32], &[scheme.words(n), groups])?;
             let packing = Packing::RowWords(Words { down: groups, across: 1 });
             Ok((ZEROS, Numbers::Integers(Grid::new(bytes, scheme.bits(), packing))))
         });
@@ -94,6 +96,26 @@ impl<'a> Layer<'a> {
         let Some(g_idx) = weight_g_idx else { return Ok(layer) };
         let is_unset = g_idx.check("weight_g_idx", &[Dtype::I32], &[k])?.iter().all(|&b| b == 0xff);
         if is_unset { Ok(layer) } else { layer.with_g_idx(g_idx) }
+    }
+
+    /// MLX's `affine` mode, in any width. A weight is `code · scale + bias`, rounded once.
+    ///
+    /// | Tensor | Type | Shape | Content |
+    /// |---|---|---|---|
+    /// | `weight` | i32, for MLX's u32 | N × K/W | Lowest bits first |
+    /// | `scales` | float | N × G | |
+    /// | `biases` | float | N × G | Within ±2⁹⁶. They are not the `bias` that is added to Y |
+    pub fn mlx(scheme: Scheme, weight: Tensor<'a>, scales: Tensor<'a>, biases: Tensor<'a>) -> Result<Self> {
+        scheme.require(Scheme::INTEGERS, "MLX")?;
+        let [n, words] = weight.matrix_shape("weight")?;
+        let k = codes_in("weight", scheme, words, n)?;
+        let codes = rows(weight.check("weight", &[Dtype::I32], &[n, words])?, scheme.bits(), 4 * words);
+        let scales = floats_by_row("scales", scales, n, scheme.groups(k))?;
+        let biases = floats_by_row("biases", biases, n, scheme.groups(k))?;
+        let mut layer = Self::assemble(scheme, [n, k], codes, scales, None)?;
+        check_range(biases, [n, scheme.groups(k)], LARGEST_SCALE)?;
+        (layer.parts.zeros, layer.parts.has_biases) = (Some(biases.1), true);
+        Ok(layer)
     }
 
     /// The inputs of ONNX Runtime's `MatMulNBits`, in 4 or 8 bits. `block_size` is the group size.
@@ -114,12 +136,12 @@ impl<'a> Layer<'a> {
         scales: Tensor<'a>,
         zero_points: Option<Tensor<'a>>,
     ) -> Result<Self> {
-        scheme.require(INTEGERS, "MatMulNBits")?;
+        scheme.require(NIBBLES_OR_BYTES, "MatMulNBits")?;
         let (groups, group_len) = (scheme.groups(k), scheme.group_len(k));
-        if groups > 1 && !group_len.is_multiple_of(scheme.per_byte()) {
+        if groups > 1 && !group_len.is_multiple_of(8 / scheme.bits()) {
             return Err(scheme.unsupported_by("MatMulNBits"));
         }
-        let group_bytes = group_len.div_ceil(scheme.per_byte());
+        let group_bytes = scheme.bytes(group_len);
 
         let codes = b.check("B", &[Dtype::U8], &[n, groups, group_bytes])?;
         let codes = rows(codes, scheme.bits(), groups.saturating_mul(group_bytes));
@@ -128,7 +150,7 @@ impl<'a> Layer<'a> {
             if zeros.dtype.as_float().is_some() {
                 return floats_by_row("zero_points", zeros, n, groups);
             }
-            let row_bytes = groups.div_ceil(scheme.per_byte());
+            let row_bytes = scheme.bytes(groups);
             let bytes = zeros.check("zero_points", &[Dtype::U8], &[n, row_bytes])?;
             Ok(("zero_points", Numbers::Integers(rows(bytes, scheme.bits(), row_bytes))))
         });

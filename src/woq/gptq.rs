@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::layer::{INTEGERS, floats_by_group};
+use super::layer::{codes_in, floats_by_group};
 use super::{Dtype, Layer, Scheme, Tensor};
+use crate::quant::Codes;
 use crate::quant::grouped::{Grid, Numbers, Packing, Words};
 use crate::types::error::ambiguous;
 use crate::types::parse;
@@ -19,7 +20,8 @@ use crate::{Error, Result};
 pub enum GptqZeros {
     /// As they are. That is `gptq_v2`.
     Plain,
-    /// Less one, where a 0 borrows from the next field of its i32. GPTQModel writes these.
+    /// Less one, where a 0 borrows from the next field of its i32. GPTQModel writes these, except in
+    /// three bits, where there is no such reading.
     Borrow,
     /// Less one, where a 0 becomes all ones. Neural Compressor writes these.
     ///
@@ -34,7 +36,7 @@ impl GptqZeros {
 }
 
 impl<'a> Layer<'a> {
-    /// GPTQ in 4 or 8 bits, with zero points that are known to be stored as `zeros` says.
+    /// GPTQ in 2, 3, 4 or 8 bits, with zero points that are known to be stored as `zeros` says.
     ///
     /// | Tensor | Type | Shape | Content |
     /// |---|---|---|---|
@@ -50,11 +52,10 @@ impl<'a> Layer<'a> {
         qzeros: Tensor<'a>,
         g_idx: Option<Tensor<'a>>,
     ) -> Result<Self> {
-        scheme.require(INTEGERS, "GPTQ")?;
+        scheme.require(&[Codes::TwoBits, Codes::ThreeBits, Codes::Nibbles, Codes::Bytes], "GPTQ")?;
         let [words, n] = qweight.matrix_shape("qweight")?;
-        let k = words.checked_mul(scheme.per_word());
-        let k = k.ok_or(Error::TooLarge { rows: words, cols: n })?;
-        let (groups, across) = (scheme.groups(k), n.div_ceil(scheme.per_word()));
+        let k = codes_in("qweight", scheme, words, n)?;
+        let (groups, across) = (scheme.groups(k), scheme.words(n));
 
         let codes = qweight.check("qweight", &[Dtype::I32], &[words, n])?;
         let codes = Grid::new(codes, scheme.bits(), Packing::ColumnWords { stride: n });
@@ -63,6 +64,9 @@ impl<'a> Layer<'a> {
         let stored = Grid::new(stored, scheme.bits(), Packing::RowWords(Words { down: 1, across }));
         let zeros = match zeros {
             GptqZeros::Plain => Numbers::Integers(stored),
+            GptqZeros::Borrow if scheme.bits() == 3 => {
+                return Err(scheme.unsupported_by("zero points that borrow"));
+            }
             GptqZeros::Borrow => Numbers::LessOneBorrowing(stored),
             GptqZeros::Wrap => Numbers::LessOneWrapping(stored),
         };
@@ -84,9 +88,8 @@ impl<'a> Layer<'a> {
         g_idx: Option<Tensor<'a>>,
     ) -> Result<Self> {
         let layer = Self::gptq(scheme, GptqZeros::Wrap, qweight, scales, qzeros, g_idx)?;
-        let stored = Stored { layer: &layer, bytes: qzeros.bytes };
-        stored.refuse_all(0, "`plain`, though its format is v1")?;
-        stored.refuse_carries()?;
+        layer.refuse_all(1, "`plain`, though its format is v1")?;
+        layer.refuse_carries()?;
         Ok(layer)
     }
 
@@ -103,56 +106,37 @@ impl<'a> Layer<'a> {
         g_idx: Option<Tensor<'a>>,
     ) -> Result<Self> {
         let layer = Self::gptq(scheme, GptqZeros::Plain, qweight, scales, qzeros, g_idx)?;
-        let stored = Stored { layer: &layer, bytes: qzeros.bytes };
-        stored.refuse_all(1, "`borrow` or `wrap`, though its format is v2")?;
+        layer.refuse_all(-1, "`borrow` or `wrap`, though its format is v2")?;
         Ok(layer)
     }
-}
 
-/// The `qzeros` of a layer that has been checked.
-struct Stored<'a> {
-    layer: &'a Layer<'a>,
-    bytes: &'a [u8],
-}
-
-impl Stored<'_> {
-    /// Each word, with its group, its first row, and the number of its fields that are not padding.
-    fn words(&self) -> impl Iterator<Item = (u32, [usize; 3])> {
-        let (n, per_word) = (self.layer.n(), self.layer.scheme().per_word());
-        let groups = self.bytes.as_chunks().0.chunks(n.div_ceil(per_word).max(1));
-        groups.enumerate().flat_map(move |(group, words)| {
-            words.iter().zip((0..n).step_by(per_word)).map(move |(&word, row)| {
-                (u32::from_le_bytes(word), [group, row, per_word.min(n - row)])
-            })
-        })
+    /// Each zero point, with its row and its group, in the order of `qzeros`.
+    fn zero_points(&self) -> impl Iterator<Item = (f32, [usize; 2])> {
+        let (n, zeros) = (self.n(), self.parts.zeros);
+        let places = (0..if n == 0 { 0 } else { self.parts.groups() }).flat_map(move |group| (0..n).map(move |row| [row, group]));
+        places.filter_map(move |[row, group]| Some((zeros?.get(row, group), [row, group])))
     }
 
-    /// Refuses fields that are all so far `below` the middle code, as in a symmetric layer that is
-    /// stored in the `other` way.
-    fn refuse_all(&self, below: u32, other: &str) -> Result<()> {
-        let bits = self.layer.scheme().bits();
-        let (top, value) = ((1 << bits) - 1, (1 << (bits - 1)) - below);
-        let is_uniform = |(word, [.., fields]): (u32, [usize; 3])| {
-            (0..fields).all(|field| word >> (field * bits) & top == value)
-        };
-        if self.bytes.is_empty() || !self.words().all(is_uniform) {
+    /// Refuses zero points that are all so far `off` the middle code, as those of a symmetric layer
+    /// are if it is stored in the `other` way.
+    fn refuse_all(&self, off: i8, other: &str) -> Result<()> {
+        let (middle, mut zeros) = (self.parts.centre(), self.zero_points().peekable());
+        if zeros.peek().is_none() || !zeros.all(|(zero, _)| zero == middle + f32::from(off)) {
             return Ok(());
         }
+        let stored = middle + f32::from(off.min(0));
         let reason = format_args!(
-            "holds only {value}s, as in a symmetric layer whose zero points are stored as {other}"
+            "holds only {stored}s, as in a symmetric layer whose zero points are stored as {other}"
         );
         Err(ambiguous("qzeros", reason))
     }
 
-    /// Refuses a field of all ones that has another after it in its word.
+    /// Refuses a zero point of 0 that has another after it in its word.
     fn refuse_carries(&self) -> Result<()> {
-        let bits = self.layer.scheme().bits();
-        let top = (1 << bits) - 1;
-        let carry = self.words().find_map(|(word, [group, row, fields])| {
-            let field = (0..fields - 1).find(|field| word >> (field * bits) & top == top)?;
-            Some((row + field, group))
-        });
-        let Some((row, group)) = carry else { return Ok(()) };
+        let bits = self.scheme().bits();
+        let is_last = |row: usize| row + 1 == self.n() || ((row + 1) * bits).is_multiple_of(32);
+        let carry = self.zero_points().find(|&(zero, [row, _])| zero == 0.0 && !is_last(row));
+        let Some((_, [row, group])) = carry.filter(|_| bits != 3) else { return Ok(()) };
         let reason = format_args!(
             "has a zero point of 0 for row {row}, group {group}, and writers store those beside it \
              in different ways: GPTQModel as `borrow`, and Neural Compressor as `wrap`"

@@ -14,12 +14,10 @@ use crate::{Element, Error, MatMut, Result};
 pub(super) const LARGEST_SCALE: f32 = (1_u128 << 96) as f32;
 const LARGEST_ZERO: f32 = 65536.0;
 
-pub(super) const INTEGERS: &[Codes] = &[Codes::Nibbles, Codes::Bytes];
-
 /// An N × K matrix of group-wise quantized weights, borrowed from its tensors.
 ///
 /// There is a constructor for each checkpoint layout. In their shapes, G is the number of groups,
-/// B the codes in a byte and W the codes in an i32. Scales may be f32, f16 or bf16.
+/// B is 8 / bits and W is 32 / bits: the codes in a byte and in an i32. Scales may be f32, f16 or bf16.
 ///
 /// # Errors
 ///
@@ -40,12 +38,12 @@ impl<'a> Layer<'a> {
     ///
     /// | Tensor | Type | Shape | Content |
     /// |---|---|---|---|
-    /// | `codes` | u8 | N × ⌈K/B⌉ | The low nibble comes first |
+    /// | `codes` | u8 | N × ⌈K/B⌉ | Lowest bits first |
     /// | `scales` | float | N × G | |
     /// | `zero_points` | as `codes`, or float | N × G | One to an element; not for tables |
     ///
     /// Eight-bit `codes` may be i8 instead. They then count from zero, and so do their zero
-    /// points, which must be i8 too.
+    /// points, which must be i8 too. FP8's may be [`Dtype::F8E4m3`], and have no zero points.
     pub fn new(
         scheme: Scheme,
         n: usize,
@@ -54,14 +52,19 @@ impl<'a> Layer<'a> {
         scales: Tensor<'a>,
         zero_points: Option<Tensor<'a>>,
     ) -> Result<Self> {
-        let is_signed = codes.dtype == Dtype::I8 && scheme.codes == Codes::Bytes;
-        let dtype = if is_signed { Dtype::I8 } else { Dtype::U8 };
-        let (row_bytes, groups) = (k.div_ceil(scheme.per_byte()), scheme.groups(k));
+        if scheme.codes.are_levels() {
+            return Err(scheme.unsupported_by("the plain layout"));
+        }
+        let dtype = match (codes.dtype, scheme.codes) {
+            (Dtype::I8, Codes::Bytes) | (Dtype::F8E4m3, Codes::E4m3) => codes.dtype,
+            _ => Dtype::U8,
+        };
+        let (row_bytes, groups, is_signed) = (scheme.bytes(k), scheme.groups(k), dtype == Dtype::I8);
         let bytes = codes.check("codes", &[dtype], &[n, row_bytes])?;
         let codes = Grid { is_signed, ..rows(bytes, scheme.bits(), row_bytes) };
         let scales = floats_by_row("scales", scales, n, groups)?;
         let zeros = zero_points.map(|zeros| {
-            scheme.require(INTEGERS, "zero points")?;
+            scheme.require(Scheme::INTEGERS, "zero points")?;
             if zeros.dtype.as_float().is_some() && !is_signed {
                 return floats_by_row("zero_points", zeros, n, groups);
             }
@@ -98,6 +101,8 @@ impl<'a> Layer<'a> {
             codes,
             scales: scales.1,
             zeros: zeros.map(|zeros| zeros.1),
+            has_biases: false,
+            factor: None,
         };
         Ok(Self { scheme, parts })
     }
@@ -134,10 +139,10 @@ impl<'a> Layer<'a> {
         self.scheme
     }
 
-    /// Whether every zero point is the middle code, or there are none.
+    /// Whether every zero point is the middle code, or there are none. With biases, it is not.
     pub fn is_symmetric(&self) -> bool {
         let (parts, rows) = (&self.parts, if self.k() == 0 { 0 } else { self.n() });
-        parts.zeros.is_none_or(|zeros| {
+        !parts.has_biases && parts.zeros.is_none_or(|zeros| {
             (0..rows).all(|row| (0..parts.groups()).all(|at| zeros.get(row, at) == parts.centre()))
         })
     }
@@ -184,10 +189,20 @@ pub(super) fn check_k(n: usize, k: usize) -> Result<()> {
     if k < u32::MAX as usize { Ok(()) } else { Err(Error::TooLarge { rows: n, cols: k }) }
 }
 
+/// The codes in so many `words`, of a matrix that has `n` rows.
+pub(super) fn codes_in(name: &'static str, scheme: Scheme, words: usize, n: usize) -> Result<usize> {
+    let bits = words.checked_mul(32).ok_or(Error::TooLarge { rows: n, cols: words })?;
+    if !bits.is_multiple_of(scheme.bits()) {
+        let reason = format_args!("has {words} words along K, which codes of {} bits do not fill", scheme.bits());
+        return Err(invalid(name, reason));
+    }
+    Ok(bits / scheme.bits())
+}
+
 /// Fields that lie row after row, `row_bytes` apart.
 pub(super) fn rows(bytes: &[u8], bits: usize, row_bytes: usize) -> Grid<'_> {
     // It saturates only where there are no rows.
-    Grid::new(bytes, bits, Packing::Rows { stride: row_bytes.saturating_mul(8 / bits) })
+    Grid::new(bytes, bits, Packing::Rows { stride: row_bytes.saturating_mul(8) })
 }
 
 /// An N × G tensor of floats.
@@ -221,7 +236,7 @@ fn floats<'a>(
     Ok((name, Numbers::Floats { bytes, kind, down, across }))
 }
 
-fn check_range((name, numbers): Named<'_>, [n, groups]: [usize; 2], largest: f32) -> Result<()> {
+pub(super) fn check_range((name, numbers): Named<'_>, [n, groups]: [usize; 2], largest: f32) -> Result<()> {
     for first in (0..if groups == 0 { 0 } else { n }).step_by(PANEL_COLUMNS) {
         for group in 0..groups {
             let values = numbers.of_panel(first, n, group, 0.0);

@@ -1,5 +1,6 @@
 //! Weight-only quantization (WOQ): codes with a scale, and perhaps a zero point, for each *group*
-//! of K. GPTQ, AWQ, compressed-tensors, ONNX and bitsandbytes checkpoints hold these.
+//! of K. GPTQ, AWQ, compressed-tensors, MLX, ONNX and bitsandbytes checkpoints hold these, and so do
+//! those in FP8, NVFP4 and MXFP4.
 //!
 //! A [`Layer`] is a checked view of a checkpoint's [`Tensor`]s, exactly as they are stored.
 //! [`PackedWeights::from_woq`](crate::PackedWeights::from_woq) packs it.
@@ -28,6 +29,7 @@ mod bitsandbytes;
 mod checkpoints;
 mod gptq;
 mod layer;
+mod minifloats;
 mod quantizer;
 mod tensor;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use half::bf16;
 
-use super::layer::{INTEGERS, LARGEST_SCALE, check_k};
+use super::layer::{LARGEST_SCALE, check_k};
 use super::{Dtype, Layer, Scheme, Tensor};
 use crate::quant::grouped::GroupQuantizer;
 use crate::types::error::invalid;
@@ -68,8 +68,8 @@ impl Quantizer {
     ///
     /// # Errors
     ///
-    /// If a value is not finite or is too large for the scales' type, that type is not a float, a
-    /// table is to be asymmetric, K does not fit in 32 bits, or memory runs out.
+    /// If a value is not finite or is too large for the scales' type, that type is not a float, the
+    /// scheme is FP4, codes that are not integers are to be asymmetric, K does not fit in 32 bits, or memory runs out.
     pub fn quantize<T: Element>(&self, weights: MatRef<'_, T>) -> Result<Quantized> {
         self.quantize_erased(weights.erase())
     }
@@ -80,7 +80,7 @@ impl Quantizer {
         let quantizer = self.for_groups()?;
         let (groups, group_len) = (scheme.groups(k), scheme.group_len(k));
         // None of these is longer than the source, so their sizes do not overflow.
-        let (row_bytes, scale_bytes) = (k.div_ceil(scheme.per_byte()), self.scale_type.bytes());
+        let (row_bytes, scale_bytes) = (scheme.bytes(k), self.scale_type.bytes());
         let mut codes = try_filled(n * row_bytes, 0)?;
         let mut scales = try_filled(n * groups * scale_bytes, 0)?;
         let mut zero_points = try_filled(if self.is_asymmetric { n * groups } else { 0 }, 0)?;
@@ -93,8 +93,9 @@ impl Quantizer {
             let (scale, zero) = fit.ok_or(Error::Unrepresentable { row, col })?;
             for column in columns {
                 let bit = column * scheme.bits();
-                codes[row * row_bytes + bit / 8] |=
-                    quantizer.code(values.get(column), scale, zero) << (bit % 8);
+                let code = u16::from(quantizer.code(values.get(column), scale, zero)) << (bit % 8);
+                let bytes = codes[row * row_bytes + bit / 8..].iter_mut();
+                bytes.zip(code.to_le_bytes()).for_each(|(byte, bits)| *byte |= bits);
             }
             match self.scale_type {
                 Dtype::F16 => stored.copy_from_slice(&narrow_f16(scale).to_le_bytes()),
@@ -110,8 +111,10 @@ impl Quantizer {
 
     fn for_groups(&self) -> Result<GroupQuantizer> {
         let Self { scheme, is_asymmetric, scale_type } = *self;
-        if is_asymmetric {
-            scheme.require(INTEGERS, "zero points")?;
+        if scheme.codes.are_levels() {
+            return Err(scheme.unsupported_by("quantizing"));
+        } else if is_asymmetric {
+            scheme.require(Scheme::INTEGERS, "zero points")?;
         }
         let scale_type = scale_type.as_float().ok_or_else(|| {
             invalid("scale_type", format_args!("is {scale_type:?}, not one of {:?}", Dtype::FLOATS))
@@ -125,7 +128,7 @@ impl Quantized {
     pub fn layer(&self) -> Layer<'_> {
         let Self { quantizer: Quantizer { scheme, scale_type, .. }, n, k, .. } = *self;
         let by_group = |dtype, bytes| Tensor::new(dtype, &[n, scheme.groups(k)], bytes);
-        let codes = Tensor::new(Dtype::U8, &[n, k.div_ceil(scheme.per_byte())], &self.codes);
+        let codes = Tensor::new(Dtype::U8, &[n, scheme.bytes(k)], &self.codes);
         let zero_points = self.zero_points().map(|bytes| by_group(Dtype::U8, bytes));
         Layer::new(scheme, n, k, codes, by_group(scale_type, &self.scales), zero_points)
             .expect("the quantizer keeps within every limit of a layer")

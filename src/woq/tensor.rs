@@ -22,6 +22,8 @@ pub enum Dtype {
     F16,
     Bf16,
     F32,
+    F8E4m3,
+    F8E8m0,
 }
 
 impl Dtype {
@@ -29,7 +31,7 @@ impl Dtype {
 
     pub(super) fn bytes(self) -> usize {
         match self {
-            Self::U8 | Self::I8 => 1,
+            Self::U8 | Self::I8 | Self::F8E4m3 | Self::F8E8m0 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::F32 => 4,
         }
@@ -40,7 +42,7 @@ impl Dtype {
             Self::F16 => Some(ScaleType::F16),
             Self::Bf16 => Some(ScaleType::Bf16),
             Self::F32 => Some(ScaleType::F32),
-            Self::U8 | Self::I8 | Self::I32 => None,
+            _ => None,
         }
     }
 }
@@ -62,7 +64,7 @@ impl<'a> Tensor<'a> {
         Self { dtype, rank: shape.len(), dimensions, bytes }
     }
 
-    fn shape(&self) -> &[usize] {
+    pub(super) fn shape(&self) -> &[usize] {
         &self.dimensions[..self.rank.min(MAX_RANK)]
     }
 

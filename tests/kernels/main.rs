@@ -141,6 +141,9 @@ fn main() {
             if matches!(kernel.precision(), Precision::Int8 | Precision::Int8Fast) {
                 checks.push(outliers::CHECKS);
             }
+            if matches!(kind, Kind::Groups(groups) if groups.has_biases) {
+                checks.push(values::BIAS_CHECKS);
+            }
             if matches!(kind, Kind::Blocks(Format::Mxfp4)) {
                 checks.push(values::POWER_CHECKS);
             }

@@ -1,10 +1,11 @@
 //! A few large activations must cost the others nothing.
 
 use fastrand::Rng;
-use qgemm::{Format, MatRef, Precision};
+use qgemm::{MatRef, Precision};
 
 use crate::common::{Case, Kind, Source, assert_same_bits};
 use crate::shared::assert_within_bound;
+use crate::values::extreme_weights;
 use crate::{Subject, checks};
 
 checks![CHECKS:
@@ -12,9 +13,10 @@ checks![CHECKS:
     any_number_of_outliers_gives_the_references_bits,
 ];
 
-/// One row of weights that are zero in these columns, and about one in the others.
+/// One row of weights that are zero in these columns, if they can be, and all alike in the others.
 fn zeros_at(kind: Kind, k: usize, columns: &[usize]) -> Source {
     match kind.random(1, k, &mut Rng::with_seed(0)) {
+        Source::Blocks(format, _) if !format.can_quantize() => extreme_weights(kind, 1, k, false),
         Source::Blocks(format, _) => {
             let row: Vec<_> = (0..k).map(|column| f32::from(!columns.contains(&column))).collect();
             Source::Blocks(format, format.quantize(MatRef::new(&row, 1, k).unwrap()).unwrap())
@@ -22,7 +24,7 @@ fn zeros_at(kind: Kind, k: usize, columns: &[usize]) -> Source {
         Source::Groups(mut groups) => {
             let centre = 1 << (groups.kind.bits - 1);
             groups.scales.fill(2.0 / f32::from(centre));
-            groups.zeros.fill(centre.into());
+            groups.zeros.fill(if groups.kind.has_biases { -2.0 } else { centre.into() });
             let code = |column| centre + if columns.contains(&column) { 0 } else { centre / 2 };
             groups.codes = (0..k).map(code).collect();
             Source::Groups(groups)
@@ -53,11 +55,12 @@ fn outliers_against_weights_of_zero_leave_the_rest_intact(subject: Subject) {
                 "{actual} is not {exact}, {columns:?}"
             );
         }
-        // IQ4 has no level of zero.
+        // Q1_0 and the IQ formats have no level of zero.
         if columns.iter().all(|&column| weights[column] == 0.0) {
             assert_same_bits(&y, &[y[0]; 3], &case);
         } else {
-            assert!(matches!(subject.kind, Kind::Blocks(Format::Iq4Nl | Format::Iq4Xs)), "{case}");
+            let name = subject.kind.to_string();
+            assert!(name.starts_with("iq") || name == "q1_0", "{case}");
         }
     }
 }

@@ -17,6 +17,8 @@ checks![CHECKS:
     a_long_k_fits_a_small_stack,
 ];
 
+checks![BIAS_CHECKS: a_scale_that_is_nothing_beside_its_bias_leaves_the_bias];
+
 checks![POWER_CHECKS: every_power_of_two_stays_within_the_bound];
 
 checks![WHOLE_ZERO_CHECKS: a_group_of_zeros_costs_no_accuracy_whatever_its_scale];
@@ -46,14 +48,14 @@ pub fn extreme_weights(kind: Kind, n: usize, k: usize, is_highest: bool) -> Sour
         Source::Blocks(format, mut blocks) => {
             let anatomy = anatomy(format);
             for block in each_block(format, &mut blocks) {
-                block.fill(anatomy.extreme_codes[usize::from(is_highest)]);
-                block[anatomy.sub_scales.0.clone()].fill(anatomy.sub_scales.1);
+                anatomy.fill_codes(block, anatomy.extreme_codes[usize::from(is_highest)]);
+                anatomy.maximize_sub_scales(block);
                 anatomy.floats.iter().for_each(|&at| anatomy.set_float(block, at, 1.0));
             }
             Source::Blocks(format, blocks)
         }
         Source::Groups(mut groups) => {
-            let top = u8::MAX >> (8 - groups.kind.bits);
+            let top = groups.kind.highest_code();
             groups.codes.fill(if is_highest { top } else { 0 });
             if groups.kind.zeros.is_some() {
                 // The first keeps the layout of its kind.
@@ -70,10 +72,13 @@ fn extreme_codes_saturate_nothing(subject: Subject) {
         let source = extreme_weights(subject.kind, n, k, is_highest);
         let mut case = Case::new([33, n, k], vec![x; 33 * k], source);
         let (y, gemm) = (subject.run(&case), subject.gemm());
-        match (subject.kind, subject.precision()) {
+        let weight = match subject.kind {
+            Kind::Blocks(format) => anatomy(format).extreme_weights[usize::from(is_highest)],
+            Kind::Groups(_) => None,
+        };
+        match (weight, subject.precision()) {
             (_, Precision::Int8Fast) => assert_within_bound(&case, &y, Precision::Int8Fast),
-            (Kind::Blocks(format), _) => {
-                let weight = anatomy(format).extreme_weights[usize::from(is_highest)];
+            (Some(weight), _) => {
                 let weight = if subject.is_coarse() { to_bf16(weight) } else { weight };
                 assert_same_bits(&y, &vec![x * weight * k as f32; y.len()], &case);
             }
@@ -100,12 +105,20 @@ fn activations_of_every_magnitude_stay_within_the_bound(subject: Subject) {
 
     // The largest f32, on weights small enough to keep the result finite.
     let small = match subject.kind.random(1, k, &mut rng) {
+        Source::Blocks(format, mut blocks) if !format.can_quantize() => {
+            let anatomy = anatomy(format);
+            anatomy.set_float(&mut blocks, anatomy.floats[0], 1e-6);
+            Source::Blocks(format, blocks)
+        }
         Source::Blocks(format, _) => Source::Blocks(
             format,
             format.quantize(MatRef::new(&vec![1e-3; k], 1, k).unwrap()).unwrap(),
         ),
         Source::Groups(mut groups) => {
             groups.scales.fill(f16::from_f32(1e-5).into());
+            if groups.kind.has_biases {
+                groups.zeros.clone_from(&groups.scales);
+            }
             Source::Groups(groups)
         }
     };
@@ -203,6 +216,23 @@ fn a_group_of_zeros_costs_no_accuracy_whatever_its_scale(subject: Subject) {
         subject.run(&Case::new(shape, case.x.clone(), Source::Groups(groups.clone())))
     });
     assert_same_bits(&large, &small, &case);
+}
+
+fn a_scale_that_is_nothing_beside_its_bias_leaves_the_bias(subject: Subject) {
+    let shape = [3, 5, 256];
+    let case = Case::random(subject.kind, shape, 8);
+    let Source::Groups(mut groups) = case.source else { panic!("{case} has no groups") };
+    groups.scales[..4].copy_from_slice(&[0.0, -0.0, 0.5_f32.powi(24), 0.0]);
+    groups.zeros[..4].copy_from_slice(&[0.5, -0.25, 32768.0, 0.0]);
+    let case = Case::new(shape, case.x, Source::Groups(groups));
+    let mut row = [0.0; 256];
+    case.weights.read_row(0, &mut row).unwrap();
+    assert_eq!(row, case.dequantized()[..256]);
+    let y = subject.run(&case);
+    assert!(y.iter().all(|value| value.is_finite()), "{case}");
+    if subject.precision() != Precision::Int8Fast {
+        assert_within_bound(&case, &y, subject.precision());
+    }
 }
 
 /// Up to the largest scale whose weights are all finite.

@@ -1,21 +1,34 @@
-"""Build ggml behind tools/peers/ggml/peer.cpp, and print the library's path.
+"""Build ggml, or ik_llama.cpp's, behind its peer.cpp in tools/peers, and print the library's path."""
 
-It is built for this CPU, or for the one that the argument names as GCC's -march does.
-"""
-
+import argparse
 import sys
 from pathlib import Path
 
 import cache
 
+PEERS = cache.SCRIPTS.parent / "peers"
+ENDING = "dylib" if sys.platform == "darwin" else "so"
+
+
+def options(cpu: str | None) -> tuple[str, ...]:
+    flags = (f"-DCMAKE_C_FLAGS=-march={cpu}", f"-DCMAKE_CXX_FLAGS=-march={cpu}")
+    return ("-DGGML_NATIVE=OFF", *flags) if cpu else ()
+
 
 def library(cpu: str | None = None) -> Path:
-    source = cache.SCRIPTS.parent / "peers" / "ggml"
-    flags = (f"-DCMAKE_C_FLAGS=-march={cpu}", f"-DCMAKE_CXX_FLAGS=-march={cpu}")
-    options = ("-DGGML_NATIVE=OFF", *flags) if cpu else ()
-    folder = cache.build("ggml_peer", source, f"-DLLAMA_CPP={cache.llama_cpp()}", *options)
-    return folder / ("libggml_peer.dylib" if sys.platform == "darwin" else "libggml_peer.so")
+    source = f"-DLLAMA_CPP={cache.llama_cpp()}"
+    return cache.build("ggml_peer", PEERS / "ggml", source, *options(cpu)) / f"libggml_peer.{ENDING}"
+
+
+def ik(targets: str = "ik_peer", cpu: str | None = None) -> Path:
+    """The folder in which those have been built."""
+    source = f"-DIK_LLAMA_CPP={cache.ik_llama_cpp()}"
+    return cache.build(targets, PEERS / "ik", source, *options(cpu))
 
 
 if __name__ == "__main__":
-    print(library(*sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=("ggml", "ik"))
+    parser.add_argument("cpu", nargs="?", help="as GCC's -march names it (default: this one)")
+    given = parser.parse_args()
+    print(ik(cpu=given.cpu) / f"libik_peer.{ENDING}" if given.name == "ik" else library(given.cpu))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-import cache
+import build_ggml
 import make_models
 from programs import ROOT, Run, expect, library, native_llama_cpp, run
 
@@ -26,8 +26,7 @@ Rates = tuple[float, float]
 
 @functools.cache
 def ik_bench() -> Path:
-    source = f"-DIK_LLAMA_CPP={cache.ik_llama_cpp()}"
-    return cache.build("ik_bench", ROOT / "tools" / "peers" / "ik", source) / "ik_bench"
+    return build_ggml.ik("ik_peer ik_bench") / "ik_bench"
 
 
 def smollm2() -> Path:

@@ -13,7 +13,7 @@ OLD_RELEASE = "0.13.0"
 
 def main() -> None:
     python = cache.python("requirements-checkpoints.txt")
-    for tool in ("onnx", "ct", "bnb", "gptq"):
+    for tool in ("onnx", "ct", "bnb", "gptq", "floats", "mlx"):
         cache.run(f"Writing the {tool} fixtures", python, WRITERS / f"write_{tool}.py")
 
     old = cache.CACHE / f"compressed-tensors-{OLD_RELEASE}"

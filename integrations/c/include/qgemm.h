@@ -78,6 +78,12 @@
 // Only in a `qgemm_tensor`.
 #define QGEMM_TYPE_I32 5
 
+// Only in a `qgemm_tensor`: PyTorch's `float8_e4m3fn`.
+#define QGEMM_TYPE_F8_E4M3 6
+
+// Only in a `qgemm_tensor`: a power of two, as its exponent plus 127.
+#define QGEMM_TYPE_F8_E8M0 7
+
 // No function.
 #define QGEMM_NONLINEARITY_NONE 0
 
@@ -153,6 +159,45 @@
 // 32 weights in 17 bytes.
 #define QGEMM_FORMAT_MXFP4 39
 
+// 64 weights in 36 bytes.
+#define QGEMM_FORMAT_NVFP4 40
+
+// 256 weights in 50 bytes.
+#define QGEMM_FORMAT_IQ1_S 19
+
+// 256 weights in 56 bytes.
+#define QGEMM_FORMAT_IQ1_M 29
+
+// 256 weights in 66 bytes.
+#define QGEMM_FORMAT_IQ2_XXS 16
+
+// 256 weights in 74 bytes.
+#define QGEMM_FORMAT_IQ2_XS 17
+
+// 256 weights in 82 bytes.
+#define QGEMM_FORMAT_IQ2_S 22
+
+// 256 weights in 98 bytes.
+#define QGEMM_FORMAT_IQ3_XXS 18
+
+// 256 weights in 110 bytes.
+#define QGEMM_FORMAT_IQ3_S 21
+
+// 256 weights in 54 bytes.
+#define QGEMM_FORMAT_TQ1_0 34
+
+// 256 weights in 66 bytes.
+#define QGEMM_FORMAT_TQ2_0 35
+
+// 128 weights in 18 bytes.
+#define QGEMM_FORMAT_Q1_0 41
+
+// 64 weights in 18 bytes.
+#define QGEMM_FORMAT_Q2_0 42
+
+// An eight-bit float for each weight.
+#define QGEMM_FORMAT_F8_E4M3 43
+
 // A shard of rows of W. Its product is those columns of Y.
 #define QGEMM_AXIS_N 0
 
@@ -190,6 +235,18 @@
 
 // AWQ in its GEMV version.
 #define QGEMM_LAYOUT_AWQ_GEMV 9
+
+// MLX's affine `weight` and `scales`, with its `biases` as `zero_points`. A weight is `code * scale + bias`.
+#define QGEMM_LAYOUT_MLX 10
+
+// E4M3 codes, N x K. The scales are floats or E8M0: one, one for each row, or one for each block.
+#define QGEMM_MINIFLOAT_FP8 0
+
+// E2M1 codes in N x K/2 bytes, the low nibble first, and N x K/16 scales in E4M3.
+#define QGEMM_MINIFLOAT_NVFP4 1
+
+// The same codes, which may be shaped N x K/32 x 16, and N x K/32 scales in E8M0.
+#define QGEMM_MINIFLOAT_MXFP4 2
 
 // The choice of kernels, the threads and scratch memory. Make one and keep it.
 typedef struct qgemm_context qgemm_context;
@@ -410,7 +467,7 @@ typedef struct qgemm_tensor {
 typedef struct qgemm_woq_layer {
   // A `QGEMM_LAYOUT_` constant.
   uint32_t layout;
-  // The width of a code: 4 or 8.
+  // The width of a code: 4 or 8. GPTQ also has 2 and 3, and the plain layout and MLX have 2 to 6.
   uint32_t bits;
   // The columns that share a scale. Zero means all of K.
   size_t group_size;
@@ -422,7 +479,7 @@ typedef struct qgemm_woq_layer {
   struct qgemm_tensor codes;
   // The scales.
   struct qgemm_tensor scales;
-  // GPTQ and AWQ need them. Elsewhere they may be absent, and are then the middle code.
+  // GPTQ, AWQ and MLX need them. Elsewhere they may be absent, and are then the middle code.
   struct qgemm_tensor zero_points;
   // The group of each column, in i32. It may be absent.
   struct qgemm_tensor g_idx;
@@ -455,6 +512,21 @@ typedef struct qgemm_bitsandbytes_layer {
   // `nested_offset`.
   float nested_offset;
 } qgemm_bitsandbytes_layer;
+
+// One layer whose codes are floats of eight or four bits. A weight is `code * scale`.
+typedef struct qgemm_minifloat_layer {
+  // A `QGEMM_MINIFLOAT_` constant.
+  uint32_t kind;
+  // The codes.
+  struct qgemm_tensor codes;
+  // The scales.
+  struct qgemm_tensor scales;
+  // Only for FP8: the rows and the columns that share a scale. Zeros if whole rows do.
+  size_t block[2];
+  // Only for NVFP4, where it multiplies every scale: ModelOpt's `weight_scale_2`, or one over
+  // compressed-tensors' `weight_global_scale`. It must be above zero.
+  double factor;
+} qgemm_minifloat_layer;
 
 // Success.
 #define QGEMM_OK 0
@@ -660,6 +732,11 @@ qgemm_status qgemm_weights_from_woq(const struct qgemm_woq_layer *layer,
 qgemm_status qgemm_weights_from_bitsandbytes(const struct qgemm_bitsandbytes_layer *layer,
                                              const struct qgemm_shard *shard,
                                              struct qgemm_weights **out);
+
+// As `qgemm_weights_from_woq`.
+qgemm_status qgemm_weights_from_minifloats(const struct qgemm_minifloat_layer *layer,
+                                           const struct qgemm_shard *shard,
+                                           struct qgemm_weights **out);
 
 #ifdef __cplusplus
 }  // extern "C"

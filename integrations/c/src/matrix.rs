@@ -20,6 +20,10 @@ pub const QGEMM_TYPE_U8: u32 = 3;
 pub const QGEMM_TYPE_I8: u32 = 4;
 /// Only in a `qgemm_tensor`.
 pub const QGEMM_TYPE_I32: u32 = 5;
+/// Only in a `qgemm_tensor`: PyTorch's `float8_e4m3fn`.
+pub const QGEMM_TYPE_F8_E4M3: u32 = 6;
+/// Only in a `qgemm_tensor`: a power of two, as its exponent plus 127.
+pub const QGEMM_TYPE_F8_E8M0: u32 = 7;
 
 /// A row-major matrix to read. During the call nothing may write to it, even between its rows.
 #[repr(C)]

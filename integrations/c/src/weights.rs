@@ -41,6 +41,32 @@ pub const QGEMM_FORMAT_IQ4_NL: u32 = 20;
 pub const QGEMM_FORMAT_IQ4_XS: u32 = 23;
 /// 32 weights in 17 bytes.
 pub const QGEMM_FORMAT_MXFP4: u32 = 39;
+/// 64 weights in 36 bytes.
+pub const QGEMM_FORMAT_NVFP4: u32 = 40;
+/// 256 weights in 50 bytes.
+pub const QGEMM_FORMAT_IQ1_S: u32 = 19;
+/// 256 weights in 56 bytes.
+pub const QGEMM_FORMAT_IQ1_M: u32 = 29;
+/// 256 weights in 66 bytes.
+pub const QGEMM_FORMAT_IQ2_XXS: u32 = 16;
+/// 256 weights in 74 bytes.
+pub const QGEMM_FORMAT_IQ2_XS: u32 = 17;
+/// 256 weights in 82 bytes.
+pub const QGEMM_FORMAT_IQ2_S: u32 = 22;
+/// 256 weights in 98 bytes.
+pub const QGEMM_FORMAT_IQ3_XXS: u32 = 18;
+/// 256 weights in 110 bytes.
+pub const QGEMM_FORMAT_IQ3_S: u32 = 21;
+/// 256 weights in 54 bytes.
+pub const QGEMM_FORMAT_TQ1_0: u32 = 34;
+/// 256 weights in 66 bytes.
+pub const QGEMM_FORMAT_TQ2_0: u32 = 35;
+/// 128 weights in 18 bytes.
+pub const QGEMM_FORMAT_Q1_0: u32 = 41;
+/// 64 weights in 18 bytes.
+pub const QGEMM_FORMAT_Q2_0: u32 = 42;
+/// An eight-bit float for each weight.
+pub const QGEMM_FORMAT_F8_E4M3: u32 = 43;
 
 /// A shard of rows of W. Its product is those columns of Y.
 pub const QGEMM_AXIS_N: u32 = 0;

@@ -6,7 +6,7 @@ use qgemm::PackedWeights;
 use qgemm::woq::{Dtype, GptqZeros, Layer, NestedAbsmax, Scheme, Tensor};
 
 use crate::matrix::{
-    QGEMM_TYPE_BF16, QGEMM_TYPE_F16, QGEMM_TYPE_F32, QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
+    QGEMM_TYPE_BF16, QGEMM_TYPE_F16, QGEMM_TYPE_F32, QGEMM_TYPE_F8_E4M3, QGEMM_TYPE_F8_E8M0, QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
 };
 use crate::pointers::{check_no_next, give_handle, optional, required, slice};
 use crate::status::{Result, invalid, qgemm_status, unknown};
@@ -33,6 +33,8 @@ pub const QGEMM_LAYOUT_GPTQ_BORROW: u32 = 7;
 pub const QGEMM_LAYOUT_GPTQ_WRAP: u32 = 8;
 /// AWQ in its GEMV version.
 pub const QGEMM_LAYOUT_AWQ_GEMV: u32 = 9;
+/// MLX's affine `weight` and `scales`, with its `biases` as `zero_points`. A weight is `code * scale + bias`.
+pub const QGEMM_LAYOUT_MLX: u32 = 10;
 
 /// A row-major array as a file holds it. One that is all zero is absent.
 #[repr(C)]
@@ -54,7 +56,7 @@ pub struct qgemm_tensor {
 pub struct qgemm_woq_layer {
     /// A `QGEMM_LAYOUT_` constant.
     pub layout: u32,
-    /// The width of a code: 4 or 8.
+    /// The width of a code: 4 or 8. GPTQ also has 2 and 3, and the plain layout and MLX have 2 to 6.
     pub bits: u32,
     /// The columns that share a scale. Zero means all of K.
     pub group_size: usize,
@@ -66,7 +68,7 @@ pub struct qgemm_woq_layer {
     pub codes: qgemm_tensor,
     /// The scales.
     pub scales: qgemm_tensor,
-    /// GPTQ and AWQ need them. Elsewhere they may be absent, and are then the middle code.
+    /// GPTQ, AWQ and MLX need them. Elsewhere they may be absent, and are then the middle code.
     pub zero_points: qgemm_tensor,
     /// The group of each column, in i32. It may be absent.
     pub g_idx: qgemm_tensor,
@@ -159,6 +161,55 @@ pub unsafe extern "C" fn qgemm_weights_from_bitsandbytes(
     }
 }
 
+/// E4M3 codes, N x K. The scales are floats or E8M0: one, one for each row, or one for each block.
+pub const QGEMM_MINIFLOAT_FP8: u32 = 0;
+/// E2M1 codes in N x K/2 bytes, the low nibble first, and N x K/16 scales in E4M3.
+pub const QGEMM_MINIFLOAT_NVFP4: u32 = 1;
+/// The same codes, which may be shaped N x K/32 x 16, and N x K/32 scales in E8M0.
+pub const QGEMM_MINIFLOAT_MXFP4: u32 = 2;
+
+/// One layer whose codes are floats of eight or four bits. A weight is `code * scale`.
+#[repr(C)]
+pub struct qgemm_minifloat_layer {
+    /// A `QGEMM_MINIFLOAT_` constant.
+    pub kind: u32,
+    /// The codes.
+    pub codes: qgemm_tensor,
+    /// The scales.
+    pub scales: qgemm_tensor,
+    /// Only for FP8: the rows and the columns that share a scale. Zeros if whole rows do.
+    pub block: [usize; 2],
+    /// Only for NVFP4, where it multiplies every scale: ModelOpt's `weight_scale_2`, or one over
+    /// compressed-tensors' `weight_global_scale`. It must be above zero.
+    pub factor: f64,
+}
+
+/// As `qgemm_weights_from_woq`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_weights_from_minifloats(
+    layer: *const qgemm_minifloat_layer,
+    shard: *const qgemm_shard,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        give_handle(out, || {
+            let given = required("layer", layer)?;
+            let codes = present("codes", given.codes.view("codes")?)?;
+            let scales = present("scales", given.scales.view("scales")?)?;
+            let layer = match given.kind {
+                QGEMM_MINIFLOAT_FP8 => Layer::fp8(codes, scales, Some(given.block).filter(|&block| block != [0; 2])),
+                // One that was left out would make every weight zero.
+                QGEMM_MINIFLOAT_NVFP4 if given.factor == 0.0 => return Err(invalid("factor", "is zero")),
+                QGEMM_MINIFLOAT_NVFP4 => Layer::nvfp4(codes, scales, given.factor),
+                QGEMM_MINIFLOAT_MXFP4 => Layer::mxfp4(codes, scales),
+                other => return Err(unknown("kind", other)),
+            }?;
+            qgemm_weights::of(PackedWeights::from_woq_shard(&layer, shard_of(shard, layer.n())?)?)
+        })
+    }
+}
+
 fn present<'a>(name: &str, tensor: Option<Tensor<'a>>) -> Result<Tensor<'a>> {
     tensor.ok_or_else(|| invalid(name, "is absent"))
 }
@@ -178,6 +229,8 @@ impl qgemm_tensor {
             QGEMM_TYPE_U8 => Dtype::U8,
             QGEMM_TYPE_I8 => Dtype::I8,
             QGEMM_TYPE_I32 => Dtype::I32,
+            QGEMM_TYPE_F8_E4M3 => Dtype::F8E4m3,
+            QGEMM_TYPE_F8_E8M0 => Dtype::F8E8m0,
             other => return Err(unknown(format_args!("{name}.dtype"), other)),
         };
         let shape = self.shape.get(..self.rank).filter(|shape| !shape.is_empty());
@@ -237,6 +290,7 @@ impl qgemm_woq_layer {
             QGEMM_LAYOUT_MATMUL_NBITS => {
                 Layer::matmul_nbits(scheme, n, k, codes, scales, zeros).and_then(grouped)
             }
+            QGEMM_LAYOUT_MLX => Layer::mlx(scheme, codes, scales, needed_zeros()?).and_then(grouped),
             other => return Err(unknown("layout", other)),
         }?;
         if [layer.n(), layer.k()] != [n, k] {

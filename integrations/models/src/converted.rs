@@ -1,5 +1,6 @@
 //! Copies of a layer's tensors, in the layouts that the library takes.
 
+use std::iter::zip;
 use std::sync::OnceLock;
 
 use crate::Result;
@@ -38,5 +39,18 @@ impl Converted {
         let mut bytes = zeros(len)?;
         fill(&mut bytes)?;
         Ok(kept.get_or_init(|| bytes))
+    }
+
+    /// A matrix of so many rows and columns, which is not empty, turned over.
+    pub fn transposed(&self, role: Role, bytes: &[u8], [rows, columns]: [usize; 2]) -> Result<&[u8]> {
+        let width = bytes.len() / (rows * columns);
+        self.keep(role, bytes.len(), |out| {
+            for (column, out) in out.chunks_exact_mut(rows * width).enumerate() {
+                let elements = bytes[column * width..].chunks(columns * width);
+                zip(out.chunks_exact_mut(width), elements)
+                    .for_each(|(out, element)| out.copy_from_slice(&element[..width]));
+            }
+            Ok(())
+        })
     }
 }

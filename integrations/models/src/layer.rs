@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::iter::zip;
 
-use qgemm::{PackedWeights, Shard};
+use qgemm::{Format, PackedWeights, Shard};
 
-use crate::checkpoint;
+use crate::{checkpoint, gguf};
 use crate::converted::{Converted, Role};
 use crate::error::{invalid, unsupported};
 use crate::{Error, ErrorKind, Model, Result, Tensor, Weights};
@@ -16,17 +15,12 @@ pub(crate) struct LayerInfo {
     pub name: String,
     /// Places among the model's tensors. There is at least one.
     pub tensors: Vec<usize>,
-    pub storage: Storage,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Storage {
-    /// One tensor, N × K.
-    Matrix,
-    /// One tensor, K × N.
-    Transposed,
-    /// A checkpoint's codes, scales and so on.
-    Parts,
+    /// Whether it is a checkpoint's codes, scales and so on. Otherwise it is one tensor.
+    pub has_parts: bool,
+    /// How many matrices it has, if its tensors have a dimension for that.
+    pub stack: Option<usize>,
+    /// Whether each matrix is stored K × N.
+    pub is_transposed: bool,
 }
 
 /// A matrix of a [`Model`], or a stack of experts. Its tensors are not read until they are asked for.
@@ -51,10 +45,10 @@ impl<'a> Layer<'a> {
 
     /// Whether it is a checkpoint's quantized layer, with codes and scales in separate tensors.
     pub fn has_parts(&self) -> bool {
-        self.info.storage == Storage::Parts
+        self.info.has_parts
     }
 
-    /// How many matrices it has, if it is a GGUF file's stack of several.
+    /// How many matrices it has, if it is a stack of several.
     pub fn experts(&self) -> Option<usize> {
         Some(self.stacked()).filter(|&count| count > 1 && self.expert.is_none())
     }
@@ -75,8 +69,8 @@ impl<'a> Layer<'a> {
     pub fn pack(&self) -> Result<PackedWeights> {
         let weights = self.weights()?;
         let packed = weights.pack_shard(Shard::N(0..weights.n()));
-        match (weights, self.info.storage) {
-            (Weights::Blocks { bytes, .. }, Storage::Matrix) => self.first().release(bytes),
+        match weights {
+            Weights::Blocks { bytes, .. } if !self.info.is_transposed => self.first().release(bytes),
             _ => self.tensors().for_each(|tensor| tensor.release(tensor.bytes())),
         }
         packed.map_err(|error| self.blame(error))
@@ -129,11 +123,14 @@ impl<'a> Layer<'a> {
     /// Another tensor of the same module.
     fn sibling(&self, part: &str) -> Option<Tensor<'a>> {
         let name = &self.info.name;
-        // PyTorch's attention has `in_proj_weight` and `in_proj_bias`.
-        self.model.tensor(&match self.has_parts() {
-            true => format!("{name}.{part}"),
-            false => format!("{}{part}", name.strip_suffix("weight")?),
-        })
+        let start = match name.strip_suffix("weight") {
+            // PyTorch's attention has `in_proj_weight` and `in_proj_bias`.
+            Some(start) if !self.has_parts() => return self.model.tensor(&format!("{start}{part}")),
+            _ => name,
+        };
+        // A stack of experts is often a parameter, and no module of its own.
+        let separators = [self.has_parts().then_some('.'), self.info.stack.map(|_| '_')];
+        separators.into_iter().flatten().find_map(|between| self.model.tensor(&format!("{start}{between}{part}")))
     }
 
     /// Neural Compressor wraps a layer as `NAME.linear`, and multiplies X by `NAME.input_scale`.
@@ -145,14 +142,8 @@ impl<'a> Layer<'a> {
         }
     }
 
-    /// The matrices in a GGUF tensor. ggml has no more than four dimensions.
     fn stacked(&self) -> usize {
-        match *self.first().shape() {
-            _ if !self.first().is_ggml() => 1,
-            [count, _, _] => count,
-            [outer, inner, _, _] => outer.saturating_mul(inner),
-            _ => 1,
-        }
+        self.info.stack.unwrap_or(1)
     }
 
     /// The place of this matrix in its stack.
@@ -175,7 +166,7 @@ impl<'a> Layer<'a> {
 
     fn blocks(&self) -> Result<Weights<'_>> {
         let tensor = self.first();
-        let (n, k) = match (tensor.shape(), tensor.is_ggml()) {
+        let (n, k) = match (tensor.shape(), self.info.stack.is_some()) {
             (&[n, k], _) | (&[_, n, k] | &[_, _, n, k], true) => (n, k),
             (shape, _) => return Err(checkpoint::not_a_matrix(shape.len())),
         };
@@ -183,29 +174,35 @@ impl<'a> Layer<'a> {
         if bytes.is_empty() {
             return Err(unsupported("an empty tensor"));
         }
-        // llama.cpp keeps the one scale of a BitNet or NVFP4 matrix like this.
-        if tensor.is_ggml() && self.sibling("scale").is_some_and(|scale| scale.count() == 1) {
-            return Err(unsupported("a factor for the whole matrix, in its tensor `scale`,"));
-        }
         let size = format.byte_len(n, k)?;
         let bytes = &bytes[self.index()? * size..][..size];
-        if self.info.storage == Storage::Matrix {
+        // llama.cpp keeps the factor of a BitNet or NVFP4 matrix like this.
+        match self.sibling("scale").filter(|_| tensor.is_ggml()) {
+            Some(scale) if format == Format::Nvfp4 => {
+                let factors = scale.to_f32()?;
+                if ![1, self.stacked()].contains(&factors.len()) {
+                    let (shape, count) = (scale.shape(), self.stacked());
+                    return Err(invalid(format_args!("`scale` has shape {shape:?}, but needs [{count}]")));
+                }
+                let factor = factors[self.index()? % factors.len()];
+                return gguf::scaled_nvfp4(bytes, [n, k], factor, &self.converted).map(Weights::Groups);
+            }
+            Some(scale) if scale.count() == 1 => {
+                return Err(unsupported("a factor for the whole matrix, in its tensor `scale`,"));
+            }
+            _ => {}
+        }
+        if !self.info.is_transposed {
             return Ok(Weights::Blocks { format, bytes, n, k });
         }
-        let width = size / (n * k);
-        let bytes = self.converted.keep(Role::Codes, size, |out| {
-            for (row, out) in out.chunks_exact_mut(n * width).enumerate() {
-                let elements = bytes[row * width..].chunks(k * width);
-                zip(out.chunks_exact_mut(width), elements)
-                    .for_each(|(out, element)| out.copy_from_slice(&element[..width]));
-            }
-            Ok(())
-        })?;
+        let bytes = self.converted.transposed(Role::Codes, bytes, [n, k])?;
         Ok(Weights::Blocks { format, bytes, n: k, k: n })
     }
 
     fn groups(&self) -> Result<Weights<'_>> {
-        let layer = checkpoint::read(self.model, self.info, &self.converted)?;
+        // What is wrong with one matrix says more than that it is not a stack.
+        let place = if self.info.stack.is_some() { self.index()? } else { 0 };
+        let layer = checkpoint::read(self.model, self.info, place, &self.converted)?;
         self.index()?;
         Ok(Weights::Groups(layer))
     }

@@ -5,8 +5,8 @@ use bytemuck::Zeroable;
 use super::{Extra, Operands, Panel, Unpacked};
 use crate::kernels::amx::{NR, TileLanes};
 use crate::kernels::vector::codes::{Coded, with_codes};
-use crate::kernels::vector::{load_field, split_power, unroll};
-use crate::quant::{Codes, Layout, Line, RUN_LEN, RUN_QUADS, ScaleType, Shift};
+use crate::kernels::vector::{load_correction, load_field, split_power, unroll};
+use crate::quant::{Codes, Field, Layout, Line, RUN_QUADS, ScaleType, Shift};
 use crate::types::Precision;
 
 pub(crate) struct Exact;
@@ -14,7 +14,7 @@ pub(crate) struct Exact;
 /// Whether `code − zero` is sure to be an i8. The dot product is then already the recipe's `t`.
 #[inline(always)]
 fn holds_zero(layout: Layout) -> bool {
-    layout.codes == Codes::Nibbles && layout.shift == Shift::Zero
+    layout.codes.width() < 8 && layout.shift == Shift::Zero
 }
 
 impl Operands for Exact {
@@ -27,7 +27,7 @@ impl Operands for Exact {
             Shift::None if layout.scale == ScaleType::Power => Extra::Power,
             Shift::None => Extra::None,
             Shift::Offset => Extra::Offset,
-            Shift::Zero | Shift::FloatZero => Extra::Zero,
+            Shift::Zero | Shift::FloatZero | Shift::Bias => Extra::Zero,
         };
         (layout.codes.are_integers() && layout.sub_len.is_none())
             .then_some((layout.block_len, extra))
@@ -59,18 +59,16 @@ fn unpack<L: TileLanes>(
     let layout = Layout { sub_len: None, ..panel.layout };
     let (block, centre) = (layout.place(index).of(panel.lines), layout.centre() as f32);
     let scale = load_field(lanes, block.header.scales(layout), 1.0);
-    let stored = load_field(lanes, block.header.shifts(layout), centre);
-    let [scale, extra] = match (layout.scale, layout.shift) {
-        (ScaleType::Power, _) => split_power(lanes, scale),
-        (_, Shift::Offset) => [scale, stored],
-        _ => [scale, lanes.sub(lanes.splat_f32(centre), stored)],
+    let [scale, extra] = match layout.scale {
+        ScaleType::Power => split_power(lanes, scale),
+        _ => [scale, load_correction(lanes, layout, &block)],
     };
     lanes.store_line(scale, &mut factors[0]);
     if let Some(line) = factors.get_mut(1) {
         lanes.store_line(extra, line);
     }
-    let zero = if holds_zero(layout) { stored } else { lanes.splat_f32(centre) };
-    let zero = lanes.pick_bytes(lanes.round(zero), [0; 4]);
+    let zero = if holds_zero(layout) { block.header.shifts(layout) } else { Field::Absent };
+    let zero = lanes.pick_bytes(lanes.round(load_field(lanes, zero, centre)), [0; 4]);
     let (codes, padding) = codes.split_at_mut(layout.block_len / 4);
     padding.iter_mut().for_each(|line| lanes.store(lanes.splat(0), line));
     if layout.codes == Codes::Bytes {
@@ -84,23 +82,25 @@ fn unpack<L: TileLanes>(
             lanes.store(lanes.sub_bytes(lanes.bits(line, 4, 0x0f0f_0f0f), zero), high);
         }
     } else {
-        centre_runs(lanes, &layout, block.codes, codes);
+        centre_runs(lanes, &layout, zero, block.codes, codes);
     }
 }
 
-/// Unpacks the codes that only ggml's blocks have, which are whole runs without zero points.
+/// Unpacks the rarer codes, less their `zero` point.
 #[inline(never)]
-fn centre_runs<L: TileLanes>(lanes: L, layout: &Layout, codes: &[Line], out: &mut [Line]) {
-    assert!(layout.block_len == RUN_LEN && !holds_zero(*layout));
+fn centre_runs<L: TileLanes>(lanes: L, layout: &Layout, zero: L::Ints, codes: &[Line], out: &mut [Line]) {
     lanes.enter(
         #[inline(always)]
         move || {
-            let centre = lanes.splat(u32::from_ne_bytes([layout.centre() as u8; 4]));
-            with_codes!(layout.codes, C => {
-                let (codes, out) = (&codes[..C::BITS], &mut out[..RUN_QUADS]);
-                unroll!(quad < RUN_QUADS => {
-                    let bytes = C::quad(lanes, layout.levels, codes, quad / 4, quad % 4);
-                    lanes.store(lanes.sub_bytes(bytes, centre), &mut out[quad]);
+            with_codes!(layout.codes, C => for (codes, out) in codes.chunks(C::BITS).zip(out.chunks_mut(RUN_QUADS)) {
+                // A block may be only one unit.
+                unroll!(unit < 2 => {
+                    if let Some(out) = out.get_mut(4 * unit..4 * unit + 4) {
+                        unroll!(quad < 4 => {
+                            let bytes = C::quad(lanes, layout.levels, codes, unit, quad);
+                            lanes.store(lanes.sub_bytes(bytes, zero), &mut out[quad]);
+                        });
+                    }
                 });
             });
         },

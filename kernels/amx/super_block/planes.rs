@@ -5,7 +5,7 @@ use bytemuck::must_cast;
 use crate::kernels::amx::tiles::MAX_DEPTH;
 use crate::kernels::amx::{NR, TileLanes};
 use crate::kernels::vector::codes::Coded;
-use crate::kernels::vector::{load_field, unroll};
+use crate::kernels::vector::{load_field, load_sub_offsets, unroll};
 use crate::quant::{Layout, Line, PanelBlock, RUN_LEN, RUN_QUADS, SUPER_BLOCK_LEN, Shift};
 
 pub(super) const SLICES: usize = SUPER_BLOCK_LEN / MAX_DEPTH;
@@ -38,8 +38,8 @@ pub(super) fn unpack<L: TileLanes, C: Coded>(
                 let offset = load_field(lanes, block.header.shifts(layout), 0.0);
                 lanes.store_line(scale, &mut factors[0]);
                 lanes.store_line(offset, &mut factors[1]);
-                for (pairs, out) in block.sub_header.offsets().iter().zip(&mut factors[2..]) {
-                    lanes.store(lanes.load_pairs(pairs), out);
+                for (pair, out) in factors[2..].iter_mut().enumerate() {
+                    lanes.store(load_sub_offsets(lanes, block.sub_header, pair), out);
                 }
             }
         },

@@ -20,6 +20,6 @@ pub(crate) use decode::FloatOf;
 pub(crate) use prefill::Float;
 pub(super) use prefill::{add_blocks, cut, for_each_unit, load_totals, store_totals};
 pub(crate) use source::{
-    Bf16, Bytes, Expanded, F16, F32, Factors, Indices, Nibbles, Source, with_source,
+    Bf16, Bytes, E4m3, Expanded, F16, F32, Factors, Indices, Nibbles, Source, with_source,
 };
 pub(crate) use table::float_kernels;

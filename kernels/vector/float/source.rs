@@ -3,9 +3,10 @@
 use bytemuck::must_cast_ref;
 use half::f16;
 
-use crate::kernels::vector::codes::expand;
-use crate::kernels::vector::header::load_field;
+use crate::kernels::vector::codes::write_unit;
+use crate::kernels::vector::header::{load_factors, load_field};
 use crate::kernels::vector::{LANES, Lanes};
+use crate::quant::e4m3::IN_F16;
 use crate::quant::{Codes, Layout, Line, PanelBlock, Shift, UNIT_LEN};
 
 /// The values along K that the float kernels unroll: a line of four-bit codes.
@@ -57,8 +58,8 @@ macro_rules! with_source {
         with_source!(@ $layout, $source, $body,
             Nibbles if $layout.sub_len.is_none() && $layout.folds_zero => Nibbles<true>,
             Nibbles if $layout.sub_len.is_none() => Nibbles<false>,
-            Bytes if $layout.sub_len.is_none() => Bytes,
-            Indices => Indices, Bf16 => Bf16, F16 => F16, F32 => F32
+            Bytes if $layout.sub_len.is_none() && !$layout.shift.is_added() => Bytes,
+            Indices => Indices, E4m3 => E4m3, Bf16 => Bf16, F16 => F16, F32 => F32
         )
     };
     (@ $layout:expr, $source:ident, $body:expr,
@@ -99,7 +100,7 @@ impl<const FOLDS: bool> Source for Nibbles<FOLDS> {
     #[inline(always)]
     fn factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>) -> Factors<L> {
         let Factors { scale, mut shift, centre } = Bytes::factors(lanes, layout, block);
-        if FOLDS && layout.shift != Shift::Offset {
+        if FOLDS && !layout.shift.is_added() {
             shift = lanes.mul(lanes.sub(lanes.splat_f32(0.0), shift), scale);
         }
         Factors { scale, shift, centre }
@@ -129,7 +130,8 @@ impl Source for Bytes {
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
-        Layout { codes: Codes::Bytes, sub_len: None, ..layout }
+        let shift = if layout.shift.is_added() { Shift::None } else { layout.shift };
+        Layout { codes: Codes::Bytes, shift, sub_len: None, ..layout }
     }
 
     #[inline(always)]
@@ -164,6 +166,34 @@ impl Source for Indices {
         position: usize,
     ) -> L::Floats {
         lanes.mul(lanes.look_up(table, lanes.load(line), position), factors.scale)
+    }
+}
+
+pub(crate) struct E4m3;
+
+impl Source for E4m3 {
+    const CODES: Codes = Codes::E4m3;
+
+    #[inline(always)]
+    fn known(layout: Layout) -> Layout {
+        Layout { codes: Codes::E4m3, shift: Shift::None, sub_len: None, ..layout }
+    }
+
+    #[inline(always)]
+    fn factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>) -> Factors<L> {
+        let factors = Bytes::factors(lanes, layout, block);
+        Factors { scale: lanes.mul(factors.scale, lanes.splat_f32(IN_F16)), ..factors }
+    }
+
+    #[inline(always)]
+    fn weight<L: Lanes>(
+        lanes: L,
+        _: &L::Table,
+        factors: &Factors<L>,
+        line: &Line,
+        position: usize,
+    ) -> L::Floats {
+        lanes.mul(lanes.e4m3_as_float(lanes.load(line), position), factors.scale)
     }
 }
 
@@ -233,7 +263,7 @@ impl Source for F32 {
     }
 }
 
-/// Any integers with a centre or an offset, by way of bytes in L1. It has no decode kernel.
+/// Any integers, by way of bytes in L1. It has no decode kernel.
 pub(crate) struct Expanded;
 
 impl Source for Expanded {
@@ -245,33 +275,24 @@ impl Source for Expanded {
     }
 
     #[inline(always)]
-    fn factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>) -> Factors<L> {
-        let shift = load_field(lanes, block.header.shifts(layout), -0.0);
-        Factors { shift, ..Bytes::factors(lanes, layout, block) }
-    }
-
-    #[inline(always)]
     fn unit<'a, L: Lanes>(
         lanes: L,
         layout: &Layout,
         block: &PanelBlock<'a>,
-        mut factors: Factors<L>,
+        _: Factors<L>,
         index: usize,
         buffer: &'a mut [Line; 4],
     ) -> (&'a [Line], Factors<L>) {
-        expand(lanes, layout, block.codes, index, buffer);
-        let sub = layout.sub_block_of(index * UNIT_LEN);
-        if let Some(scales) = block.sub_header.scales().get(sub) {
-            factors.scale = lanes.mul(factors.scale, lanes.convert(lanes.load_i8(scales)));
-        }
-        if let Some(pairs) = block.sub_header.offsets().get(sub / 2) {
-            let offsets = lanes.bits(lanes.load_pairs(pairs), sub as u32 % 2 * 16, 0xffff);
-            factors.shift = lanes.mul(factors.shift, lanes.convert(offsets));
-        }
-        (buffer, factors)
+        write_unit(lanes, layout, block.codes, index, buffer);
+        let [scale, shift] = load_factors(lanes, *layout, block, index * UNIT_LEN);
+        // Adding +0 would turn −0 into +0.
+        let (centre, shift) = match layout.shift.is_added() {
+            true => (lanes.splat_f32(0.0), shift),
+            false => (shift, lanes.splat_f32(-0.0)),
+        };
+        (buffer, Factors { scale, shift, centre })
     }
 
-    /// The product is exact, so this rounds as the format's own two operations do.
     #[inline(always)]
     fn weight<L: Lanes>(
         lanes: L,

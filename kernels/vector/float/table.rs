@@ -6,7 +6,7 @@ macro_rules! float_kernels {
         use $crate::kernels::vector::float::*;
         float_kernels!(@ $prefix, $suffix, $lanes,
             "q4": Nibbles<true>, "q4-zero": Nibbles<false>, "q8": Bytes, "table": Indices,
-            "bf16": Bf16, "f16": F16, "f32": F32
+            "fp8": E4m3, "bf16": Bf16, "f16": F16, "f32": F32
         )
     }};
     (@ $prefix:literal, $suffix:literal, $lanes:ty, $($name:literal: $source:ty),*) => {

@@ -215,12 +215,26 @@ impl<L: Products, const WIDTH: usize> Dot for CentredHalves<L, WIDTH> {
     }
 }
 
+/// `vpmaddubsw`, widened at each step. Codes of up to seven bits cannot saturate it.
+pub(crate) struct Pairs<L>(PhantomData<L>);
+
+impl<L: Products> Dot for Pairs<L> {
+    type Lanes = L;
+
+    const WIDTH: usize = 7;
+
+    #[inline(always)]
+    fn step(lanes: L, sum: L::Ints, weights: L::Ints, x: L::Ints) -> L::Ints {
+        Self::add_dot_halves(lanes, sum, lanes.dot_byte_pairs(weights, x), lanes.splat(0x0001_0001))
+    }
+}
+
 /// For levels of eight bits, which are looked up as signed bytes. Each takes the sign of its
 /// activation, so that `vpmaddubsw` cannot saturate. A code of eight bits could be −128, which has
 /// no opposite.
-pub(crate) struct Signs<L>(PhantomData<L>);
+pub(crate) struct Signed<L>(PhantomData<L>);
 
-impl<L: Products> Dot for Signs<L> {
+impl<L: Products> Dot for Signed<L> {
     type Lanes = L;
 
     const HIDES_UNPACKING: bool = true;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::kernels::outliers::{Outlier, Outliers, RATIO, most_in};
-use crate::kernels::vector::header::{load_field, split_power};
+use crate::kernels::vector::header::{dequantize, load_factors, split_power};
 use crate::kernels::vector::macros::unroll;
 use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::{
@@ -93,7 +93,8 @@ pub(crate) fn add_outliers<L: Lanes, const NR: usize>(
                 (Some(_), _, shift @ Shift::Offset) => {
                     add_as!(Layout { scale, shift, block_len, ..layout })
                 }
-                (Some(_), ..) => add_as!(Layout { scale, shift: Shift::None, block_len, ..layout }),
+                (Some(_), ScaleType::F16, _) => add_as!(Layout { scale, shift: Shift::None, block_len, ..layout }),
+                (Some(_), ..) => add_as!(Layout { scale: ScaleType::F32, shift: Shift::None, block_len, ..layout }),
                 (None, ScaleType::F16, shift @ Shift::None) => {
                     add_as!(Layout { scale, shift, ..block })
                 }
@@ -120,7 +121,7 @@ fn add_as<L: Lanes, const NR: usize>(
     for (panel, index) in panels.iter_mut().zip(indices) {
         *panel = &weights.lines[index.min(weights.count() - 1) * length..][..length];
     }
-    let (centre, all_parts) = (layout.centre() as f32, &PARTS[bits]);
+    let all_parts = &PARTS[bits];
     let (has_parts, has_levels) = (!bits.is_power_of_two(), layout.codes.are_levels());
     for sums in sums.chunks_exact_mut(NR * height) {
         for (row, index) in (0..height).zip(&mut rows) {
@@ -149,26 +150,14 @@ fn add_as<L: Lanes, const NR: usize>(
                     }
                 }
 
-                let (value, sub) = (lanes.splat_f32(value), layout.sub_block_of(place));
                 unroll!(panel < NR => {
-                    let (block, code) = (spot.headers(geometry, &panels[panel][..length]), lanes.convert(codes[panel]));
-                    let mut scale = load_field(lanes, block.header.scales(layout), 1.0);
-                    let (mut shift, mut value) = (load_field(lanes, block.header.shifts(layout), centre), value);
-                    if layout.sub_len.is_some() {
-                        scale = lanes.mul(scale, lanes.convert(lanes.load_i8(&block.sub_header.scales()[sub])));
-                        if layout.shift == Shift::Offset {
-                            let pairs = lanes.load_pairs(&block.sub_header.offsets()[sub / 2]);
-                            shift = lanes.mul(shift, lanes.convert(lanes.bits(pairs, sub as u32 % 2 * 16, 0xffff)));
-                        }
-                    } else if layout.scale == ScaleType::Power {
+                    let block = spot.headers(geometry, &panels[panel][..length]);
+                    let ([mut scale, shift], mut value) = (load_factors(lanes, layout, &block, place), lanes.splat_f32(value));
+                    if layout.scale == ScaleType::Power {
                         let [own, gain] = split_power(lanes, scale);
                         (scale, value) = (own, lanes.mul(value, gain));
                     }
-                    let weight = if layout.shift == Shift::Offset {
-                        lanes.mul_add(code, scale, shift)
-                    } else {
-                        lanes.mul(lanes.sub(code, shift), scale)
-                    };
+                    let weight = dequantize(lanes, layout, [scale, shift], lanes.convert(codes[panel]));
                     totals[panel] = lanes.mul_add(value, weight, totals[panel]);
                 });
             }
@@ -180,6 +169,7 @@ fn add_as<L: Lanes, const NR: usize>(
 /// Where one code lies in a lane, by the bits of the codes and its place in their run.
 static PARTS: [[[Bits; 3]; RUN_LEN]; 9] = {
     let kinds = [
+        Codes::Signs,
         Codes::TwoBits,
         Codes::ThreeBits,
         Codes::Nibbles,

@@ -29,7 +29,6 @@ pub(crate) trait Products: Lanes {
     fn sub_halves(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// `a · b + c` in each half.
     fn mul_add_halves(self, a: Self::Ints, b: Self::Ints, c: Self::Ints) -> Self::Ints;
-    fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The high byte of each half, moved down.
     fn odd_bytes(self, ints: Self::Ints) -> Self::Ints;
     /// Each value in both halves of its lane.

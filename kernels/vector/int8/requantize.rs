@@ -4,7 +4,7 @@
 use super::Products;
 use crate::kernels::scalar::fast::{BLOCK_LEN, SMALLEST_SCALE};
 use crate::kernels::vector::codes::{Coded, with_codes};
-use crate::kernels::vector::header::load_field;
+use crate::kernels::vector::header::{dequantize, load_factors};
 use crate::kernels::vector::macros::unroll;
 use crate::quant::{Layout, Line, MAX_SUB_BLOCKS, RUN_LEN, Shift, UNIT_LEN};
 
@@ -61,24 +61,15 @@ fn run<L: Products, C: Coded>(
         (geometry.place(place >> layout.block_len.trailing_zeros()), place & (layout.block_len - 1))
     };
     let (middle, [lowest, highest]) =
-        (1_u32 << (C::CODES.width() - 1), layout.extreme_integers().map(u32::from));
+        (C::CODES.middle() as u32, layout.extreme_integers().map(u32::from));
 
     // The scale of each piece, and what its middle code stands for.
     let (mut pieces, mut reach) = ([[lanes.splat_f32(0.0); 2]; MAX_SUB_BLOCKS], lanes.splat(0));
     for (start, piece) in (0..end).step_by(piece_len).zip(&mut pieces) {
         let (at, place) = find(start);
-        let (block, sub) = (at.of(panel), layout.sub_block_of(place));
-        let mut scale = load_field(lanes, block.header.scales(layout), 1.0);
-        let mut shift = load_field(lanes, block.header.shifts(layout), layout.centre() as f32);
-        if let Some(scales) = block.sub_header.scales().get(sub) {
-            scale = lanes.mul(scale, lanes.convert(lanes.load_i8(scales)));
-        }
-        if let Some(pairs) = block.sub_header.offsets().get(sub / 2) {
-            let offsets = lanes.bits(lanes.load_pairs(pairs), sub as u32 % 2 * 16, 0xffff);
-            shift = lanes.mul(shift, lanes.convert(offsets));
-        }
+        let [scale, shift] = load_factors(lanes, layout, &at.of(panel), place);
         reach = lanes.max_magnitudes(reach, weight(lanes, layout, [scale, shift], lowest));
-        if layout.shift != Shift::None || C::CODES.are_levels() {
+        if layout.shift != Shift::None || C::CODES.are_levels() || C::BITS == 2 {
             reach = lanes.max_magnitudes(reach, weight(lanes, layout, [scale, shift], highest));
         }
         *piece = [scale, weight(lanes, layout, [scale, shift], middle)];
@@ -118,15 +109,10 @@ fn run<L: Products, C: Coded>(
 fn weight<L: Products>(
     lanes: L,
     layout: Layout,
-    [scale, shift]: [L::Floats; 2],
+    factors: [L::Floats; 2],
     code: u32,
 ) -> L::Floats {
-    let code = lanes.splat_f32(code as f32);
-    if layout.shift == Shift::Offset {
-        lanes.mul_add(code, scale, shift)
-    } else {
-        lanes.mul(lanes.sub(code, shift), scale)
-    }
+    dequantize(lanes, layout, factors, lanes.splat_f32(code as f32))
 }
 
 #[inline(always)]

@@ -11,10 +11,14 @@ macro_rules! int8_kernels {
         use $crate::kernels::vector::int8::dot::*;
         use $crate::kernels::vector::int8::{block, super_block};
         type L = $lanes;
-        // `Signs` unpacks in fewer instructions, and `Words` multiplies in fewer.
+        // `Signed` unpacks in fewer instructions, and `Words` multiplies in fewer.
         #[allow(dead_code, reason = "VNNI has no use for it")]
-        type Wide = int8_kernels!(@ $nest Signs<L>, Words<L>);
+        type Wide = int8_kernels!(@ $nest Signed<L>, Words<L>);
         int8_kernels!(@ $prefix, $suffix, $which, $nest,
+            "q1":        block::Groups<128>,           Signs,        Quads<L>,    CentredHalves<L, 4>;
+            "q2-small":  block::SmallGroups,           TwoBits,      Quads<L>,    CentredHalves<L, 4>;
+            "q2-group":  block::Groups<128>,           TwoBits,      Quads<L>,    CentredHalves<L, 4>;
+            "q3-small":  block::SmallGroups,           ThreeBits,    Quads<L>,    CentredHalves<L, 4>;
             "q4":        block::Centred,               Nibbles,      Quads<L>,    Halves<L, 4>;
             "q4-offset": block::WithOffset,            Nibbles,      Quads<L>,    Halves<L, 4>;
             "q4-zero":   block::WithZero,              Nibbles,      Quads<L>,    Halves<L, 4>;
@@ -22,17 +26,22 @@ macro_rules! int8_kernels {
             "q4-group":  block::Groups<128>,           Nibbles,      Quads<L>,    CentredHalves<L, 4>;
             "q5":        block::Centred,               FiveBits,     Quads<L>,    Halves<L, 5>;
             "q5-offset": block::WithOffset,            FiveBits,     Quads<L>,    Halves<L, 5>;
+            "q5-small":  block::SmallGroups,           FiveBits,     Quads<L>,    Pairs<L>;
+            "q6-small":  block::SmallGroups,           SixBits,      Quads<L>,    Pairs<L>;
             "q8":        block::Centred,               Bytes,        Quads<L>,    Words<L>;
             "q8-small":  block::SmallGroups,           Bytes,        Quads<L>,    Words<L>;
             "q8-group":  block::Groups<256>,           Bytes,        Quads<L>,    Words<L>;
             "iq4":       block::Centred,               WideLevels,   Quads<L>,    Wide;
             "fp4":       block::WithPower,             NarrowLevels, Quads<L>,    Halves<L, 5>;
+            "nvfp4":     block::WithE4m3,              NarrowLevels, Quads<L>,    Halves<L, 5>;
             "q2k":       super_block::WithOffsets<16>, TwoBits,      Quads<L, 4>, Halves<L, 2>;
             "q3k":       super_block::Centred<16>,     ThreeBits,    Quads<L, 4>, CentredHalves<L, 6>;
             "q4k":       super_block::WithOffsets<32>, Nibbles,      Quads<L>,    Halves<L, 4>;
             "q5k":       super_block::WithOffsets<32>, FiveBits,     Quads<L>,    Halves<L, 5>;
             "q6k":       super_block::Centred<16>,     SixBits,      Quads<L>,    CentredHalves<L, 6>;
             "iq4k":      super_block::Centred<32>,     WideLevels,   Quads<L>,    Wide;
+            "book-16":   super_block::Centred<16>,     MediumLevels, Quads<L>,    Pairs<L>;
+            "book-32":   super_block::Centred<32>,     MediumLevels, Quads<L>,    Pairs<L>;
         )
     }};
     (@ $prefix:literal, $suffix:literal, $which:ident, $nest:ident, $(

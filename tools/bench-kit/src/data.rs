@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use qgemm::MatRef;
+use qgemm::{Format, MatMut, MatRef};
 use qgemm::woq::{Dtype, Layer, Quantizer, Tensor};
 
 use crate::kind::{Extras, Kind};
@@ -22,6 +22,20 @@ pub fn floats(rows: usize, cols: usize, seed: u64) -> Result<Vec<f32>> {
     let mut values = zeros(rows, cols)?;
     values.fill_with(|| 2.0 * (rng.f32() + rng.f32() + rng.f32()) - 3.0);
     Ok(values)
+}
+
+/// Random bytes, drawn again for each block until its weights are about as large as [`floats`].
+fn random_blocks(format: Format, n: usize, k: usize) -> Result<Vec<u8>> {
+    let (mut rng, len) = (Rng::with_seed(1), format.block_len());
+    let (mut blocks, mut values) = (zeros(n, format.byte_len(1, k)?)?, zeros(1, len)?);
+    for block in blocks.chunks_mut(format.byte_len(1, len)?) {
+        values.fill(0.0);
+        while !(1.0..8.0).contains(&values.iter().fold(0.0, |most: f32, value: &f32| most.max(value.abs()))) {
+            rng.fill(block);
+            format.dequantize(block, MatMut::new(&mut values, 1, len)?)?;
+        }
+    }
+    Ok(blocks)
 }
 
 /// N × K random weights. Rows repeat, which keeps large matrices quick to make.
@@ -54,6 +68,9 @@ impl Sample {
             Ok(all)
         };
         let [codes, scales, zero_points, g_idx] = match kind {
+            Kind::Blocks(format) if !format.can_quantize() => {
+                [repeat(&random_blocks(format, rows, k)?)?, vec![], vec![], vec![]]
+            }
             Kind::Blocks(format) => [repeat(&format.quantize(values)?)?, vec![], vec![], vec![]],
             Kind::Groups(scheme, extras) => {
                 let quantized = Quantizer::new(scheme)

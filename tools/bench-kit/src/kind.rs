@@ -18,7 +18,7 @@ pub enum Kind {
 /// What group-wise weights may have besides codes and f16 scales.
 #[derive(Clone, Copy, Default, PartialEq, clap::Args)]
 pub struct Extras {
-    /// Give each group of int4 and int8 a zero point
+    /// Give each group of integers a zero point
     #[arg(long)]
     pub asymmetric: bool,
     /// Shuffle the columns among the groups, as GPTQ's activation order does
@@ -30,12 +30,15 @@ pub struct Extras {
 }
 
 /// The group-wise formats, each with the group size that checkpoints usually have.
-const SCHEMES: [(Scheme, usize); 3] = [(Scheme::INT4, 128), (Scheme::INT8, 128), (Scheme::NF4, 64)];
+fn schemes() -> [(Scheme, usize); 8] {
+    let [a, b, c, d, e, f] = [2, 3, 4, 5, 6, 8].map(|bits| (Scheme::int(bits).expect("it is a width"), 128));
+    [a, b, c, d, e, f, (Scheme::NF4, 64), (Scheme::FP8, 128)]
+}
 
 impl Kind {
     /// Each name that `--format` takes, with no other option.
     pub fn usual() -> Vec<Self> {
-        let groups = SCHEMES.map(|(scheme, size)| Self::groups(scheme, size, Extras::default()));
+        let groups = schemes().map(|(scheme, size)| Self::groups(scheme, size, Extras::default()));
         Format::ALL.iter().copied().map(Self::Blocks).chain(groups).collect()
     }
 
@@ -74,10 +77,10 @@ impl fmt::Display for Kind {
 /// The options that choose kinds of weights.
 #[derive(clap::Args)]
 pub struct KindOptions {
-    /// Weight formats, separated by commas: int4, int8, nf4, or ggml's, such as q4_0, q4_k and bf16
+    /// Weight formats, separated by commas: int2 to int6, int8, nf4, fp8, or ggml's, such as q4_0, iq2_xs and bf16
     #[arg(long, value_delimiter = ',', default_value = "q4_0", value_parser = parse_format)]
     format: Vec<Kind>,
-    /// Group sizes of int4, int8 and nf4, separated by commas; -1 for all of K [default: 128, or 64 for nf4]
+    /// Group sizes of int2 to int8, nf4 and fp8, separated by commas; -1 for all of K [default: 128, or 64 for nf4]
     #[arg(long, value_delimiter = ',', value_name = "G", allow_hyphen_values = true)]
     group: Vec<isize>,
     #[command(flatten)]
@@ -86,7 +89,7 @@ pub struct KindOptions {
 
 fn parse_format(name: &str) -> Result<Kind> {
     let blocks = Format::ALL.iter().map(|&format| Kind::Blocks(format));
-    let groups = SCHEMES.map(|(scheme, _)| Kind::Groups(scheme, Extras::default()));
+    let groups = schemes().map(|(scheme, _)| Kind::Groups(scheme, Extras::default()));
     let kinds: Vec<Kind> = blocks.chain(groups).collect();
     let names: Vec<String> = kinds.iter().map(Kind::to_string).collect();
     match names.iter().position(|known| known.eq_ignore_ascii_case(name)) {
@@ -101,7 +104,7 @@ impl KindOptions {
         let has_groups = self.format.iter().any(|kind| matches!(kind, Kind::Groups(..)));
         ensure!(
             has_groups || (self.group.is_empty() && self.extras == Extras::default()),
-            "the options for groups need --format int4, int8 or nf4"
+            "the options for groups need a --format such as int4, nf4 or fp8"
         );
         let mut kinds = Vec::new();
         for &kind in &self.format {
@@ -109,7 +112,7 @@ impl KindOptions {
                 kinds.push(kind);
                 continue;
             };
-            let usual = SCHEMES.iter().filter(|usual| usual.0 == scheme && self.group.is_empty());
+            let usual = schemes().into_iter().filter(|usual| usual.0 == scheme && self.group.is_empty());
             for size in usual.map(|usual| usual.1 as isize).chain(self.group.iter().copied()) {
                 let scheme = match usize::try_from(size) {
                     Ok(size) => scheme.with_group_size(size)?,

@@ -1,4 +1,4 @@
-//! ggml, through the library that `ggml/peer.cpp` builds.
+//! ggml, or ik_llama.cpp's fork of it, through the library that its `peer.cpp` builds.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_void};
@@ -14,13 +14,15 @@ use libloading::Library;
 use crate::compare::Rival;
 
 type Handle = NonNull<c_void>;
+type Attend = unsafe extern "C" fn(Handle, *const f32, &[usize; 3], usize) -> Option<Handle>;
 
 pub struct Ggml {
+    name: &'static str,
     weights: unsafe extern "C" fn(u32, usize, usize, usize, *const c_char) -> Option<Handle>,
     fill_weights: unsafe extern "C" fn(Handle, *const u8),
     free_weights: unsafe extern "C" fn(Handle),
     product: unsafe extern "C" fn(Handle, *const f32, usize, usize) -> Option<Handle>,
-    attention: unsafe extern "C" fn(Handle, *const f32, &[usize; 3], usize) -> Option<Handle>,
+    attention: Option<Attend>,
     run: unsafe extern "C" fn(Handle) -> bool,
     pause: unsafe extern "C" fn(Handle),
     output: unsafe extern "C" fn(Handle) -> *const f32,
@@ -47,25 +49,26 @@ pub struct Product<'a> {
 }
 
 impl Ggml {
-    /// Builds the library if it is out of date, and loads it. It is for this CPU, or for the one
+    /// Builds the library of `ggml` or `ik` if it is out of date, and loads it. It is for this CPU, or for the one
     /// that GCC's `-march` calls `cpu`.
-    pub fn build(cpu: Option<&str>) -> Result<Self> {
+    pub fn build(name: &'static str, cpu: Option<&str>) -> Result<Self> {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build_ggml.py");
         let output =
-            Command::new("python3").arg(script).args(cpu).stderr(Stdio::inherit()).output();
+            Command::new("python3").args([script, name]).args(cpu).stderr(Stdio::inherit()).output();
         let output = output.context("cannot start python3")?;
-        ensure!(output.status.success(), "ggml could not be built");
+        ensure!(output.status.success(), "{name} could not be built");
         let path = String::from_utf8(output.stdout)?.trim_end().to_owned();
         // SAFETY: the library is built from `peer.cpp`, whose functions have these signatures. It
         // stays loaded for as long as the pointers to them exist.
         unsafe {
             let library = Library::new(path)?;
             Ok(Self {
+                name,
                 weights: *library.get("peer_weights")?,
                 fill_weights: *library.get("peer_fill_weights")?,
                 free_weights: *library.get("peer_free_weights")?,
                 product: *library.get("peer_product")?,
-                attention: *library.get("peer_attention")?,
+                attention: library.get("peer_attention").ok().map(|symbol| *symbol),
                 run: *library.get("peer_run")?,
                 pause: *library.get("peer_pause")?,
                 output: *library.get("peer_output")?,
@@ -76,10 +79,10 @@ impl Ggml {
     }
 
     /// The workload's weights on the plain path, and on the repacked and the AMX one if ggml has
-    /// them. Group-wise weights have no path.
+    /// them. Group-wise weights have no path, nor have the types that ik_llama.cpp lacks.
     pub fn paths<'a>(&'a self, workload: &Workload<'a>) -> Result<Vec<Weights<'a>>> {
         let plain = self.allocate(workload, "plain", c"CPU")?;
-        let is_whole = plain.is_some() || workload.source.blocks().is_none();
+        let is_whole = plain.is_some() || workload.source.blocks().is_none() || self.name == "ik";
         ensure!(is_whole, "ggml cannot allocate the weights");
         let repacked = self.allocate(workload, "repacked", c"CPU_REPACK")?;
         let paths = [plain, repacked, self.allocate(workload, "amx", c"AMX")?];
@@ -141,9 +144,10 @@ impl Weights<'_> {
         Attention { q, .. }: &Attention,
         threads: usize,
     ) -> Result<Product<'_>> {
+        let attend = self.ggml.attention.context("this peer has no attention")?;
         // SAFETY: the cache outlives the product, and the queries have this shape. ggml copies them.
         let handle =
-            unsafe { (self.ggml.attention)(self.handle, q.values.as_ptr(), &q.shape, threads) };
+            unsafe { attend(self.handle, q.values.as_ptr(), &q.shape, threads) };
         Ok(Product {
             weights: self,
             handle: handle.context("ggml cannot allocate Q and Y")?,
@@ -164,7 +168,7 @@ impl Product<'_> {
     }
 
     pub fn rival(&self) -> Rival<'_> {
-        let name = format!("ggml {}", self.weights.path);
+        let name = format!("{} {}", self.weights.ggml.name, self.weights.path);
         self.run();
         self.pause();
         Rival { name, y: self.last_output(), contender: self.contender() }

@@ -25,7 +25,7 @@ use ggml::Ggml;
 use served::Served;
 use suites::{Case, Suite};
 
-/// Runs qgemm in turn with ggml, ONNX Runtime and OpenVINO, whichever have the format. The first
+/// Runs qgemm in turn with ggml, ik_llama.cpp (on one thread), ONNX Runtime and OpenVINO, whichever have the format. The first
 /// run fetches them.
 #[derive(Parser)]
 struct Cli {
@@ -41,7 +41,7 @@ struct Cli {
     /// Use no back end above this one
     #[arg(long, global = true)]
     backend: Option<Backend>,
-    /// Hold qgemm and ggml to the instructions of an older CPU. Other peers are left out
+    /// Hold qgemm, ggml and ik_llama.cpp to the instructions of an older CPU. Other peers are left out
     #[arg(long, global = true, value_enum, conflicts_with = "backend")]
     like: Option<Cpu>,
     /// Time qgemm with no back end above this one too, and give the speed over that
@@ -88,9 +88,9 @@ enum Cpu {
 }
 
 impl Cli {
-    fn ggml(&self) -> Result<Ggml> {
+    fn ggml(&self, name: &'static str) -> Result<Ggml> {
         let like = self.like.and_then(|cpu| cpu.to_possible_value());
-        Ggml::build(like.as_ref().map(PossibleValue::get_name))
+        Ggml::build(name, like.as_ref().map(PossibleValue::get_name))
     }
 }
 
@@ -115,7 +115,7 @@ struct Bench {
     serial: Gemm,
     capped: Option<Gemm>,
     read: Option<ReadCeiling>,
-    ggml: Option<Ggml>,
+    ggml: Vec<Ggml>,
     served: Vec<Served>,
 }
 
@@ -124,7 +124,7 @@ fn main() -> Result<()> {
     if let Some(Command::Attention(arguments)) = &cli.command {
         let Bench { gemm, threads, seconds, .. } = Bench::new(&cli, &[])?;
         let setup =
-            attention::Setup { gemm: &gemm, ggml: &cli.ggml()?, threads, seconds, json: cli.json };
+            attention::Setup { gemm: &gemm, ggml: &cli.ggml("ggml")?, threads, seconds, json: cli.json };
         return attention::compare(&setup, arguments);
     }
     let mut cases: Vec<_> =
@@ -190,7 +190,10 @@ impl Bench {
             serial: gemm(1, cli.backend)?,
             capped: cli.versus.map(|cap| gemm(threads, Some(cap))).transpose()?,
             read: any(|case| case.cold).then(|| ReadCeiling::new(threads)).transpose()?,
-            ggml: wants_ggml.then(|| cli.ggml()).transpose()?,
+            ggml: (["ggml", "ik"].into_iter())
+                .filter(|&name| wants_ggml && (name == "ggml" || threads == 1))
+                .map(|name| cli.ggml(name))
+                .collect::<Result<_>>()?,
             served: names.map(Served::start).collect::<Result<_>>()?,
         })
     }
@@ -208,7 +211,7 @@ impl Bench {
         };
         let plain = plain.as_ref().map(|plain| Workload::new(plain.source()?, cold)).transpose()?;
 
-        let paths = self.ggml.as_ref().map(|ggml| ggml.paths(&workload)).transpose()?;
+        let paths = self.ggml.iter().map(|ggml| ggml.paths(&workload)).collect::<Result<Vec<_>>>()?;
         let served = if served::takes(kind) { &self.served[..] } else { &[] };
         // One row runs in no allowance, but a peer may use bf16 wherever qgemm may.
         let precision = match self.precision {

@@ -30,10 +30,12 @@ pub struct Served {
 
 /// Whether these peers have such weights.
 pub fn takes(kind: Kind) -> bool {
-    matches!(
-        kind,
-        Kind::Blocks(Format::Bf16 | Format::F16) | Kind::Groups(_, Extras { act_order: false, .. })
-    )
+    match kind {
+        Kind::Blocks(format) => matches!(format, Format::Bf16 | Format::F16),
+        Kind::Groups(scheme, Extras { act_order, .. }) => {
+            !act_order && ["int4", "int8", "nf4"].iter().any(|name| scheme.to_string().starts_with(name))
+        }
+    }
 }
 
 impl Served {

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from compressed_tensors import ModelCompressor
 from compressed_tensors.quantization import QuantizationConfig, apply_quantization_config
-from compressed_tensors.quantization.utils import calculate_qparams
+from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 
 
 def compress(
@@ -25,9 +25,15 @@ def compress(
         if g_idx is not None:
             layer.weight_g_idx.data.copy_(g_idx)
             values = values[:, g_idx.argsort()]
-        groups = values.reshape(*layer.weight_scale.shape, -1)
         arguments = layer.quantization_scheme.weights
-        scale, zero = calculate_qparams(groups.amin(-1), groups.amax(-1), arguments)
+        if arguments.block_structure:
+            rows, columns = arguments.block_structure
+            values = values.unflatten(1, (-1, columns)).unflatten(0, (-1, rows)).transpose(1, 2)
+        groups = values.reshape(*layer.weight_scale.shape, -1)
+        factor = getattr(layer, "weight_global_scale", None)
+        if factor is not None:
+            factor.data.copy_(generate_gparam(values.min(), values.max()))
+        scale, zero = calculate_qparams(groups.amin(-1), groups.amax(-1), arguments, factor)
         layer.weight_scale.data.copy_(scale)
         if hasattr(layer, "weight_zero_point"):
             layer.weight_zero_point.data.copy_(zero)

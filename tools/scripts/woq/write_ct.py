@@ -1,5 +1,6 @@
 """Fixtures from compressed-tensors. make_woq_fixtures.py runs this, once for each release."""
 
+import functools
 import sys
 
 import calibrate
@@ -15,7 +16,7 @@ def write(
     k: int,
     dtype: torch.dtype,
     layout: str = "pack-quantized",
-    **weights: int | str,
+    **weights: object,
 ) -> None:
     if weights.setdefault("strategy", "group") == "group":
         weights["group_size"] = GROUP
@@ -32,9 +33,10 @@ def write(
     compressor.update_config(fixture.folder(case))
     stored = {suffix: tensor.clone() for suffix, tensor in layer.state_dict().items()}
     # It dequantizes in the type of the scales.
-    layer.weight_scale.data = layer.weight_scale.data.float()
+    if layer.weight_scale.element_size() > 1:
+        layer.weight_scale.data = layer.weight_scale.data.float()
     compressor.decompress_model(model)
-    fixture.save(case, stored, layer.weight.data)
+    fixture.save(case, stored, layer.weight.data.float())
 
 
 def main() -> None:
@@ -46,6 +48,14 @@ def main() -> None:
     write("ct-int8-channel", 19, 99, torch.bfloat16, num_bits=8, strategy="channel")
     write("ct-int8-zeros", 19, 96, torch.float32, num_bits=8, symmetric=False)
     write("ct-int8-unpacked", 19, 96, torch.bfloat16, "int-quantized", num_bits=8)
+    fp8 = functools.partial(write, layout="float-quantized", num_bits=8, type="float")
+    fp8("ct-fp8-tensor", 19, 64, torch.bfloat16, strategy="tensor")
+    fp8("ct-fp8-channel", 19, 70, torch.bfloat16, strategy="channel")
+    fp8("ct-fp8-block", 32, 96, torch.float32, strategy="block", block_structure=[16, 32])
+    fp4 = functools.partial(write, n=19, k=96, dtype=torch.float32, num_bits=4, type="float")
+    in_e4m3 = {"strategy": "tensor_group", "group_size": 16, "scale_dtype": torch.float8_e4m3fn}
+    fp4("ct-nvfp4", layout="nvfp4-pack-quantized", **in_e4m3)
+    fp4("ct-mxfp4", layout="mxfp4-pack-quantized", scale_dtype=torch.uint8)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ The weights are rounded to nearest: calibration would change the values but not 
 """
 
 import fixture
+import gptqmodel
 import torch
 from gptqmodel.nn_modules.qlinear.torch import TorchLinear
 from gptqmodel.nn_modules.qlinear.torch_awq import AwqTorchLinear
@@ -26,7 +27,7 @@ def quantize(
     """What a packer takes: a layer of rounded weights, and [N, G] scales and zero points."""
     quantizer = Quantizer(GPTQConfig(bits=bits, **SETTINGS))
     quantizer.configure(perchannel=True)
-    linear = torch.nn.Linear(K, N, bias=False)
+    linear = torch.nn.Linear(K, len(values), bias=False)
     scales, zeros = [], []
     for index, group in enumerate(values.split(GROUP, dim=1)):
         quantizer.find_params(group, weight=True)
@@ -44,11 +45,13 @@ def write_gptq(
     g_idx = fixture.shuffled_groups(case, K, GROUP)
     if not order:
         g_idx = g_idx.sort().values
-    values = fixture.weights(case, N, K, GROUP, skew=skew)
+    # Narrower zero points fill whole words only in 32 rows.
+    n = N if bits >= 4 else 32
+    values = fixture.weights(case, n, K, GROUP, skew=skew)
     linear, scales, zeros = quantize(values, bits, g_idx)
     assert (zeros.min() == 0) == (skew > 1), "only skewed weights have a zero point of 0"
 
-    layer = TorchLinear(bits, GROUP, sym=False, desc_act=order, in_features=K, out_features=N)
+    layer = TorchLinear(bits, GROUP, sym=False, desc_act=order, in_features=K, out_features=n)
     layer.pack_original(linear, scales, zeros, g_idx)
     if v1:
         convert_gptq_v2_to_v1_format_module(layer, config)
@@ -57,6 +60,9 @@ def write_gptq(
         convert_gptq_v1_to_v2_format_module(layer, bits, torch.int32)
     layer.scales = layer.scales.float()
     fixture.save(case, stored, layer.dequantize_weight().T)
+    if bits == 3:
+        # As `save_quantized` does. Its version decides what v1 means.
+        config.meta_set_versionable("quantizer", [f"gptqmodel:{gptqmodel.__version__}"])
     fixture.save_config(case, config.to_dict())
 
 
@@ -75,6 +81,9 @@ def main() -> None:
     write_gptq("gptq-v1-int4-borrow", 4, FORMAT.GPTQ, skew=1.2)
     write_gptq("gptq-v2-int4", 4, FORMAT.GPTQ_V2, skew=1.2)
     write_gptq("gptq-v1-int8", 8, FORMAT.GPTQ)
+    write_gptq("gptq-v1-int2", 2, FORMAT.GPTQ, skew=1.2)
+    write_gptq("gptq-v1-int3", 3, FORMAT.GPTQ, order=True, skew=1.2)
+    write_gptq("gptq-v2-int3", 3, FORMAT.GPTQ_V2, skew=1.2)
     write_awq("awq-int4")
 
 

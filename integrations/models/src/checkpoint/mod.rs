@@ -5,6 +5,8 @@
 mod bitsandbytes;
 mod compressed_tensors;
 mod gptq;
+mod minifloats;
+mod mlx;
 mod overrides;
 mod parts;
 mod pattern;
@@ -25,9 +27,10 @@ use crate::{Error, Model, Result};
 pub fn read<'a>(
     model: &'a Model,
     info: &'a LayerInfo,
+    expert: usize,
     converted: &'a Converted,
 ) -> Result<woq::Layer<'a>> {
-    let parts = &Parts::new(model, info, converted);
+    let parts = &Parts::new(model, info, expert, converted);
     if let Some(name) = lacking_format(parts) {
         return Err(unsupported(name));
     }
@@ -40,6 +43,8 @@ pub fn read<'a>(
         }
         let is_compressed = parts.has("weight_packed") || parts.has("weight_scale");
         match settings.method()? {
+            _ if parts.dtype("weight") == "U32" && parts.has("scales") => mlx::read(parts, settings)?,
+            _ if minifloats::are_in(parts) => minifloats::read(parts, settings)?,
             Method::Other(name) => return Err(unsupported(name)),
             Method::CompressedTensors if is_compressed => {
                 compressed_tensors::read(parts, settings)?
@@ -61,16 +66,8 @@ pub fn read<'a>(
 
 /// Formats that the tensors alone give away.
 fn lacking_format(parts: &Parts<'_>) -> Option<&'static str> {
-    let dtype = |part: &str| parts.peek(part).map_or("", |tensor| tensor.dtype());
-    let codes = if parts.has("weight_packed") { dtype("weight_packed") } else { dtype("weight") };
-    let is_packed_float = matches!(codes, "U8" | "F4");
-    Some(match dtype("weight_scale") {
-        "F8_E4M3" if is_packed_float => "NVFP4",
-        "U8" | "F8_E8M0" if is_packed_float => "MXFP4",
-        _ if dtype("blocks") == "U8" => "MXFP4",
-        _ if parts.tensors().any(|tensor| tensor.dtype().starts_with("F8_E4")) => "FP8",
-        _ if codes.starts_with("F8") => "FP8",
-        _ if codes == "U32" && parts.has("scales") => "MLX's quantization",
+    Some(match parts.dtype("weight") {
+        "F8_E5M2" | "F8_E4M3FNUZ" | "F8_E5M2FNUZ" => "FP8 of another kind than E4M3",
         _ if parts.has("SCB") => "8-bit bitsandbytes",
         _ if parts.has("bitmask") => "compressed-tensors' sparse `bitmask` format",
         _ => return None,
@@ -91,6 +88,6 @@ fn integer_scheme(bits: i64, group_size: Option<i64>) -> Result<woq::Scheme> {
 }
 
 pub fn not_a_matrix(dimensions: usize) -> Error {
-    let example = if dimensions == 3 { ", such as a stack of experts," } else { "" };
+    let example = if dimensions == 3 { ", unless it is a stack of experts whose names and shapes show which one is K," } else { "" };
     unsupported(format_args!("a tensor of {dimensions} dimensions{example}"))
 }

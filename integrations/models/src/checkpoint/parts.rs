@@ -13,6 +13,9 @@ use crate::{Error, ErrorKind, Model, Result, Tensor};
 pub struct Parts<'a> {
     /// Each with the end of its name, and whether it has been asked for.
     all: Vec<(&'a str, Tensor<'a>, Cell<bool>)>,
+    /// The place of the matrix in its stack, and how many that has.
+    stack: Option<[usize; 2]>,
+    pub is_transposed: bool,
     pub converted: &'a Converted,
 }
 
@@ -28,19 +31,15 @@ pub struct Array<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(model: &'a Model, info: &'a LayerInfo, converted: &'a Converted) -> Self {
+    pub fn new(model: &'a Model, info: &'a LayerInfo, expert: usize, converted: &'a Converted) -> Self {
         let part = |&place: &usize| {
             let tensor = model.tensor_at(place);
-            (&tensor.name()[info.name.len() + 1..], tensor, Cell::new(false))
+            (tensor.name().get(info.name.len() + 1..).unwrap_or("weight"), tensor, Cell::new(false))
         };
-        let parts = Self { all: info.tensors.iter().map(part).collect(), converted };
+        let parts = Self { all: info.tensors.iter().map(part).collect(), stack: info.stack.map(|count| [expert, count]), is_transposed: info.is_transposed, converted };
         // It is the caller's to add.
         parts.take("bias");
         parts
-    }
-
-    pub fn tensors(&self) -> impl Iterator<Item = Tensor<'a>> {
-        self.all.iter().map(|part| part.1)
     }
 
     /// For a message.
@@ -54,6 +53,23 @@ impl<'a> Parts<'a> {
         self.all.iter().find(|part| part.0 == name).map(|part| part.1)
     }
 
+    /// The type of a tensor, or nothing.
+    pub fn dtype(&self, name: &str) -> &'a str {
+        self.peek(name).map_or("", |tensor| tensor.dtype())
+    }
+
+    /// The elements that a tensor has for this matrix.
+    pub fn count(&self, name: &str) -> Option<usize> {
+        let tensor = self.peek(name)?;
+        Some(tensor.count() / self.share(name, tensor.shape()).map_or(1, |[_, count]| count))
+    }
+
+    /// [`Self::stack`], unless all the matrices have a tensor of this `shape` in common.
+    fn share(&self, name: &str, shape: &[usize]) -> Option<[usize; 2]> {
+        let is_common = shape.len() == 1 && name.ends_with("shape");
+        self.stack.filter(|&[_, count]| shape.first() == Some(&count) && !is_common)
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.peek(name).is_some()
     }
@@ -65,12 +81,12 @@ impl<'a> Parts<'a> {
         Some(*tensor)
     }
 
-    /// Takes a tensor that is not empty.
+    /// Takes a tensor that is not empty, or this matrix's share of it.
     pub fn get(&self, name: &'static str) -> Result<Array<'a>> {
         let tensor = self.take(name).ok_or_else(|| invalid(format_args!("it has no `{name}`")))?;
         let (dtype, shape, bytes) = (tensor.dtype(), tensor.shape(), tensor.bytes());
         let size = match dtype {
-            "U8" | "I8" => 1,
+            "U8" | "I8" | "F8_E4M3" | "F8_E8M0" => 1,
             "I16" | "F16" | "BF16" => 2,
             "I32" | "U32" | "F32" => 4,
             "I64" => 8,
@@ -82,6 +98,9 @@ impl<'a> Parts<'a> {
         } else if bytes.is_empty() {
             return Err(unsupported(format_args!("an empty `{name}`")));
         }
+        let (shape, bytes) = self.share(name, shape).map_or((shape, bytes), |[place, count]| {
+            (&shape[1..], &bytes[place * (bytes.len() / count)..][..bytes.len() / count])
+        });
         Ok(Array { name, dtype, size, shape, bytes })
     }
 
@@ -142,12 +161,20 @@ impl<'a> Array<'a> {
             "F16" => Dtype::F16,
             "BF16" => Dtype::Bf16,
             "F32" => Dtype::F32,
+            "F8_E4M3" => Dtype::F8E4m3,
+            "F8_E8M0" => Dtype::F8E8m0,
             other => return Err(unsupported(format_args!("`{}` in {other}", self.name))),
         })
     }
 
     pub fn tensor(&self) -> Result<woq::Tensor<'a>> {
         Ok(woq::Tensor::new(self.woq_dtype()?, self.shape, self.bytes))
+    }
+
+    /// The same, where bytes stand for floats of this type.
+    pub fn tensor_as(&self, dtype: Dtype) -> Result<woq::Tensor<'a>> {
+        let dtype = if self.dtype == "U8" { dtype } else { self.woq_dtype()? };
+        Ok(woq::Tensor::new(dtype, self.shape, self.bytes))
     }
 
     /// The values of a tensor of signed integers.

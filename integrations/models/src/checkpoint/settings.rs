@@ -24,7 +24,7 @@ const SIDE_FILES: [&str; 4] = [
     "hf_quant_config.json",
 ];
 
-const METHOD: &[&str] = &["quant_method", "method"];
+pub const METHOD: &[&str] = &["quant_method", "method"];
 pub const BITS: &[&str] = &["bits", "w_bit", "wbits"];
 pub const GROUP_SIZE: &[&str] = &["group_size", "q_group_size", "groupsize"];
 
@@ -87,7 +87,12 @@ impl Settings {
                 continue;
             }
             let mut json: Value = files::read_json(&path)?;
-            if !self.add_nested(name, "", &mut json, is_layer) && name != "config.json" {
+            let has_nested = self.add_nested(name, "", &mut json, is_layer);
+            if name == "config.json" {
+                // MLX's.
+                let values = json.get_mut("quantization").map(Value::take).unwrap_or_default();
+                self.add(format!("{name}'s quantization"), values, is_layer);
+            } else if !has_nested {
                 let values = json.get_mut("quantization").map(Value::take).unwrap_or(json);
                 self.add(name.into(), values, is_layer);
             }
@@ -147,6 +152,9 @@ impl Settings {
                 let rule = rules.first(layer)?;
                 own.extend(rule.map(|rule| Set { place, rule: Some((key, rule)) }));
             }
+            // MLX lists layers among its settings.
+            let rule = place.values[layer].is_object().then_some(("", layer));
+            own.extend(rule.map(|rule| Set { place, rule: Some(rule) }));
         }
         let shared = self.places.iter().map(|place| Set { place, rule: None }).collect();
         Ok(LayerSettings { layer, ranks: [own, shared] })
@@ -295,8 +303,11 @@ impl Method {
 
 impl<'a> Set<'a> {
     fn get(self, key: &'static str) -> Option<Setting<'a>> {
-        let values =
-            self.rule.map_or(&self.place.values, |(key, rule)| &self.place.values[key][rule]);
+        let values = match self.rule {
+            None => &self.place.values,
+            Some(("", layer)) => &self.place.values[layer],
+            Some((key, rule)) => &self.place.values[key][rule],
+        };
         values.get(key).filter(|value| !value.is_null()).map(|value| Setting {
             value,
             key,
@@ -315,6 +326,10 @@ impl Display for Setting<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { value, key, set: Set { place, rule } } = self;
         write!(f, "`{key}` is {:.200} in {}", value.to_string(), place.name)?;
-        rule.map_or(Ok(()), |(key, rule)| write!(f, ", under `{key}`'s {rule:?}"))
+        match rule {
+            None => Ok(()),
+            Some(("", layer)) => write!(f, ", under {layer:?}"),
+            Some((key, rule)) => write!(f, ", under `{key}`'s {rule:?}"),
+        }
     }
 }

@@ -4,10 +4,11 @@ use qgemm::woq::{Dtype, GptqZeros, Layer, Scheme, Tensor};
 use serde_json::Value;
 
 use super::parts::{Array, word};
+use super::settings::BITS;
 use super::{LayerSettings, Method, Parts};
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 use crate::converted::Role;
-use crate::error::invalid;
+use crate::error::{invalid, unsupported};
 
 /// What the settings show.
 pub struct Marks {
@@ -16,7 +17,13 @@ pub struct Marks {
     is_v2: bool,
     /// How the writer that they show takes one away.
     v1: Option<GptqZeros>,
+    /// The major version of GPTQModel, if they name it and it matters.
+    release: Option<u32>,
 }
+
+/// Before its version 7, GPTQModel took these from each three words of three-bit zero points. They
+/// are not a one in each field.
+const OLD_THREE_BIT_STEPS: [u32; 3] = [0x2492_4924, 0x9249_2492, 0x4924_9249];
 
 impl Marks {
     pub fn of(
@@ -43,7 +50,11 @@ impl Marks {
             (false, true) => Some(GptqZeros::Wrap),
             _ => None,
         };
-        Ok(Self { is_symmetric: settings.flag("sym")? == Some(true), is_v2, v1 })
+        let names = |major: &u32| {
+            settings.any("/meta/quantizer", |tools| tools.to_string().contains(&format!("\"gptqmodel:{major}.")))
+        };
+        let release = (0..100).filter(|_| is_gptqmodel && settings.integer(BITS).is_ok_and(|bits| bits == 3)).find(names);
+        Ok(Self { is_symmetric: settings.flag("sym")? == Some(true), is_v2, v1, release })
     }
 }
 
@@ -60,7 +71,12 @@ pub fn read<'a>(
         return build(GptqZeros::Plain, middles(parts, scheme)?);
     }
     let stored = parts.get("qzeros")?;
+    let is_three_bits = scheme.bits() == 3;
+    if is_three_bits && stored.size != 4 {
+        return Err(unsupported(format_args!("a `qzeros` of three bits in {}", stored.dtype)));
+    }
     let qzeros = in_words(parts, Role::Zeros, stored, scheme, |word| word)?;
+    let old_three_bits = || build(GptqZeros::Plain, with_old_steps(parts, stored)?);
     if marks.is_symmetric {
         // Then the values say which way they are stored, whatever the format is called.
         for zeros in [GptqZeros::Wrap, GptqZeros::Plain] {
@@ -69,11 +85,23 @@ pub fn read<'a>(
                 return Ok(layer);
             }
         }
+        if is_three_bits && let Some(layer) = Some(old_three_bits()?).filter(Layer::is_symmetric) {
+            return Ok(layer);
+        }
         if chosen.is_none() && stored.bytes.iter().all(|&byte| byte == 0) {
             return Err(invalid("`sym` is true, but `qzeros` holds only zeros"));
         }
     }
     match chosen.or(marks.v1.filter(|_| !marks.is_v2)) {
+        Some(GptqZeros::Borrow) if is_three_bits => match marks.release {
+            Some(7..) if chosen.is_none() => build(GptqZeros::Wrap, qzeros),
+            None if chosen.is_none() => Err(Error::new(
+                ErrorKind::Ambiguous,
+                "GPTQModel stores three-bit zero points as `borrow` before its version 7 and as `wrap` \
+                 since, and the settings name no version",
+            )),
+            _ => old_three_bits(),
+        },
         // A zero point borrows as far as its own word goes.
         Some(GptqZeros::Borrow) if stored.size != 4 => {
             let ones = u64::MAX / ((1 << scheme.bits()) - 1);
@@ -89,17 +117,33 @@ pub fn read<'a>(
 /// The rows and the words of `qzeros` as i32, which its layer's scales give.
 fn shape(parts: &Parts<'_>, scheme: Scheme) -> Result<[usize; 2]> {
     let n = parts.get("qweight")?.matrix()?[1];
-    Ok([parts.get("scales")?.count() / n, n.div_ceil(32 / scheme.bits())])
+    Ok([parts.get("scales")?.count() / n, (n * scheme.bits()).div_ceil(32)])
 }
 
 /// For a symmetric layer that has been saved without any.
 fn middles<'a>(parts: &Parts<'a>, scheme: Scheme) -> Result<Tensor<'a>> {
     let [groups, words] = shape(parts, scheme)?;
     let bytes = parts.converted.keep(Role::Zeros, groups * words * 4, |out| {
-        out.fill(if scheme.bits() == 4 { 0x88 } else { 0x80 });
+        for row in out.chunks_exact_mut(4 * words) {
+            let top_bits = (scheme.bits() - 1..32 * words).step_by(scheme.bits());
+            top_bits.for_each(|bit| row[bit / 8] |= 1 << (bit % 8));
+        }
         Ok(())
     })?;
     Ok(Tensor::new(Dtype::I32, &[groups, words], bytes))
+}
+
+/// `qzeros` with the [`OLD_THREE_BIT_STEPS`] added back.
+fn with_old_steps<'a>(parts: &Parts<'a>, stored: Array<'a>) -> Result<Tensor<'a>> {
+    let words = stored.matrix()?[1];
+    let bytes = parts.converted.keep(Role::OtherZeros, stored.bytes.len(), |out| {
+        let pairs = out.as_chunks_mut().0.iter_mut().zip(stored.bytes.as_chunks().0);
+        for (index, (out, &word)) in pairs.enumerate() {
+            *out = u32::from_le_bytes(word).wrapping_add(OLD_THREE_BIT_STEPS[index % words % 3]).to_le_bytes();
+        }
+        Ok(())
+    })?;
+    Ok(Tensor::new(stored.woq_dtype()?, stored.shape, bytes))
 }
 
 /// `qzeros` as i32. If it is stored in integers of another width, each goes through `change`.

@@ -1,16 +1,18 @@
 //! A GGUF model: one file, or all the parts of a split one.
 
 mod header;
+mod nvfp4;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use header::Header;
+pub use nvfp4::scaled_nvfp4;
 
 use crate::Result;
 use crate::error::invalid;
 use crate::files::{MappedFile, Signature};
-use crate::layer::{LayerInfo, Storage};
+use crate::layer::LayerInfo;
 use crate::model::Contents;
 use crate::tensor::TensorInfo;
 
@@ -37,7 +39,13 @@ pub fn read(path: &Path) -> Result<Contents> {
             }
             if tensor.shape.len() >= 2 {
                 let (name, tensors) = (tensor.name.clone(), vec![contents.tensors.len()]);
-                contents.layers.push(LayerInfo { name, tensors, storage: Storage::Matrix });
+                // ggml has no more than four dimensions.
+                let stack = match tensor.shape[..] {
+                    [count, _, _] => Some(count),
+                    [outer, inner, _, _] => Some(outer.saturating_mul(inner)),
+                    _ => None,
+                };
+                contents.layers.push(LayerInfo { name, tensors, has_parts: false, stack, is_transposed: false });
             }
             contents.tensors.push(TensorInfo { file: index, ..tensor });
         }

@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::layer::{LayerInfo, Storage};
+use super::stacks::{self, Order};
+use crate::layer::LayerInfo;
 use crate::tensor::TensorInfo;
 
 /// Any of these makes a module a quantized layer.
@@ -54,20 +55,25 @@ pub fn find(tensors: &[TensorInfo]) -> Vec<LayerInfo> {
         .collect();
 
     let has_conv1d = has_conv1d(tensors);
-    let mut layers = BTreeMap::<(&str, Storage), Vec<usize>>::new();
+    let mut layers = BTreeMap::<(&str, bool), Vec<usize>>::new();
     for (place, tensor) in tensors.iter().enumerate() {
-        let key = match mxfp4_stem(tensors, &tensor.name).or(owner(&quantized, &tensor.name)) {
-            Some(layer) => (layer, Storage::Parts),
+        let key = match stacks::stem(tensors, &tensor.name).or(owner(&quantized, &tensor.name)) {
+            Some(layer) => (layer, true),
             None if tensor.shape.len() < 2 => continue,
-            None if has_conv1d && may_be_conv1d(tensor) => (&*tensor.name, Storage::Transposed),
-            None => (&*tensor.name, Storage::Matrix),
+            None => (&*tensor.name, false),
         };
         layers.entry(key).or_default().push(place);
     }
-    let info = |((name, storage), tensors): ((&str, _), _)| LayerInfo {
-        name: name.into(),
-        tensors,
-        storage,
+    let info = |((name, has_parts), places): ((&str, bool), Vec<usize>)| {
+        let stack = stacks::find(tensors, name, has_parts);
+        let is_conv1d = has_conv1d && !has_parts && may_be_conv1d(&tensors[places[0]]);
+        LayerInfo {
+            name: name.into(),
+            tensors: places,
+            has_parts,
+            stack: stack.map(|(count, _)| count),
+            is_transposed: is_conv1d || matches!(stack, Some((_, Order::Transposed))),
+        }
     };
     layers.into_iter().map(info).collect()
 }
@@ -89,7 +95,7 @@ fn has_conv1d(tensors: &[TensorInfo]) -> bool {
     )
 }
 
-fn named<'a>(tensors: &'a [TensorInfo], name: &str) -> Option<&'a TensorInfo> {
+pub fn named<'a>(tensors: &'a [TensorInfo], name: &str) -> Option<&'a TensorInfo> {
     Some(&tensors[tensors.binary_search_by(|tensor| tensor.name.as_str().cmp(name)).ok()?])
 }
 
@@ -114,7 +120,7 @@ fn evidence(parts: &[(&str, &TensorInfo)]) -> Option<Evidence> {
 }
 
 /// Tables of positions and masks have the wide and the narrow types.
-fn has_codes(tensor: &TensorInfo) -> bool {
+pub fn has_codes(tensor: &TensorInfo) -> bool {
     let is_other = tensor.is_float() || matches!(tensor.dtype(), "I64" | "U64" | "BOOL" | "C64");
     tensor.shape.len() >= 2 && !is_other
 }
@@ -127,10 +133,4 @@ fn owner<'a>(quantized: &HashMap<&str, Evidence>, name: &'a str) -> Option<&'a s
     let outer = module.rmatch_indices('.').take(MOST_DOTS).map(|(dot, _)| &module[..dot]);
     let is_named = |module: &&str| quantized.get(module) == Some(&Evidence::Named);
     quantized.contains_key(module).then_some(module).or_else(|| outer.into_iter().find(is_named))
-}
-
-/// gpt-oss calls a layer's tensors `NAME_blocks`, `NAME_scales` and `NAME_bias`.
-fn mxfp4_stem<'a>(tensors: &[TensorInfo], name: &'a str) -> Option<&'a str> {
-    let stem = ["_blocks", "_scales", "_bias"].iter().find_map(|part| name.strip_suffix(part))?;
-    has_codes(named(tensors, &format!("{stem}_blocks"))?).then_some(stem)
 }

@@ -2,6 +2,7 @@
 
 mod header;
 mod layers;
+mod stacks;
 
 use std::collections::HashSet;
 

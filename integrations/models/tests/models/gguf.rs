@@ -45,7 +45,7 @@ fn odd_tensors_do_not_keep_the_others_from_being_read() {
         gguf(&[
             floats("video", &[2, 2, 1, 2, 2]),
             odd("narrow", &[48, 1], 2),
-            odd("codebook", &[256, 1], 16),
+            odd("integers", &[16, 1], 26),
             odd("future", &[32, 1], 999),
             odd("huge", &[1 << 40, 1 << 40], 2),
             counting("ternary.weight", &[32, 1], 0),
@@ -59,7 +59,7 @@ fn odd_tensors_do_not_keep_the_others_from_being_read() {
     for (name, kind, words) in [
         ("video", Unsupported, "5 dimensions"),
         ("narrow", Unsupported, "needs a multiple of 32"),
-        ("codebook", Unsupported, "iq2_xxs"),
+        ("integers", Unsupported, "i32"),
         ("future", Unsupported, "999"),
         ("huge", Invalid, "its shape"),
         ("ternary", Unsupported, "`scale`"),
@@ -68,6 +68,21 @@ fn odd_tensors_do_not_keep_the_others_from_being_read() {
     }
     assert_eq!(model.tensor("video").unwrap().shape(), [2, 2, 1, 2, 2]);
     assert_eq!(model.tensor("video").unwrap().to_f32().unwrap(), expected()[..16]);
+}
+
+#[test]
+fn nvfp4_is_multiplied_by_the_factor_of_each_expert() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut data: Vec<u8> = (0..3 * 4 * 36).map(|_| rng.u8(..0xff)).collect();
+    data[2 * 4 * 36] = 0x7f;
+    let stack = |name| Tensor { name, dimensions: vec![128, 2, 3], ggml_type: 40, data: data.clone() };
+    let folder = Folder::new();
+    let tensors = [stack("bare.weight"), stack("up.weight"), floats("up.scale", &[3]), stack("odd.weight"), floats("odd.scale", &[2])];
+    let model = Model::open(folder.put("m.gguf", gguf(&tensors)).path("")).unwrap();
+    let read = |name| weights_of(&model.layer(name).unwrap());
+    let doubled: Vec<_> = read("bare[2]").unwrap().iter().map(|weight| 2.0 * weight).collect();
+    assert_eq!(read("up[2]").unwrap(), doubled);
+    assert_refused(read("odd[0]"), Invalid, &["[2]", "[3]"]);
 }
 
 #[test]

@@ -8,7 +8,9 @@ mod fixtures;
 mod gguf;
 mod gguf_writer;
 mod gptq;
+mod minifloats;
 mod settings;
+mod stacks;
 mod unsupported;
 
 use std::path::{Path, PathBuf};

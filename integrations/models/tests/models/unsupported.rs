@@ -19,19 +19,13 @@ fn with_parts(settings: Value, parts: Parts<'_>) -> Checkpoint {
 
 #[test]
 fn each_is_one_layer_that_is_refused_by_name() {
-    let cases: [(&str, Parts<'_>, &str); 14] = [
-        ("fp8", &[(".weight", "F8_E4M3"), (".weight_scale_inv", "F32")], "FP8"),
-        ("", &[(".weight", "F8_E5M2"), (".scale", "F32")], "FP8"),
-        ("fp8", &[(".up_proj", "F8_E4M3"), (".up_proj_scale_inv", "F32")], "FP8"),
+    let cases: [(&str, Parts<'_>, &str); 12] = [
+        ("", &[(".weight", "F8_E5M2"), (".scale", "F32")], "FP8 of another kind"),
+        ("fp8", &[(".up_proj", "F8_E4M3"), (".up_proj_scale_inv", "F32")], "\"fp8\""),
         ("fp8", &[(".weight", "BF16"), (".weight_scale_inv", "F32")], "\"fp8\""),
-        (
-            "modelopt",
-            &[(".weight", "U8"), (".weight_scale", "F8_E4M3"), (".weight_scale_2", "F32")],
-            "NVFP4",
-        ),
-        ("compressed-tensors", &[(".weight_packed", "U8"), (".weight_scale", "U8")], "MXFP4"),
-        ("mxfp4", &[("_blocks", "U8"), ("_scales", "U8"), ("_bias", "BF16")], "MXFP4"),
-        ("", &[(".weight", "U32"), (".scales", "F16"), (".biases", "F16")], "MLX"),
+        ("quark", &[(".weight", "F8_E4M3"), (".weight_scale", "F32")], "\"quark\""),
+        ("fp_quant", &[(".weight", "U8"), (".scales", "U8")], "\"fp_quant\""),
+        ("mxfp4", &[(".weight", "F4"), (".weight_scale", "F8_E8M0")], "\"mxfp4\""),
         ("bitsandbytes", &[(".weight", "I8"), (".SCB", "F32")], "8-bit bitsandbytes"),
         (
             "compressed-tensors",
@@ -69,17 +63,6 @@ fn modelopts_side_file_names_its_scheme() {
         json!({ "quantization": { "quant_algo": "W4A16_AWQ" } }).to_string(),
     );
     assert_refused(folder.read(""), Unsupported, &["ModelOpt's \"w4a16_awq\""]);
-}
-
-#[test]
-fn stacked_experts_are_named() {
-    let mut stacked = packed(&Sample::symmetric(4, 32));
-    stacked.tensors.get_mut("layer.weight_packed").unwrap().shape = vec![2, 12, 16];
-    let folder = stacked.and("experts.up_proj", Array::zeros("BF16", &[2, 3, 4])).write();
-    let model = Model::open(folder.path("")).unwrap();
-    for name in ["layer", "layer[1]", "experts.up_proj[0]"] {
-        assert_refused(model.layer(name).unwrap().pack(), Unsupported, &["stack of experts"]);
-    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::kernels::scalar::fast;
 use crate::kernels::vector::int8::Dot;
-use crate::quant::{MAX_GROUP_BLOCK_LEN, RUN_LEN, Shift, UNIT_LEN};
+use crate::quant::{MAX_GROUP_BLOCK_LEN, RUN_LEN, ScaleType, Shift, UNIT_LEN};
 use crate::types::Precision;
 
 /// The blocks that a kernel is compiled for.
@@ -13,8 +13,9 @@ pub(crate) trait Blocks {
     /// Rescaling is a tenth or more of a short block's work, so each kind has its own kernel.
     const SHORT: Option<Shift>;
     const ARE_SHORT: bool = Self::SHORT.is_some();
-    /// Whether scales are [`ScaleType::Power`](crate::quant::ScaleType::Power).
-    const ARE_POWERS: bool = false;
+    /// The scales of such blocks.
+    const SCALE: ScaleType = ScaleType::F16;
+    const ARE_POWERS: bool = matches!(Self::SCALE, ScaleType::Power);
     /// The least and the most values in one.
     const LENGTHS: [usize; 2] = [RUN_LEN; 2];
     const PRECISION: Precision = Precision::Int8;
@@ -26,6 +27,7 @@ pub(crate) struct Centred;
 pub(crate) struct WithOffset;
 pub(crate) struct WithZero;
 pub(crate) struct WithPower;
+pub(crate) struct WithE4m3;
 pub(crate) struct SmallGroups;
 pub(crate) struct Groups<const LONGEST: usize>;
 /// What `Int8Fast` makes of any weights.
@@ -45,7 +47,13 @@ impl Blocks for WithZero {
 
 impl Blocks for WithPower {
     const SHORT: Option<Shift> = Some(Shift::None);
-    const ARE_POWERS: bool = true;
+    const SCALE: ScaleType = ScaleType::Power;
+}
+
+impl Blocks for WithE4m3 {
+    const SHORT: Option<Shift> = Some(Shift::None);
+    const SCALE: ScaleType = ScaleType::E4m3;
+    const LENGTHS: [usize; 2] = [UNIT_LEN; 2];
 }
 
 impl Blocks for SmallGroups {
@@ -74,4 +82,9 @@ pub(super) const fn spans<D: Dot, B: Blocks>() -> usize {
     let longest = B::LENGTHS[1] / UNIT_LEN;
     assert!(longest <= 2 * D::SPAN);
     longest.div_ceil(D::SPAN)
+}
+
+/// The units in a short block, whose loop is unrolled.
+pub(super) const fn short_units<B: Blocks>() -> usize {
+    if B::ARE_SHORT { B::LENGTHS[0] / UNIT_LEN } else { 0 }
 }

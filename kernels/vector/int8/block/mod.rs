@@ -13,7 +13,7 @@ use bytemuck::Zeroable;
 pub(crate) use fast::Fast;
 use kinds::Requantized;
 pub(crate) use kinds::{
-    Blocks, Centred, FLOAT_BIAS, Groups, SmallGroups, WithOffset, WithPower, WithZero,
+    Blocks, Centred, FLOAT_BIAS, Groups, SmallGroups, WithE4m3, WithOffset, WithPower, WithZero,
 };
 use records::Records;
 use tile::add_block;
@@ -45,13 +45,13 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
         };
         match (B::SHORT, layout.shift) {
             (Some(shift), _) => {
-                let scale = if B::ARE_POWERS { ScaleType::Power } else { ScaleType::F16 };
-                Layout { scale, ..Layout::short(layout.codes, shift) }
+                Layout { scale: B::SCALE, block_len: B::LENGTHS[0], ..Layout::short(layout.codes, shift) }
             }
             _ if const { matches!(B::PRECISION, Precision::Int8Fast) } => {
                 Layout { codes: Codes::Bytes, scale: ScaleType::F32, shift: Shift::None, ..layout }
             }
             (None, Shift::Offset) => Layout { shift: Shift::None, ..layout },
+            (None, _) if layout.scale == ScaleType::E4m3 => Layout { scale: ScaleType::F16, ..layout },
             (None, _) => layout,
         }
     }
@@ -123,7 +123,11 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
     fn takes(layout: Layout) -> bool {
         let is_short = |shift| layout == Layout::short(C::CODES, shift);
         // These have faster kernels of their own.
-        let has_own = is_short(Shift::None) || C::CODES == Codes::Nibbles && is_short(Shift::Zero);
+        let has_own = match C::CODES {
+            Codes::Nibbles => is_short(Shift::None) || is_short(Shift::Zero),
+            Codes::FiveBits | Codes::Bytes => is_short(Shift::None),
+            _ => false,
+        };
         layout == Self::known(layout) && (B::ARE_SHORT || !has_own)
     }
 }

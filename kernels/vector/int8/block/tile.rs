@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::kinds::spans;
+use super::kinds::{short_units, spans};
 use super::records::Records;
 use super::weights::Weights;
 use super::{Blocks, Dot};
@@ -25,9 +25,9 @@ pub(super) fn add_block<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
     partial: Partial<'_, MR>,
 ) {
     let units = layout.block_len / UNIT_LEN;
-    let mut dots = span::<D, B, MR, NR>(lanes, weights, x, 0, 0..units.min(D::SPAN));
+    let mut dots = span::<D, B, _, MR, NR>(lanes, weights, x, 0, 0..units.min(D::SPAN));
     if const { spans::<D, B>() > 1 } && units > D::SPAN {
-        let more = span::<D, B, MR, NR>(lanes, weights, x, 1, D::SPAN..units);
+        let more = span::<D, B, _, MR, NR>(lanes, weights, x, 1, D::SPAN..units);
         for row in 0..MR {
             for panel in 0..NR {
                 dots[row][panel] = lanes.add_ints(dots[row][panel], more[row][panel]);
@@ -45,7 +45,7 @@ pub(super) fn add_block<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
         }
     }
     if const { matches!(B::SHORT, None | Some(Shift::Zero)) }
-        && matches!(layout.shift, Shift::Zero | Shift::FloatZero)
+        && layout.shift.gives_zero()
     {
         add_shifts(lanes, layout, weights, x, &mut terms);
     }
@@ -104,9 +104,9 @@ fn add_shifts<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
 
 /// The dot products over `units`, which are span number `index` of the block.
 #[inline(always)]
-fn span<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
+fn span<D: Dot, B: Blocks, W: Weights<D, B>, const MR: usize, const NR: usize>(
     lanes: D::Lanes,
-    weights: &impl Weights<D, B>,
+    weights: &W,
     x: &Records<'_, D, B, MR>,
     index: usize,
     units: Range<usize>,
@@ -116,16 +116,22 @@ fn span<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
         dots[row] = [D::open(lanes, x.start(row, index)); NR];
     }
     let words = MR * D::STEPS;
-    let codes = x.codes[units.start * words..units.end * words].chunks_exact(words);
-    let mut pairs = weights.units(units).zip(codes);
+    let codes = &x.codes[units.start * words..units.end * words];
     if const { B::ARE_SHORT } {
-        unroll!(_unit < 2 / spans::<D, B>() => {
+        let mut pairs = weights.units(units).zip(codes.chunks_exact(words));
+        unroll!(_unit < short_units::<B>() / spans::<D, B>() => {
             if let Some((unit, codes)) = pairs.next() {
                 add_unit::<D, MR, NR>(lanes, &unit, codes, &mut dots);
             }
         });
+    } else if const { W::COMES_IN_RUNS } {
+        for (run, codes) in (units.start / 2..).zip(codes.chunks_exact(2 * words)) {
+            unroll!(unit < 2 => {
+                add_unit::<D, MR, NR>(lanes, &weights.unit(2 * run + unit), &codes[unit * words..][..words], &mut dots);
+            });
+        }
     } else {
-        for (unit, codes) in pairs {
+        for (unit, codes) in weights.units(units).zip(codes.chunks_exact(words)) {
             add_unit::<D, MR, NR>(lanes, &unit, codes, &mut dots);
         }
     }

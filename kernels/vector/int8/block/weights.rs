@@ -8,30 +8,36 @@
 
 use std::ops::Range;
 
-use super::kinds::FLOAT_BIAS;
+use super::kinds::{FLOAT_BIAS, short_units};
 use super::{Blocks, Dot, Floats};
 use crate::kernels::vector::Lanes;
 use crate::kernels::vector::codes::Coded;
-use crate::kernels::vector::header::{load_field, split_power};
+use crate::kernels::vector::header::{load_correction, load_field, split_power};
 use crate::kernels::vector::int8::unit::{Packed, PackedUnit, Unit, unpack_unit};
 use crate::kernels::vector::macros::unroll;
 use crate::quant::{Layout, Line, PanelBlock, Shift, UNIT_LEN};
 use crate::types::Precision;
 
 pub(super) trait Weights<D: Dot, B: Blocks> {
+    /// Whether blocks are whole runs, whose units are best taken two at a time.
+    const COMES_IN_RUNS: bool = false;
+
     /// The scale, and what is added to its product with a sum. With powers of two that is
     /// `−FLOAT_BIAS · scale`, and otherwise zero.
     fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2];
 
-    /// What the sum of activation codes is multiplied by: the offset, or `centre − zero`. With
-    /// powers of two, what the scale of X is multiplied by.
+    /// [`load_correction`]. With powers of two, what the scale of X is multiplied by.
     fn extra(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> Floats<D>;
 
     /// Its `next` is not sure to be inlined unless it is trivial, so the work is in [`Unit`].
     fn units(&self, range: Range<usize>) -> impl Iterator<Item = impl Unit<D>>;
+
+    fn unit(&self, index: usize) -> impl Unit<D>;
 }
 
 impl<D: Dot, B: Blocks, C: Coded, const NR: usize> Weights<D, B> for Packed<'_, C, NR> {
+    const COMES_IN_RUNS: bool = !matches!(C::BITS, 4 | 8);
+
     #[inline(always)]
     fn scale(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> [Floats<D>; 2] {
         let stored = load_field(lanes, self.blocks[panel].header.scales(layout), 1.0);
@@ -45,16 +51,16 @@ impl<D: Dot, B: Blocks, C: Coded, const NR: usize> Weights<D, B> for Packed<'_, 
 
     #[inline(always)]
     fn extra(&self, lanes: D::Lanes, layout: Layout, panel: usize) -> Floats<D> {
-        let (header, centre) = (self.blocks[panel].header, layout.centre() as f32);
+        let block = &self.blocks[panel];
         if const { B::ARE_POWERS } {
-            return split_power(lanes, load_field(lanes, header.scales(layout), 1.0))[1];
+            return split_power(lanes, load_field(lanes, block.header.scales(layout), 1.0))[1];
         }
-        let stored = load_field(lanes, header.shifts(layout), centre);
-        if layout.shift == Shift::Offset {
-            stored
-        } else {
-            lanes.sub(lanes.splat_f32(centre), stored)
-        }
+        load_correction(lanes, layout, block)
+    }
+
+    #[inline(always)]
+    fn unit(&self, index: usize) -> impl Unit<D> {
+        PackedUnit(self, index)
     }
 
     #[inline(always)]
@@ -116,6 +122,11 @@ impl<D: Dot, B: Blocks, const NR: usize> Weights<D, B> for Unpacked<'_, NR> {
         let lines = NR * D::STEPS;
         self.operands[range.start * lines..range.end * lines].chunks_exact(lines)
     }
+
+    #[inline(always)]
+    fn unit(&self, index: usize) -> impl Unit<D> {
+        &self.operands[index * NR * D::STEPS..][..NR * D::STEPS]
+    }
 }
 
 /// Writes `block` as panel number `panel` of the unpacked block `out`.
@@ -132,9 +143,15 @@ pub(super) fn unpack<D: Dot, B: Blocks, C: Coded, const NR: usize>(
     let packed = Packed::<C, 1>::new(&blocks, layout.levels, None);
     let unit_lines = NR * D::STEPS;
     if const { B::ARE_SHORT } {
-        unroll!(unit < 2 => {
+        unroll!(unit < short_units::<B>() => {
             unpack_unit::<D>(lanes, &PackedUnit(&packed, unit), panel, &mut operands[unit * unit_lines..]);
         });
+    } else if const { C::BITS % 2 == 1 } {
+        for (run, out) in operands.chunks_exact_mut(2 * unit_lines).enumerate() {
+            unroll!(unit < 2 => {
+                unpack_unit::<D>(lanes, &PackedUnit(&packed, 2 * run + unit), panel, &mut out[unit * unit_lines..]);
+            });
+        }
     } else {
         for (unit, out) in operands.chunks_exact_mut(unit_lines).enumerate() {
             unpack_unit::<D>(lanes, &PackedUnit(&packed, unit), panel, out);

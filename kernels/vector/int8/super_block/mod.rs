@@ -20,7 +20,7 @@ use crate::kernels::Class;
 use crate::kernels::vector::codes::Coded;
 use crate::kernels::vector::method::{Block, Partial, RowWords, Sums, accumulators};
 use crate::kernels::vector::{Decode, Family, Lanes, Method, Prefetcher, Unpack};
-use crate::quant::{Layout, Line, PanelBlock, Panels, Shift};
+use crate::quant::{Codes, Layout, Line, PanelBlock, Panels, ScaleType, Shift};
 use crate::types::Precision;
 
 pub(crate) struct Int8<D, S>(PhantomData<(D, S)>);
@@ -81,7 +81,8 @@ impl<D: Dot, S: SubBlocks, C: Coded> Family for Int8Of<D, S, C> {
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
-        C::known(Self::Method::known(layout), layout)
+        let scale = if C::CODES == Codes::MediumLevels { ScaleType::F32 } else { ScaleType::F16 };
+        C::known(Layout { scale, ..Self::Method::known(layout) }, layout)
     }
 }
 

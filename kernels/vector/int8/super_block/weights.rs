@@ -10,7 +10,7 @@
 use super::{Dot, Floats, Ints, RUN_UNITS, RUNS, SubBlocks};
 use crate::kernels::vector::Lanes;
 use crate::kernels::vector::codes::Coded;
-use crate::kernels::vector::header::load_field;
+use crate::kernels::vector::header::{load_field, load_sub_offsets};
 use crate::kernels::vector::int8::unit::{Packed, PackedUnit, Unit, unpack_unit};
 use crate::kernels::vector::macros::unroll;
 use crate::quant::{Layout, Line, PanelBlock};
@@ -49,7 +49,7 @@ impl<D: Dot, S: SubBlocks, C: Coded, const NR: usize> Weights<D, S> for Packed<'
 
     #[inline(always)]
     fn sub_offsets(&self, lanes: D::Lanes, panel: usize, pair: usize) -> Ints<D> {
-        lanes.load_pairs(&self.blocks[panel].sub_header.offsets()[pair])
+        load_sub_offsets(lanes, self.blocks[panel].sub_header, pair)
     }
 }
 

@@ -87,9 +87,12 @@ impl<'a> Group<'a> {
             Some("group") | None => (Some(number("group_size")?), false),
             Some(other) => return Err(unsupported(format_args!("the strategy {other:?}"))),
         };
-        let order = &weights["actorder"];
+        let (order, bits) = (&weights["actorder"], number("num_bits")?);
+        if ![4, 8].contains(&bits) {
+            return Err(unsupported(format_args!("a `num_bits` of {bits}, not 4 or 8,")));
+        }
         Ok(Self {
-            scheme: integer_scheme(number("num_bits")?, group_size)?,
+            scheme: integer_scheme(bits, group_size)?,
             is_per_tensor,
             is_symmetric: weights["symmetric"] != false,
             has_order: *order == true
@@ -105,7 +108,7 @@ impl<'a> Group<'a> {
 
     fn fits(&self, parts: &Parts<'_>, [n, k]: [usize; 2]) -> bool {
         let has =
-            |name, count: usize| parts.peek(name).is_none_or(|tensor| tensor.count() == count);
+            |name, count: usize| parts.count(name).is_none_or(|actual| actual == count);
         let scales = if self.is_per_tensor { 1 } else { n.saturating_mul(self.count(k)) };
         has("weight_scale", scales)
             && has("weight_packed", n.saturating_mul(k.div_ceil(32 / self.scheme.bits())))
