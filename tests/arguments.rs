@@ -203,7 +203,7 @@ fn names_round_trip_and_unknown_ones_list_the_choices() {
     assert_eq!("Q4_0".parse(), Ok(Format::Q4_0));
     let unknown = message("q3".parse::<Format>());
     assert!(unknown.starts_with("unknown format \"q3\"; expected one of q4_0, "), "{unknown}");
-    for (number, name) in [(16, "iq2_xxs"), (4, "unknown")] {
+    for (number, name) in [(15, "q8_k"), (4, "unknown")] {
         let expected = format!("`ggml_type` is {number} ({name}), which is not supported");
         assert_eq!(message(Format::from_ggml_type(number)), expected);
     }

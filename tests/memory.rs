@@ -271,7 +271,7 @@ fn packing_allocates_one_copy_and_a_row_of_x() {
             );
             let packed = packed - if is_integer { 4 * n.next_multiple_of(16) } else { 0 };
             let percent = match format {
-                Format::Q2K => 115,
+                Format::Q2K | Format::Q1_0 => 115,
                 _ if !format.can_quantize() => 115,
                 Format::Q3K | Format::Mxfp4 => 110,
                 _ => 105,

@@ -158,7 +158,7 @@ fn numbers_out_of_range_are_named_with_their_place() {
 
 #[test]
 fn unsupported_schemes_are_named() {
-    assert_eq!(message(Scheme::int(3)), "`bits` is 3, but only 4 and 8 are supported");
+    assert_eq!(message(Scheme::int(7)), "`bits` is 7, but only 2 to 6 and 8 are supported");
     assert_eq!(
         message(Scheme::INT4.with_group_size(8)),
         "`group_size` is 8, but the smallest supported is 16"
@@ -167,6 +167,8 @@ fn unsupported_schemes_are_named() {
     let t = zeros(I32, &[1, 1]);
     let refusals = [
         (Layer::awq(Scheme::INT8, t, t, t), "int8", "AWQ"),
+        (Layer::gptq_v2(Scheme::int(5).unwrap(), t, t, t, None), "int5", "GPTQ"),
+        (Layer::mlx(Scheme::FP8, t, t, t), "fp8", "MLX"),
         (Layer::gptq_v2(Scheme::NF4, t, t, t, None), "nf4", "GPTQ"),
         (
             Layer::compressed_tensors(Scheme::NF4, 1, 1, t, t, None, None),
@@ -263,4 +265,17 @@ fn matmul_nbits_takes_an_odd_group_only_if_it_is_alone() {
     };
     layer(1).unwrap();
     assert!(message(layer(2)).contains("MatMulNBits"));
+}
+
+#[test]
+fn minifloats_with_scales_that_are_no_numbers_are_refused() {
+    let (codes, scale) = (Tensor::new(U8, &[1, 8], &[0; 8]), |byte| Tensor::new(U8, &[1], byte));
+    assert!(Layer::nvfp4(codes, scale(&[0x7e]), 1.0).is_ok());
+    assert!(message(Layer::nvfp4(codes, scale(&[0x7f]), 1.0)).contains("has NaN"));
+    assert!(message(Layer::nvfp4(codes, scale(&[0xb8]), 1.0)).contains("is negative"));
+    for factor in [f64::NAN, f64::INFINITY, -1.0] {
+        assert!(message(Layer::nvfp4(codes, scale(&[0x38]), factor)).starts_with("`factor`"));
+    }
+    assert!(message(Layer::mxfp4(codes, scale(&[0xff]))).contains("has inf"));
+    assert!(message(Layer::fp8(codes, zeros(F32, &[1]), Some([0, 16]))).contains("no rows"));
 }

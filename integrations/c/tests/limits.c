@@ -97,7 +97,7 @@ static int use_everything(void) {
     if (recording) TRY(qgemm_recording_write_chrome_trace(recording, "/dev/null"));
     next_step();
     EXPECT(qgemm_format_size(QGEMM_FORMAT_Q8_0, 1, 33, &(size_t){0}) != QGEMM_OK);
-    EXPECT(qgemm_format_size(19, 1, 256, &(size_t){0}) != QGEMM_OK);
+    EXPECT(qgemm_format_size(15, 1, 256, &(size_t){0}) != QGEMM_OK);
     qgemm_recording_free(recording), qgemm_recorder_free(recorder);
     qgemm_context_free(own), qgemm_context_free(shared), qgemm_weights_free(weights);
     return failures;

@@ -33,7 +33,7 @@ static void packing(void) {
     qgemm_weights *made, *other = random_weights(2 * N, K, w);
     size_t size;
     const uint32_t q8 = QGEMM_FORMAT_Q8_0;
-    FAILS(QGEMM_UNSUPPORTED, "iq1_s", qgemm_format_size(19, 1, 256, &size));
+    FAILS(QGEMM_UNSUPPORTED, "q8_k", qgemm_format_size(15, 1, 256, &size));
     FAILS(QGEMM_UNSUPPORTED, "unknown", qgemm_weights_from_blocks(UINT32_MAX, w, 34, 1, K, NULL, &made));
     REFUSED("too large", qgemm_format_size(q8, SIZE_MAX, K, &size));
     REFUSED("multiple of 32", qgemm_weights_from_blocks(q8, w, 34, 1, 33, NULL, &made));

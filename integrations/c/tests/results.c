@@ -262,7 +262,40 @@ static void bitsandbytes(void) {
     qgemm_weights_free(packed);
 }
 
+// One row each, whose first two weights are known.
+static void minifloats_and_mlx_read_back(void) {
+    static const uint8_t fp8[32] = {0x38, 0xc4}, fp4[16] = {0xd2}, four[2] = {0x48, 0x48}, power[1] = {129};
+    static const float scale = 4, bias = 1;
+#define TENSOR(data_, dtype_, count_) {(data_), sizeof(data_), (dtype_), 2, {1, (count_)}}
+    const qgemm_tensor one_float = {&scale, sizeof scale, QGEMM_TYPE_F32, 1, {1}};
+    qgemm_minifloat_layer layers[] = {
+        {QGEMM_MINIFLOAT_FP8, TENSOR(fp8, QGEMM_TYPE_F8_E4M3, 32), one_float, {128, 128}, 0},
+        {QGEMM_MINIFLOAT_NVFP4, TENSOR(fp4, QGEMM_TYPE_U8, 16), TENSOR(four, QGEMM_TYPE_F8_E4M3, 2), {0, 0}, 1},
+        {QGEMM_MINIFLOAT_MXFP4, TENSOR(fp4, QGEMM_TYPE_U8, 16), TENSOR(power, QGEMM_TYPE_F8_E8M0, 1), {0, 0}, 0},
+    };
+    qgemm_weights *packed;
+    float row[32];
+    for (int i = 0; i < 3; i++) {
+        OK(qgemm_weights_from_minifloats(&layers[i], NULL, &packed));
+        OK(qgemm_weights_read_row(packed, 0, row, 32));
+        EXPECT(row[0] == 4 && row[1] == -12);
+        qgemm_weights_free(packed);
+    }
+    layers[1].factor = 0;
+    EXPECT(qgemm_weights_from_minifloats(&layers[1], NULL, &packed) == QGEMM_INVALID_ARGUMENT);
+
+    const qgemm_woq_layer mlx = {
+        .layout = QGEMM_LAYOUT_MLX, .bits = 4, .n = 1, .k = 32, .codes = TENSOR(fp4, QGEMM_TYPE_I32, 4),
+        .scales = one_float, .zero_points = {&bias, sizeof bias, QGEMM_TYPE_F32, 1, {1}},
+    };
+    OK(qgemm_weights_from_woq(&mlx, NULL, &packed));
+    OK(qgemm_weights_read_row(packed, 0, row, 32));
+    EXPECT(row[0] == 2 * 4 + 1 && row[1] == 13 * 4 + 1);
+    qgemm_weights_free(packed);
+}
+
 int main(int argc, char **argv) {
+    minifloats_and_mlx_read_back();
     EXPECT(argc == 2);
     for (int i = 0; i < M * K; i++) x[i] = i % 16 ? (float)(below(11) - 5) : 127;
     for (int i = 0; i < EXPERTS * N; i++) bias[i] = (float)below(9);

@@ -52,6 +52,12 @@ def main() -> None:
     fp8("ct-fp8-tensor", 19, 64, torch.bfloat16, strategy="tensor")
     fp8("ct-fp8-channel", 19, 70, torch.bfloat16, strategy="channel")
     fp8("ct-fp8-block", 32, 96, torch.float32, strategy="block", block_structure=[16, 32])
+    # The old release has no such module.
+    from compressed_tensors.compressors.nvfp4 import base as fp4_compressor
+
+    # By itself it would round the weights to bf16.
+    unpack = functools.partial(fp4_compressor.unpack_fp4_from_uint8, dtype=torch.float32)
+    fp4_compressor.unpack_fp4_from_uint8 = unpack
     fp4 = functools.partial(write, n=19, k=96, dtype=torch.float32, num_bits=4, type="float")
     in_e4m3 = {"strategy": "tensor_group", "group_size": 16, "scale_dtype": torch.float8_e4m3fn}
     fp4("ct-nvfp4", layout="nvfp4-pack-quantized", **in_e4m3)

@@ -168,7 +168,7 @@ fn what_does_not_fit_is_named() {
     for (changes, kind, words) in [
         (json!({ "type": "float" }), Unsupported, "the weight type \"float\""),
         (json!({ "strategy": "block" }), Unsupported, "the strategy \"block\""),
-        (json!({ "num_bits": 3 }), Unsupported, "`bits` is 3"),
+        (json!({ "num_bits": 3 }), Unsupported, "`num_bits` of 3"),
         (
             json!({ "group_size": 64 }),
             Invalid,

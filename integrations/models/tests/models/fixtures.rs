@@ -12,7 +12,7 @@ fn every_tools_checkpoint_gives_its_own_weights() {
     let folders = Path::new("../../tests/fixtures/woq").read_dir().unwrap();
     let folders = folders.map(|entry| entry.unwrap().path());
     let cases: Vec<_> = folders.filter(|path| path.join("config.json").exists()).collect();
-    assert!(cases.len() >= 39);
+    assert!(cases.len() >= 38);
     for case in cases {
         let model = Model::open(&case).unwrap();
         let names: Vec<_> = model.layers().map(|layer| layer.name()).collect();

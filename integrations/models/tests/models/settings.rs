@@ -159,7 +159,8 @@ fn json_is_read_as_python_and_notepad_write_it() {
 fn settings_that_cannot_be_met_are_named() {
     let checkpoint = Sample::symmetric(4, 32).gptq_v1();
     for (changes, kind, words) in [
-        (json!({ "bits": 3 }), Unsupported, "`bits` is 3, but only 4 and 8"),
+        (json!({ "bits": 5 }), Unsupported, "int5-g32, which is not supported for GPTQ"),
+        (json!({ "bits": 3 }), Invalid, "16 words along K, which codes of 3 bits do not fill"),
         (
             json!({ "bits": "4" }),
             Invalid,

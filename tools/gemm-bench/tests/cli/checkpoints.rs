@@ -129,16 +129,16 @@ fn model_runs_layers_and_dense_matrices_and_lists_the_rest() {
 #[test]
 fn model_fails_if_it_can_run_none_of_the_quantized_layers() {
     let mut checkpoint = Checkpoint::new("ct-int8-unpacked");
-    checkpoint.tensor("layer.weight").1 = Dtype::F8_E4M3;
+    checkpoint.tensor("layer.weight").1 = Dtype::F8_E5M2;
     checkpoint.tensor("layer.weight_scale").0 = "layer.weight_scale_inv".into();
-    checkpoint.write(1).refuses("model m", "layer layer: FP8 is not supported");
+    checkpoint.write(1).refuses("model m", "layer layer: FP8 of another kind than E4M3 is not supported");
 }
 
 #[test]
 fn a_mixed_checkpoint_runs_the_layers_that_it_can() {
     let mut checkpoint = Checkpoint::new("ct-int4");
     checkpoint.config["config_groups"]["fp8"] = json!({ "weights": { "type": "float" } });
-    checkpoint.tensors.push(("other.weight".into(), Dtype::F8_E4M3, vec![2, 2], vec![0; 4]));
+    checkpoint.tensors.push(("other.weight".into(), Dtype::F8_E5M2, vec![2, 2], vec![0; 4]));
     checkpoint.tensors.push(("other.weight_scale".into(), Dtype::F32, vec![1], vec![0; 4]));
     let text = checkpoint.write(1).text("model m -m 1");
     assert!(text.contains("int4-g32") && text.contains("is not supported:\n  other"), "{text}");

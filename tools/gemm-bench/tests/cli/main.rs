@@ -39,7 +39,7 @@ fn model() -> Vec<u8> {
     };
     gguf(&[
         tensor("norm", &[64], 0, vec![0; 256]),
-        tensor("head", &[256, 2], 16, vec![0; 132]),
+        tensor("head", &[256, 2], 15, vec![0; 584]),
         tensor("experts", &[64, 5, 3], 2, [vec![0; 360], blocks()].concat()),
         tensor("twin", &[64, 5], 2, blocks()),
         tensor("w", &[64, 5], 2, blocks()),
@@ -176,7 +176,7 @@ fn run_refuses_impossible_shapes() {
     folder.refuses("run --format int4 -k 32 -n 18446744073709551615", "cannot allocate");
     folder.refuses("run --format int4 --group 8", "is 8, but the smallest supported is 16");
     folder.refuses("run --format nf4 --asymmetric -n 1", "not supported for zero points");
-    folder.refuses("run --group 32", "need --format int4");
+    folder.refuses("run --group 32", "need a --format such as int4");
     folder.refuses("run -n 1 -k 32 -m 18446744073709551615", "cannot allocate");
     for arguments in ["run --format q9", "run -m 0", "run --threads 0"] {
         assert_eq!(folder.run(arguments).status.code(), Some(2));
@@ -201,7 +201,7 @@ fn model_times_each_shape_once_and_lists_the_rest() {
     assert_eq!(lines.len(), 1);
     assert_eq!([&lines[0]["n"], &lines[0]["k"], &lines[0]["count"]], [5, 64, 5]);
     let text = folder.text("model model.gguf -m 1");
-    assert!(text.contains("(iq2_xxs), which is not supported:\n  head"), "{text}");
+    assert!(text.contains("(q8_k), which is not supported:\n  head"), "{text}");
 }
 
 #[test]
@@ -266,7 +266,7 @@ fn matmul_names_what_is_wrong_with_its_arguments() {
     let folder = Folder::new();
     let with = |old: &str, new: &str| MATMUL.replace(old, new);
     folder.refuses(&with("tensor w", "tensor v"), "has no layer v");
-    folder.refuses(&with("tensor w", "tensor head"), "(iq2_xxs), which is not supported");
+    folder.refuses(&with("tensor w", "tensor head"), "(q8_k), which is not supported");
     folder.refuses(&with("model.gguf", "absent.gguf"), "cannot read absent.gguf");
     folder.refuses(&with("x.npy", "."), "not a regular file");
     folder.refuses(&with("model.gguf", "x.npy"), "not a GGUF file");
