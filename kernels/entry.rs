@@ -28,12 +28,15 @@ pub struct Kernel {
     pub(crate) row_words: fn(Layout, usize) -> usize,
     /// The length of [`Task::scratch`] for a task of up to this size.
     pub(crate) scratch_lines: fn(Layout, kc_lines: usize, rows: usize, panels: usize) -> usize,
-    /// What fills lines of scratch from those of compact panels, unless `multiply` reads them as they are.
-    pub(crate) expand: Option<fn(Cpu, &Compact, from: &[Line], to: &mut [Line])>,
+    /// `None` if `multiply` reads compact panels as they are.
+    pub(crate) expand: Option<Expand>,
     /// Converts rows of X, from the edge of a span on, to the order and the precision that `multiply` reads.
     pub(crate) prepare: fn(Cpu, Rows<'_>, &mut [u32], Lists<'_>),
     pub(crate) multiply: fn(Cpu, Task<'_>),
 }
+
+/// Fills lines of scratch from whole blocks of compact panels.
+pub(crate) type Expand = fn(Cpu, &Compact, from: &[Line], to: &mut [Line]);
 
 impl Kernel {
     /// 32-bit words that `prepare` needs for the outliers of one row.
@@ -88,8 +91,6 @@ pub(crate) struct Params {
     pub prefetch: Prefetch,
     /// The most of X that an AMX kernel expects to stay in L2.
     pub resident_bytes: usize,
-    /// The lines that prefill expands compact panels into at a time, unless NR panels take more.
-    pub expanded_lines: usize,
 }
 
 /// How decoding asks for weights ahead of their use, which is worth a quarter of its speed.

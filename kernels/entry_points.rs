@@ -31,6 +31,13 @@ pub(super) mod avx512_vnni {
     }
 }
 
+pub(super) mod avx512_vbmi {
+    #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vbmi")]
+    pub fn enter(body: impl FnOnce()) {
+        body();
+    }
+}
+
 /// The BF16 instructions are in assembly, which needs no feature.
 pub(super) mod avx512_bf16 {
     #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]

@@ -63,12 +63,6 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
         ("splat", int_bits(l, l.splat(words[0][0]))),
         ("bits", int_bits(l, l.bits(bytes, words[1][0] % 32, words[1][1]))),
         ("bits_up", int_bits(l, l.bits_up(bytes, words[1][0] % 32, words[1][1]))),
-        ("look_up_halves", {
-            let count = 64 << (words[1][0] % 6);
-            let entries: Vec<_> = (0..count).map(|at: u32| at.wrapping_mul(words[2][0] | 1) as u16).collect();
-            let indices = std::array::from_fn(|shift| l.bits(bytes, shift as u32, (count - 1) * 0x0001_0001));
-            l.look_up_halves(&entries, indices).into_iter().flat_map(|ints| int_bits(l, ints)).collect()
-        }),
         ("e4m3_as_float", positions(4, &|position| l.e4m3_as_float(bytes, position))),
         ("look_up_bytes", int_bits(l, l.look_up_bytes(words[1].map(|word| word as u8), nibbles))),
         ("load_i8", int_bits(l, l.load_i8(&words[0].map(|word| word as i8)))),

@@ -25,4 +25,4 @@ mod vector;
 pub(crate) use cpu::Cpu;
 pub(crate) use destination::Destination;
 pub use entry::Kernel;
-pub(crate) use entry::{Class, Correction, Epilogue, Params, Prefetch, Rows, Task};
+pub(crate) use entry::{Class, Correction, Epilogue, Expand, Params, Prefetch, Rows, Task};

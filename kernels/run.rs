@@ -3,12 +3,18 @@
 use std::ops::Range;
 
 use super::{Correction, Cpu, Epilogue, Kernel, Params, Task};
-use crate::quant::{PANEL_COLUMNS, Panels};
+use crate::quant::{LINE_BYTES, PANEL_COLUMNS, Panels};
 
 impl Kernel {
     /// The lines of scratch that [`run`](Self::run) needs for so many rows, and up to so many of these `panels`.
-    pub(crate) fn scratch_for(&self, weights: &Panels<'_>, params: Params, rows: usize, panels: usize) -> usize {
-        let expanded = self.expanded_at_once(weights, params, rows).map(|most| most.min(panels));
+    pub(crate) fn scratch_for(
+        &self,
+        weights: &Panels<'_>,
+        params: Params,
+        rows: usize,
+        panels: usize,
+    ) -> usize {
+        let expanded = self.expanded_at_once(weights, rows).map(|most| most.min(panels));
         (self.scratch_lines)(weights.layout, params.kc_lines, rows, expanded.unwrap_or(panels))
             + expanded.unwrap_or(0) * weights.layout.lines(weights.blocks)
     }
@@ -19,26 +25,36 @@ impl Kernel {
         let rows = task.epilogue.y.rows();
         let lines = |panels| (self.scratch_lines)(weights.layout, params.kc_lines, rows, panels);
         let (Some(compact), Some(expand), Some(panels)) =
-            (weights.compact, self.expand, self.expanded_at_once(&weights, params, rows))
+            (weights.compact, self.expand, self.expanded_at_once(&weights, rows))
         else {
-            return (self.multiply)(cpu, Task { scratch: &mut task.scratch[..lines(weights.count())], ..task });
+            return (self.multiply)(
+                cpu,
+                Task { scratch: &mut task.scratch[..lines(weights.count())], ..task },
+            );
         };
         for first in (0..weights.columns).step_by(panels * PANEL_COLUMNS) {
             let columns = first..weights.columns.min(first + panels * PANEL_COLUMNS);
             let some = weights.slice(columns.clone());
-            let (expanded, scratch) = task.scratch.split_at_mut(some.count() * some.layout.lines(some.blocks));
+            let (expanded, scratch) =
+                task.scratch.split_at_mut(some.count() * some.layout.lines(some.blocks));
             expand(cpu, compact, some.lines, expanded);
-            let (weights, scratch) = (Panels { compact: None, lines: expanded, ..some }, &mut scratch[..lines(some.count())]);
+            let (weights, scratch) = (
+                Panels { compact: None, lines: expanded, ..some },
+                &mut scratch[..lines(some.count())],
+            );
             let epilogue = task.epilogue.part(columns, weights);
             (self.multiply)(cpu, Task { activations, weights, epilogue, params, scratch });
         }
     }
 
     /// Decoding takes the fewest panels that it can, which then stay nearest the core. Prefill reads X
-    /// again for each turn, so it takes as many as suit L2.
-    fn expanded_at_once(&self, weights: &Panels<'_>, params: Params, rows: usize) -> Option<usize> {
+    /// again for each turn, so it takes up to half as many bytes as X has.
+    fn expanded_at_once(&self, weights: &Panels<'_>, rows: usize) -> Option<usize> {
         weights.compact.and(self.expand)?;
-        let fitting = params.expanded_lines / weights.layout.lines(weights.blocks).max(1);
+        let fitting = rows * weights.blocks * weights.layout.block_len
+            / 2
+            / LINE_BYTES
+            / weights.layout.lines(weights.blocks).max(1);
         Some(match self.decodes {
             Some(_) => (self.narrowest)(rows),
             None => (fitting / self.nr).max(1) * self.nr,

@@ -30,7 +30,13 @@ impl<const LEN: usize> Block<LEN> {
     /// A block with no offset and no sub-blocks.
     #[inline(always)]
     pub fn new(codes: [u8; LEN], scale: u16) -> Self {
-        Self { codes, scales: [scale; _], offset: f16::ZERO, sub_scales: [1; _], sub_offsets: [1; _] }
+        Self {
+            codes,
+            scales: [scale; _],
+            offset: f16::ZERO,
+            sub_scales: [1; _],
+            sub_offsets: [1; _],
+        }
     }
 
     pub fn scale(&self, layout: Layout, part: usize) -> f32 {

@@ -4,8 +4,7 @@
 //! level, so a block expands to four-bit indices into sixteen [`Levels`](super::Levels). In IQ1 one
 //! sign bit serves a whole entry, and chooses which way its levels are moved.
 //!
-//! A [compact](super::compact) panel has these lines for each block. A *pair* is two consecutive
-//! entries, which are looked up in the two halves of a lane.
+//! A [compact](super::compact) panel has these lines for each block.
 //!
 //! ```text
 //! block      | scale | sub-scales | signs | low bits | high bit 0 | high bit 1 | … |
@@ -13,8 +12,8 @@
 //! sub-scales | sub-blocks 0 and 4: a byte for each column | 1 and 5 | 2 and 6 | 3 and 7 | 8 and 12 | …
 //! signs      | a lane for each run: bit i of a nibble is for that nibble of the run's line i |
 //!            | in IQ1, one lane with a bit for each entry |
-//! low bits   | a lane for each two pairs: entries 0, 2, 1, 3 |
-//! high bit   | a lane for each sixteen pairs: a bit of each half for each |
+//! low bits   | a byte for each entry |
+//! high bit   | a line for each eight of those: bit i of a byte is for that byte of line i |
 //! ```
 
 use std::array::from_fn;
@@ -22,10 +21,12 @@ use std::array::from_fn;
 use bytemuck::{must_cast_mut, must_cast_ref};
 use half::f16;
 
+use super::block::read_u32;
 use super::codec::Codec;
 use super::compact::MAX_EXPANDED_LINES;
 use super::{
-    Codes, Compact, Layout, Line, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_LEN, SUPER_BLOCK_LEN, ScaleType,
+    Codes, Compact, Layout, Line, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_LEN, SUPER_BLOCK_LEN,
+    ScaleType, UNIT_LEN,
 };
 use crate::types::element::FloatsMut;
 use crate::types::halves::widen_f16;
@@ -35,11 +36,14 @@ const RUNS: usize = SUPER_BLOCK_LEN / RUN_LEN;
 /// What tells one format of this kind from another, besides the order of its bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Codebook {
-    /// As [`arrange`] leaves them.
-    pub entries: &'static [u16],
+    /// These two are as in [`Entries`].
+    pub lanes: &'static [u32],
+    pub planes: [&'static [u8]; 2],
     /// The weights in one.
     pub entry_len: usize,
     pub has_sign_for_each_weight: bool,
+    /// The weights that share a stored sub-scale. The layout may repeat it for shorter sub-blocks.
+    pub sub_len: usize,
     /// A power of two.
     pub factor: f32,
     /// What its blocks expand to.
@@ -69,22 +73,34 @@ pub(super) trait CodebookFormat {
     fn encode(block: &Indexed, bytes: &mut [u8]);
 }
 
-/// The first bit of weight number `place` in an entry. In this order, the kernels get from a pair
-/// of entries to lines of nibbles in the fewest steps.
-const fn bit_in_entry(entry_len: usize, place: usize) -> usize {
-    if entry_len == 4 { [0, 8, 4, 12][place] } else { [0, 8, 2, 10, 4, 12, 6, 14][place] }
+/// The entries of a codebook, in the two forms that kernels look up.
+#[repr(C, align(64))]
+pub(super) struct Entries<const COUNT: usize> {
+    /// As a lane of four-bit codes. Four weights fill its low nibbles.
+    lanes: [u32; COUNT],
+    /// As 16 bits: the low bytes, then the high ones. [`Codebook::offsets`] finds the weights in them.
+    planes: [[u8; COUNT]; 2],
 }
 
-/// Takes entries whose weights are in order, from the lowest bits.
-pub(super) const fn arrange<const COUNT: usize>(entry_len: usize, plain: [u16; COUNT]) -> [u16; COUNT] {
-    let (mut entries, bits, mut at) = ([0; COUNT], 16 / entry_len, 0);
-    while at < COUNT * entry_len {
-        let (index, place) = (at / entry_len, at % entry_len);
-        let rank = plain[index] >> (place * bits) & ((1 << bits) - 1);
-        entries[index] |= rank << bit_in_entry(entry_len, place);
-        at += 1;
+impl<const COUNT: usize> Entries<COUNT> {
+    /// Takes entries of `len` weights that are in order, from the lowest bits.
+    pub const fn new(len: usize, plain: [u16; COUNT]) -> Self {
+        let (mut lanes, mut planes, bits, mut at) = ([0; COUNT], [[0; COUNT]; 2], 16 / len, 0);
+        while at < COUNT * len {
+            let (index, place) = (at / len, at % len);
+            let rank = plain[index] as u32 >> (place * bits) & ((1 << bits) - 1);
+            let bit = Codebook::offsets(len)[place % 4] as usize + place / 4 * 4;
+            lanes[index] |= rank << bit_in_lane(place);
+            planes[bit / 8][index] |= (rank << (bit % 8)) as u8;
+            at += 1;
+        }
+        Self { lanes, planes }
     }
-    entries
+}
+
+/// Where the code of one of eight weights starts.
+const fn bit_in_lane(place: usize) -> usize {
+    place % 4 * 8 + place / 4 * 4
 }
 
 /// The signs of eight weights, each at the lowest bit of its weight's nibble in a lane.
@@ -92,7 +108,7 @@ static SPREAD_SIGNS: [u32; 256] = {
     let (mut table, mut at) = ([0; 256], 0);
     while at < 256 * 8 {
         let (signs, place) = (at / 8, at % 8);
-        table[signs] |= (signs as u32 >> place & 1) << (place % 4 * 8 + place / 4 * 4);
+        table[signs] |= (signs as u32 >> place & 1) << bit_in_lane(place);
         at += 1;
     }
     table
@@ -100,8 +116,8 @@ static SPREAD_SIGNS: [u32; 256] = {
 
 impl Codebook {
     /// `entries` hold ranks among `magnitudes`, of which there are up to eight.
-    pub(super) const fn of_magnitudes(
-        entries: &'static [u16],
+    pub(super) const fn of_magnitudes<const COUNT: usize>(
+        entries: &'static Entries<COUNT>,
         magnitudes: &[i8],
         sub_len: usize,
         factor: f32,
@@ -111,27 +127,40 @@ impl Codebook {
             (levels[rank], levels[8 + rank]) = (magnitudes[rank], -magnitudes[rank]);
             rank += 1;
         }
-        let entry_len = if magnitudes.len() > 4 { 4 } else { 8 };
-        let layout = Self::layout_of(levels, sub_len);
-        Self { entries, entry_len, has_sign_for_each_weight: true, factor, layout }
+        // Sixteen products with narrow levels fit in 16 bits, which makes them cheap to scale.
+        let layout = if magnitudes[magnitudes.len() - 1] < 16 {
+            Layout::of_levels(Codes::NarrowLevels, levels).with_sub_blocks(UNIT_LEN)
+        } else {
+            Layout::of_levels(Codes::MediumLevels, levels).with_sub_blocks(sub_len)
+        };
+        Self {
+            lanes: &entries.lanes,
+            planes: [&entries.planes[0], &entries.planes[1]],
+            entry_len: if magnitudes.len() > 4 { 4 } else { 8 },
+            has_sign_for_each_weight: true,
+            sub_len,
+            factor,
+            // An f16 times the factor may be too small for an f16.
+            layout: Layout { scale: ScaleType::F32, ..layout },
+        }
     }
 
-    /// An f16 times the factor may be too small for an f16.
-    pub(super) const fn layout_of(levels: [i8; 16], sub_len: usize) -> Layout {
-        let layout = Layout::of_levels(Codes::MediumLevels, levels).with_sub_blocks(sub_len);
-        Layout { scale: ScaleType::F32, ..layout }
+    /// For each byte of a lane of codes, the bit at which it starts in the 16 of an entry.
+    #[inline(always)]
+    pub const fn offsets(entry_len: usize) -> [u8; 4] {
+        if entry_len == 4 { [0, 4, 8, 12] } else { [0, 2, 8, 10] }
     }
 
     /// The bits of an index beyond its low eight.
     #[inline(always)]
     pub const fn high_bits(&self) -> usize {
-        self.entries.len().ilog2() as usize - 8
+        self.lanes.len().ilog2() as usize - 8
     }
 
     /// The first lines of a block's signs, low bits and high bits.
     #[inline(always)]
     pub const fn starts(&self) -> [usize; 3] {
-        let signs = 1 + self.layout.sub_blocks() / 8;
+        let signs = 1 + SUPER_BLOCK_LEN / 8 / self.sub_len;
         let low = signs + if self.has_sign_for_each_weight { RUNS } else { 1 };
         [signs, low, low + self.entries_in_block() / 4]
     }
@@ -148,12 +177,11 @@ impl Codebook {
 
     /// The index of each weight's level.
     fn codes(&self, block: &Indexed) -> [u8; SUPER_BLOCK_LEN] {
-        let (len, mask) = (self.entry_len, (1 << (16 / self.entry_len)) - 1);
         let mut codes = [0; SUPER_BLOCK_LEN];
-        for (codes, &index) in codes.chunks_exact_mut(len).zip(&block.indices) {
-            let entry = self.entries[usize::from(index)];
+        for (codes, &index) in codes.chunks_exact_mut(self.entry_len).zip(&block.indices) {
+            let entry = self.lanes[usize::from(index)];
             for (place, code) in codes.iter_mut().enumerate() {
-                *code = (entry >> bit_in_entry(len, place) & mask) as u8;
+                *code = (entry >> bit_in_lane(place) & 0xf) as u8;
             }
         }
         from_fn(|place| codes[place] | (block.signs[place / 8] >> (place % 8) & 1) << 3)
@@ -162,11 +190,13 @@ impl Codebook {
     /// The scale and the sub-scales of the expanded block.
     fn factors(&self, block: &Indexed) -> (f32, [i8; MAX_SUB_BLOCKS]) {
         let scale = widen_f16(f16::from_bits(block.scale)) * self.factor;
-        (scale, block.sub_scales.map(|bits| 2 * bits as i8 + 1))
+        let repeats = self.sub_len * self.layout.sub_blocks() / SUPER_BLOCK_LEN;
+        (scale, from_fn(|sub| 2 * block.sub_scales[sub / repeats] as i8 + 1))
     }
 
     fn values(&self, block: &Indexed) -> [f32; SUPER_BLOCK_LEN] {
-        let (layout, codes, (scale, sub_scales)) = (self.layout, self.codes(block), self.factors(block));
+        let (layout, codes, (scale, sub_scales)) =
+            (self.layout, self.codes(block), self.factors(block));
         from_fn(|place| {
             let level = i32::from(layout.integer(codes[place])) - layout.centre();
             level as f32 * (scale * f32::from(sub_scales[layout.sub_block_of(place)]))
@@ -177,7 +207,7 @@ impl Codebook {
         let (block, place) = (self.read(from, column), self.layout.place(0));
         let (codes, (scale, sub_scales)) = (self.codes(&block), self.factors(&block));
         for (run, lines) in codes.as_chunks().0.iter().zip(place.codes_mut(to).chunks_mut(4)) {
-            Codes::MediumLevels.write_run(run, column, lines);
+            self.layout.codes.write_run(run, column, lines);
         }
         place.header_mut(to).field_mut::<f32, 4>(0)[column] = scale;
         place.sub_header_mut(to).set(column, &sub_scales, &[]);
@@ -187,7 +217,7 @@ impl Codebook {
     #[inline(always)]
     fn find_high(&self, bit: usize, entry: usize) -> (usize, usize) {
         let line = self.starts()[2] + (bit * self.entries_in_block() + entry) / 32;
-        (line, entry % 2 * 16 + entry / 2 % 16)
+        (line, entry % 4 * 8 + entry / 4 % 8)
     }
 
     #[inline(always)]
@@ -199,20 +229,22 @@ impl Codebook {
             (0..4).for_each(|sub| quarters[sub][column] = eight[sub] | eight[4 + sub] << 4);
         }
         let mut lanes = [0_u32; MAX_EXPANDED_LINES];
-        for (index, &bits) in block.signs.iter().enumerate() {
+        for (run, &four) in block.signs.as_chunks::<4>().0.iter().enumerate() {
             if self.has_sign_for_each_weight {
-                lanes[signs + index / 4] |= SPREAD_SIGNS[usize::from(bits)] << (index % 4);
+                let spread = |line: usize| SPREAD_SIGNS[usize::from(four[line])] << line;
+                lanes[signs + run] = spread(0) | spread(1) | spread(2) | spread(3);
             } else {
-                lanes[signs] |= u32::from(bits & 1) << index;
+                let bits = u32::from_le_bytes(four) & 0x0804_0201;
+                lanes[signs] |= bits.wrapping_mul(0x0101_0101) >> 24 << (4 * run);
             }
         }
-        for (lane, &[a, b, c, d]) in lanes[low..high].iter_mut().zip(block.indices.as_chunks().0) {
-            *lane = u32::from_le_bytes([a as u8, c as u8, b as u8, d as u8]);
-        }
-        for bit in 0..self.high_bits() {
-            for (entry, &index) in block.indices[..self.entries_in_block()].iter().enumerate() {
-                let (line, shift) = self.find_high(bit, entry);
-                lanes[line] |= u32::from(index >> (8 + bit) & 1) << shift;
+        let (low_bytes, high_bytes) =
+            (block.indices.map(|index| index as u8), block.indices.map(|index| (index >> 8) as u8));
+        for line in 0..high - low {
+            lanes[low + line] = read_u32(&low_bytes, 4 * line);
+            for bit in 0..self.high_bits() {
+                let (plane, shift) = self.find_high(bit, 4 * line);
+                lanes[plane] |= (read_u32(&high_bytes, 4 * line) >> bit & 0x0101_0101) << shift;
             }
         }
         for (line, lane) in lines.iter_mut().zip(lanes).skip(signs) {
@@ -221,13 +253,14 @@ impl Codebook {
     }
 
     fn read(&self, lines: &[Line], column: usize) -> Indexed {
-        let (lane, [signs, low, _]) = (|line: usize| u32::from_le_bytes(lines[line].0[column]), self.starts());
+        let (lane, [signs, low, _]) =
+            (|line: usize| u32::from_le_bytes(lines[line].0[column]), self.starts());
         let sub_scale = |sub: usize| {
             let quarters: &[[u8; PANEL_COLUMNS]; 4] = must_cast_ref(&lines[1 + sub / 8]);
             quarters[sub % 4][column] >> (sub & 4) & 0xf
         };
         let index = |entry: usize| {
-            let low = lines[low + entry / 4].0[column][[0, 2, 1, 3][entry % 4]];
+            let low = lines[low + entry / 4].0[column][entry % 4];
             (0..self.high_bits()).fold(u16::from(low), |index, bit| {
                 let (line, shift) = self.find_high(bit, entry);
                 index | ((lane(line) >> shift & 1) as u16) << (8 + bit)
@@ -243,7 +276,9 @@ impl Codebook {
         Indexed {
             scale: must_cast_ref::<_, [u16; 2 * PANEL_COLUMNS]>(&lines[0])[column],
             sub_scales: from_fn(sub_scale),
-            indices: from_fn(|entry| if entry < self.entries_in_block() { index(entry) } else { 0 }),
+            indices: from_fn(
+                |entry| if entry < self.entries_in_block() { index(entry) } else { 0 },
+            ),
             signs: from_fn(signs_of),
         }
     }
@@ -252,8 +287,16 @@ impl Codebook {
 /// Seven stored signs, and an eighth that makes the number of negative weights even.
 #[inline(always)]
 pub(super) fn with_parity(bits: u32) -> u8 {
-    let seven = bits as u8 & 0x7f;
-    seven | (seven.count_ones() as u8) << 7
+    // Outside the kernels there is no instruction that counts bits.
+    static ALL: [u8; 128] = {
+        let (mut table, mut seven) = ([0; 128], 0_u8);
+        while seven < 128 {
+            table[seven as usize] = seven | (seven.count_ones() as u8) << 7;
+            seven += 1;
+        }
+        table
+    };
+    ALL[bits as usize % 128]
 }
 
 impl Codec {
@@ -279,7 +322,7 @@ fn dequantize<F: CodebookFormat>(row: &[u8], out: &mut FloatsMut<'_>, start: usi
 }
 
 fn pack_panel<F: CodebookFormat>(rows: &[u8], stride: usize, _: usize, panel: &mut [Line]) {
-    for (index, lines) in panel.chunks_exact_mut(F::CODEBOOK.lines()).enumerate() {
+    for (index, lines) in panel.chunks_exact_mut(const { F::CODEBOOK.lines() }).enumerate() {
         for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks(stride)) {
             F::CODEBOOK.write(&F::decode(&row[index * F::BYTES..][..F::BYTES]), column, lines);
         }

@@ -141,7 +141,8 @@ fn unpack_block(
     let mut block = Block::new([0; _], 0);
     for (part, codes) in block.codes[..len].chunks_exact_mut(layout.block_len).enumerate() {
         let packed = layout.place(index * (len / layout.block_len) + part).of(panel);
-        for (run, lines) in codes.chunks_mut(RUN_LEN).zip(packed.codes.chunks(layout.codes.bits())) {
+        for (run, lines) in codes.chunks_mut(RUN_LEN).zip(packed.codes.chunks(layout.codes.bits()))
+        {
             for (quad, codes) in run.as_chunks_mut().0.iter_mut().enumerate() {
                 *codes = layout.codes.read_quad(lines, column, quad);
             }

@@ -33,7 +33,7 @@ pub(crate) enum Codes {
     Bytes,
     /// A four-bit index into [`Levels`] of five bits.
     NarrowLevels,
-    /// The same with levels of seven bits, which codebooks expand to.
+    /// The same with levels of seven bits, which most codebooks expand to.
     MediumLevels,
     /// The same with levels of eight bits.
     WideLevels,

@@ -71,7 +71,10 @@ mod tests {
             let values = [widen(byte), middle.next_down(), middle, middle.next_up(), -widen(byte)];
             assert_eq!(values.map(narrow), [byte, byte, byte + byte % 2, byte + 1, byte | SIGN]);
         }
-        assert_eq!([LARGEST, 464.0, 465.0, f32::INFINITY, f32::NAN].map(narrow), [0x7e, 0x7e, NAN, NAN, NAN]);
+        assert_eq!(
+            [LARGEST, 464.0, 465.0, f32::INFINITY, f32::NAN].map(narrow),
+            [0x7e, 0x7e, NAN, NAN, NAN]
+        );
     }
 
     #[test]

@@ -192,7 +192,11 @@ impl SubHeader<&mut [Quarter]> {
 /// The stored pair of bytes that holds a `pair` of sub-offsets, and their shift and mask in it.
 #[inline(always)]
 fn find_offsets(sub_blocks: usize, pair: usize) -> (usize, u32, u8) {
-    if sub_blocks > OFFSET_QUARTERS { (pair / 2, pair as u32 % 2 * 4, 0xf) } else { (pair, 0, 0xff) }
+    if sub_blocks > OFFSET_QUARTERS {
+        (pair / 2, pair as u32 % 2 * 4, 0xf)
+    } else {
+        (pair, 0, 0xff)
+    }
 }
 
 #[inline(always)]

@@ -39,7 +39,9 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable, must_cast_slice, must_cast_slice_mut};
 
 use super::e4m3::Factor;
-use super::header::{Field, Header, OFFSET_QUARTERS, QUARTERS, Quarter, ScaleType, Shift, SubHeader};
+use super::header::{
+    Field, Header, OFFSET_QUARTERS, QUARTERS, Quarter, ScaleType, Shift, SubHeader,
+};
 use super::{Codes, Levels, Line, RUN_LEN};
 
 /// A block is a whole number of *units* of this many values along K.
@@ -100,7 +102,10 @@ impl Layout {
         let (mut layout, mut index) = (Self::short(codes, Shift::None), 0);
         while index < table.len() {
             let level = table[index] as i32 + codes.middle();
-            assert!(level >> codes.width() == 0 && table[index] != i8::MIN, "kernels negate levels");
+            assert!(
+                level >> codes.width() == 0 && (level > 0 || codes.width() == 2),
+                "a level must have an opposite"
+            );
             layout.levels[index] = level as u8;
             index += 1;
         }
@@ -241,7 +246,9 @@ impl Header {
         match layout.shift {
             Shift::None => Field::Absent,
             Shift::Zero => Field::U8(self.field::<_, 1>(start)),
-            Shift::Bias if layout.scale == ScaleType::Bf16 => Field::Bf16(self.field::<_, 2>(start)),
+            Shift::Bias if layout.scale == ScaleType::Bf16 => {
+                Field::Bf16(self.field::<_, 2>(start))
+            }
             Shift::Bias if layout.scale == ScaleType::F16 => Field::F16(self.field::<_, 2>(start)),
             Shift::Offset => Field::F16(self.field::<_, 2>(start)),
             Shift::FloatZero | Shift::Bias => Field::F32(self.field::<_, 4>(start)),

@@ -22,8 +22,8 @@ mod weights;
 
 pub(crate) use codebook::Codebook;
 pub(crate) use codec::Quantize;
-pub(crate) use compact::Compact;
 pub(crate) use codes::{Bits, Codes, Levels, RUN_LEN, RUN_QUADS};
+pub(crate) use compact::Compact;
 pub(crate) use formats::{FP4_LEVELS, IQ4_LEVELS};
 pub(crate) use header::{Field, Quarter, ScaleType, Shift, SubHeader};
 pub(crate) use layout::{

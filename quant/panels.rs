@@ -6,7 +6,10 @@ use bytemuck::Zeroable;
 use half::{bf16, f16};
 
 use super::compact::MAX_EXPANDED_LINES;
-use super::{Codes, Compact, Layout, Line, MAX_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS, PanelBlock, RUN_QUADS, SUPER_BLOCK_LEN, ScaleType, e4m3};
+use super::{
+    Codes, Compact, Layout, Line, MAX_BLOCK_LEN, MAX_SUB_BLOCKS, PANEL_COLUMNS, PanelBlock,
+    RUN_QUADS, SUPER_BLOCK_LEN, ScaleType, e4m3,
+};
 use crate::types::halves::widen_f16;
 
 /// The values that [`Codes::Indices`] stand for.
@@ -55,7 +58,9 @@ impl<'a> Panels<'a> {
     pub fn panel_lines(&self) -> usize {
         match self.compact {
             None => self.layout.lines(self.blocks),
-            Some(compact) => self.blocks * self.layout.block_len / SUPER_BLOCK_LEN * compact.lines(),
+            Some(compact) => {
+                self.blocks * self.layout.block_len / SUPER_BLOCK_LEN * compact.lines()
+            }
         }
     }
 
@@ -111,7 +116,8 @@ impl<'a> Panels<'a> {
         let Some(compact) = self.compact else {
             return self.read_lane(self.layout.place(index).of(panel), lane);
         };
-        let (together, mut lines) = (SUPER_BLOCK_LEN / self.layout.block_len, [Line::zeroed(); MAX_EXPANDED_LINES]);
+        let (together, mut lines) =
+            (SUPER_BLOCK_LEN / self.layout.block_len, [Line::zeroed(); MAX_EXPANDED_LINES]);
         compact.expand_column(&panel[index / together * compact.lines()..], lane, &mut lines);
         self.read_lane(self.layout.place(index % together).of(&lines), lane)
     }

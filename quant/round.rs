@@ -48,6 +48,7 @@ pub(super) fn ternary<const LEN: usize>(values: &[f32; LEN]) -> Block<LEN> {
 
 /// The index of the first of the `levels` that, times `scale`, is nearest to `value`.
 pub(super) fn nearest_level(levels: &[i8; 16], scale: f32, value: f32) -> u8 {
-    let error = |&index: &u8| (f32::from(levels[usize::from(index)]) * scale - value).abs().to_bits();
+    let error =
+        |&index: &u8| (f32::from(levels[usize::from(index)]) * scale - value).abs().to_bits();
     (0..16).min_by_key(error).unwrap_or(0)
 }

@@ -118,8 +118,11 @@ impl Gemm {
             let (codec, quantize, mut spare) = (format.codec(), format.quantizer()?, [0; 64]);
             for row in 0..rows.shape.rows {
                 for col in (0..rows.shape.cols).step_by(codec.block_len) {
-                    quantize(rows.row(row).slice(col, codec.block_len), &mut spare[..codec.block_bytes])
-                        .map_err(|_| Error::Unrepresentable { row, col })?;
+                    quantize(
+                        rows.row(row).slice(col, codec.block_len),
+                        &mut spare[..codec.block_bytes],
+                    )
+                    .map_err(|_| Error::Unrepresentable { row, col })?;
                 }
             }
             format.quantize_into(rows, blocks)

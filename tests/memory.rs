@@ -264,7 +264,8 @@ fn packing_allocates_one_copy_and_a_row_of_x() {
             let others = requested - if is_mapped { 0 } else { packed } - (64 << 10);
             let is_integer = Kind::from(format).is_integer();
             // Compact panels are expanded for that, two at a time.
-            let expanded = if format.can_quantize() && format != Format::Tq1_0 { 0 } else { 19 * k };
+            let expanded =
+                if format.can_quantize() && format != Format::Tq1_0 { 0 } else { 19 * k };
             assert!(
                 others <= if is_integer { 4 * k + 64 + expanded } else { 0 },
                 "{format}, {n} × {k}: {others}"

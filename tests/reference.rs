@@ -76,10 +76,14 @@ fn quantizing_gives_ggufs_bytes() {
     for &format in Format::ALL.iter().filter(|format| !SEARCHED.contains(format)) {
         // These two refuse what ggml would clip.
         let limit = if matches!(format, Format::Nvfp4 | Format::F8E4m3) { 448.0 } else { f32::MAX };
-        let weights: Vec<_> = floats("weights.f32").iter().map(|w| w.clamp(-limit, limit)).collect();
+        let weights: Vec<_> =
+            floats("weights.f32").iter().map(|w| w.clamp(-limit, limit)).collect();
         let blocks = format.quantize(MatRef::new(&weights, SHAPE[1], SHAPE[2]).unwrap());
         if format.to_string().starts_with("iq") {
-            assert!(!format.can_quantize() && blocks.unwrap_err().to_string().contains("read but not written"));
+            assert!(
+                !format.can_quantize()
+                    && blocks.unwrap_err().to_string().contains("read but not written")
+            );
         } else {
             assert!(blocks.unwrap() == bytes(&format!("{format}.blocks")), "{format}");
         }
@@ -103,11 +107,25 @@ fn every_entry_of_every_codebook_reads_as_ggufs() {
         let top = if format == Format::Iq1M { 55 } else { 1 };
         common::each_block(format, &mut blocks).for_each(|block| block[top] &= 0xbf);
         let weights = dequantize(format, &blocks, n, k);
-        let terms = weights.iter().zip((1_u64..).step_by(2)).map(|(weight, odd)| odd.wrapping_mul(weight.to_bits().into()));
+        let terms = weights
+            .iter()
+            .zip((1_u64..).step_by(2))
+            .map(|(weight, odd)| odd.wrapping_mul(weight.to_bits().into()));
         assert_eq!(format!("{format} {}", terms.fold(0, u64::wrapping_add)), line);
 
-        let case = Case::of_blocks(format, [1, n, k], common::random_floats(k, &mut fastrand::Rng::with_seed(0)), blocks);
-        common::on_every_cpu(|cpu| assert_same_bits(&case.run(&cpu.serial()), &case.run(&reference(Precision::Int8)), format));
+        let case = Case::of_blocks(
+            format,
+            [1, n, k],
+            common::random_floats(k, &mut fastrand::Rng::with_seed(0)),
+            blocks,
+        );
+        common::on_every_cpu(|cpu| {
+            assert_same_bits(
+                &case.run(&cpu.serial()),
+                &case.run(&reference(Precision::Int8)),
+                format,
+            )
+        });
     }
 }
 

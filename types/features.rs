@@ -32,6 +32,7 @@ impl Features {
     /// A product with a known answer came out right.
     pub(crate) const KNOWN_ANSWER: Self = Self(1 << 16);
     pub(crate) const AVX_VNNI: Self = Self(1 << 17);
+    pub(crate) const AVX512VBMI: Self = Self(1 << 18);
 
     /// Those that are not instructions.
     pub(crate) const CONDITIONS: Self = Self::OS_YMM
@@ -56,7 +57,7 @@ impl Features {
     pub(crate) const AVX512_VNNI_SET: Self = Self::AVX512_BACKEND.with(Self::AVX512VNNI);
     pub(crate) const AMX_BACKEND: Self = Self::AVX512_VNNI_SET.with(Self::TILES_CHECKED);
 
-    const NAMES: [(Self, &str); 18] = [
+    const NAMES: [(Self, &str); 19] = [
         (Self::AVX2, "avx2"),
         (Self::FMA, "fma"),
         (Self::F16C, "f16c"),
@@ -65,6 +66,7 @@ impl Features {
         (Self::AVX512BW, "avx512bw"),
         (Self::AVX512VL, "avx512vl"),
         (Self::AVX512VNNI, "avx512_vnni"),
+        (Self::AVX512VBMI, "avx512vbmi"),
         (Self::AVX512BF16, "avx512_bf16"),
         (Self::AMX_TILE, "amx_tile"),
         (Self::AMX_INT8, "amx_int8"),

@@ -112,6 +112,7 @@ mod x86 {
             (Features::AVX512BW, extended(Leaf7::has_avx512bw)),
             (Features::AVX512VL, extended(Leaf7::has_avx512vl)),
             (Features::AVX512VNNI, extended(Leaf7::has_avx512vnni)),
+            (Features::AVX512VBMI, extended(Leaf7::has_avx512vbmi)),
             (Features::AVX512BF16, extended(Leaf7::has_avx512_bf16)),
             (Features::AMX_TILE, extended(Leaf7::has_amx_tile)),
             (Features::AMX_INT8, extended(Leaf7::has_amx_int8)),

@@ -112,6 +112,8 @@ const BASE: Tuning = Tuning {
         int8: Blocking { mc: 128, nc: 16, kc_lines: 384 },
         // Dequantizing costs twice as much, so MC doubles. KC is 16 KiB: a tile of X is 6 KiB more.
         float: Blocking { mc: 256, nc: 16, kc_lines: 256 },
+        // Not measured here: as many sums as `int8` has.
+        compact: [256, 8],
         //                short  short+  power  group  super  super+  to f32   half  f32
         max_decode_rows: [26,    16,     16,    26,    26,    16,     8,       26,   26],
         skipped_rows:    [CHEAP, COSTLY, COSTLY, CHEAP, CHEAP, COSTLY, &[5, 6], &[],  &[]],
@@ -128,6 +130,8 @@ const BASE: Tuning = Tuning {
         int8: Blocking { mc: 128, nc: 16, kc_lines: 480 },
         // KC is the longest block of four panels.
         float: Blocking { mc: 256, nc: 16, kc_lines: 512 },
+        // On Ice Lake. Expanding a codebook costs as much as a dozen rows do.
+        compact: [512, 8],
         //                short  short+  power  group  super  super+  to f32  half  f32
         max_decode_rows: [16,    11,     25,    25,    20,    28,     12,     36,   36],
         // These fill prefill's tiles of three rows better than decoding's of four.
@@ -138,8 +142,6 @@ const BASE: Tuning = Tuning {
         few_streams: 8,
     },
     avx_vnni_max_decode_rows: 17,
-    // 192 KiB leaves most of a 512 KiB L2 to X.
-    expanded_lines: 3072,
     // On Zen 5. Rounding the weights costs as much as a dozen rows do, so tasks are tall.
     fast: Fast { blocking: Blocking { mc: 512, nc: 8, kc_lines: 480 }, min_rows: 96 },
     // On Zen 5. At one row memory bounds the exact kernel too. At a few, rounding the weights costs
@@ -242,6 +244,7 @@ fn derive(cpu: Identity<'_>, features: Features) -> Tuning {
         for vectors in [&mut tuning.avx2, &mut tuning.avx512] {
             (vectors.int8.mc, vectors.float.mc) = (mc.min(128), 2 * mc.min(128));
         }
+        (tuning.avx2.compact[0], tuning.avx512.compact[0]) = (2 * mc.min(128), 2 * mc.min(256));
         tuning.fast.blocking.mc = 4 * mc.min(128);
         tuning.amx.blocking.mc = mc.min(512).next_multiple_of(32);
         tuning.amx.resident_bytes = cpu.l2.min(2 << 20) / 4;

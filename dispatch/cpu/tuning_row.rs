@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use crate::kernels::{Class, Kernel, Params, Prefetch};
-use crate::quant::{Codes, Layout, RUN_LEN, ScaleType, Shift};
+use crate::quant::{Codes, Layout, Panels, RUN_LEN, ScaleType, Shift};
 use crate::types::{Backend, Features, Precision};
 
 /// All that differs from one microarchitecture to the next. None of it changes a result in `Int8` or
@@ -19,8 +19,6 @@ pub struct Tuning {
     pub(super) avx_vnni_max_decode_rows: usize,
     pub(super) avx512_bw: WithoutVnni,
     pub(super) fast: Fast,
-    /// See [`Params::expanded_lines`].
-    pub(super) expanded_lines: usize,
     /// `None` where `vdpbf16ps` is slower than f32.
     pub(super) avx512_bf16: Option<Bf16>,
 }
@@ -39,6 +37,8 @@ pub(crate) struct Blocking {
 pub(super) struct Vectors {
     pub int8: Blocking,
     pub float: Blocking,
+    /// MC and NC for compact weights, which each task expands anew.
+    pub compact: [usize; 2],
     /// The most rows for the decode kernel. Above that, unpacking once into L1 costs less than
     /// unpacking again for each tile.
     pub max_decode_rows: [usize; Class::COUNT],
@@ -158,7 +158,15 @@ impl Tuning {
         (least..=most, skipped)
     }
 
-    pub(crate) fn blocking(&self, kernel: &Kernel) -> Blocking {
+    pub(crate) fn blocking(&self, kernel: &Kernel, weights: &Panels<'_>) -> Blocking {
+        let usual = self.usual_blocking(kernel);
+        match self.vectors(kernel.info.backend).compact {
+            [mc, nc] if weights.compact.is_some() && mc > usual.mc => Blocking { mc, nc, ..usual },
+            _ => usual,
+        }
+    }
+
+    fn usual_blocking(&self, kernel: &Kernel) -> Blocking {
         match (kernel.info.backend, kernel.info.precision) {
             (Backend::Amx, _) => self.amx.blocking,
             (Backend::Scalar, _) => self.avx2.int8,
@@ -177,11 +185,10 @@ impl Tuning {
         let column = kernel.decodes.map_or(0, |class| class as usize);
         let most_streams = if rows <= vectors.few_rows { vectors.few_streams } else { usize::MAX };
         Params {
-            kc_lines: self.blocking(kernel).kc_lines,
+            kc_lines: self.usual_blocking(kernel).kc_lines,
             streams: vectors.streams[column].min(most_streams),
             prefetch: vectors.prefetch[column],
             resident_bytes: self.amx.resident_bytes,
-            expanded_lines: self.expanded_lines,
         }
     }
 

@@ -88,8 +88,7 @@ fn batches<'a>(
     lines: &'a mut [Line],
     count: usize,
 ) -> impl Iterator<Item = Batch<'a>> {
-    let (panel_lines, sum_lines) =
-        (description.panel_lines(), description.sum_lines());
+    let (panel_lines, sum_lines) = (description.panel_lines(), description.sum_lines());
     lines.chunks_exact_mut(lines.len() / count).enumerate().flat_map(move |(matrix, lines)| {
         let (sums, panels) = lines.split_at_mut(sum_lines);
         let mut sums = sums.chunks_mut(BATCH);

@@ -122,8 +122,13 @@ impl Plan {
         for product in &mut self.products {
             let load_of = |x: usize, operand: Operand| {
                 let PreparedX { kernel, rows, .. } = &self.prepared[x];
-                let blocking = problem.selector.tuning.blocking(kernel);
-                Load::multiplying(kernel, blocking, rows.len(), operand.of(targets).panels())
+                let weights = operand.of(targets).panels();
+                Load::multiplying(
+                    kernel,
+                    problem.selector.tuning.blocking(kernel, &weights),
+                    rows.len(),
+                    weights,
+                )
             };
             let gate = product.gate_x.map(|x| load_of(x, product.weights.gate()));
             product.load = load_of(product.x, product.weights) + gate.unwrap_or_default();
@@ -241,7 +246,7 @@ impl Plan {
             let size @ [rows, panels] = self.team.task_size(
                 product.load,
                 x.kernel,
-                tuning.blocking(x.kernel),
+                tuning.blocking(x.kernel, &product.weights.of(targets).panels()),
                 row_unit,
                 whole,
             );
@@ -250,7 +255,8 @@ impl Plan {
             self.tasks.push(target, x.rows.clone(), n, [rows, panels * PANEL_COLUMNS], tail);
             for PreparedX { kernel, reader, .. } in [x, gate_x] {
                 let (weights, params) = (reader.of(targets).panels(), tuning.params(kernel, rows));
-                self.kernel_lines = self.kernel_lines.max(kernel.scratch_for(&weights, params, rows, panels));
+                self.kernel_lines =
+                    self.kernel_lines.max(kernel.scratch_for(&weights, params, rows, panels));
             }
             if targets[target].options.has_post_ops() {
                 self.staging_lines = self.staging_lines.max(rows * panels);
@@ -302,7 +308,8 @@ impl PreparedX {
 }
 
 fn read_alike(a: Panels<'_>, b: Panels<'_>) -> bool {
-    (Layout { factor: b.layout.factor, ..a.layout }, a.blocks, a.order) == (b.layout, b.blocks, b.order)
+    (Layout { factor: b.layout.factor, ..a.layout }, a.blocks, a.order)
+        == (b.layout, b.blocks, b.order)
 }
 
 fn common_multiple(a: usize, b: usize) -> usize {

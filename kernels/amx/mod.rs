@@ -34,7 +34,6 @@ use super::Kernel;
 use super::attention::{AttentionKernel, prefill_kernel};
 use super::avx512::{Avx512Bf16, Avx512Vnni};
 use super::vector::Lanes;
-use super::vector::expand::expand;
 use crate::types::{Backend, Features, KernelInfo, Precision};
 
 const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
@@ -53,7 +52,7 @@ const fn kernel<M: TileMethod>(name: &'static str) -> Kernel {
         row_unit: TILE_M,
         row_words: prepare::row_words::<M>,
         scratch_lines: nest::scratch_lines::<M>,
-        expand: Some(expand::<<M::Lanes as Lanes>::Plain>),
+        expand: Some(M::Lanes::EXPAND),
         prepare: prepare::prepare::<M>,
         multiply: nest::multiply::<M>,
     }

@@ -2,13 +2,13 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
-use std::hint::black_box;
 
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
+use crate::kernels::vector::expand::{OneByOne, expand};
 use crate::kernels::vector::{LANES, Lanes};
-use crate::kernels::{Cpu, entry_points};
+use crate::kernels::{Cpu, Expand, entry_points};
 use crate::quant::{Levels, Line, Table};
 use crate::types::{Backend, Features};
 
@@ -53,8 +53,8 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     type Floats = [__m256; 2];
     /// Byte 0, 1, 2 and 3 of every entry, in both halves of a register.
     type Table = [__m256i; 4];
-    type Plain = Avx2;
 
+    const EXPAND: Expand = expand::<Avx2, OneByOne>;
     const BACKEND: Backend = Backend::Avx2;
     const NEEDS: Features =
         Features::AVX2_BACKEND.with(if VNNI { Features::AVX_VNNI } else { Features::NONE });
@@ -114,18 +114,6 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     fn bits_up(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints {
         let (shift, mask) = (self.splat(shift), self.splat(mask));
         both!(self, |i| _mm256_and_si256(_mm256_sllv_epi32(ints[i], shift[i]), mask[i]))
-    }
-
-    /// One at a time. Gathers are no faster on AMD, and much slower on Intel with the microcode
-    /// against Downfall.
-    #[inline(always)]
-    fn look_up_halves(self, entries: &[u16], indices: [Self::Ints; 8]) -> [Self::Ints; 8] {
-        let (mut halves, last): ([u16; 16 * LANES], _) = (must_cast(indices), entries.len() - 1);
-        let entries = &entries[..=last];
-        for half in black_box(&mut halves) {
-            *half = entries[usize::from(*half) & last];
-        }
-        must_cast(halves)
     }
 
     #[inline(always)]

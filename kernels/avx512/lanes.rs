@@ -6,22 +6,28 @@ use std::arch::x86_64::*;
 use bytemuck::must_cast;
 use half::{bf16, f16};
 
+use crate::kernels::vector::expand::{ByPermutes, OneByOne, expand};
 use crate::kernels::vector::{LANES, Lanes, unroll};
-use crate::kernels::{Cpu, entry_points};
+use crate::kernels::{Cpu, Expand, entry_points};
 use crate::quant::{Levels, Line, Table};
 use crate::types::{Backend, Features};
 
 /// Proof that the CPU has AVX-512 F, BW and VL, and the extensions that are named.
 #[derive(Clone, Copy)]
-pub(crate) struct Avx512<const VNNI: bool = false, const BF16: bool = false>(());
+pub(crate) struct Avx512<
+    const VNNI: bool = false,
+    const BF16: bool = false,
+    const VBMI: bool = false,
+>(());
 
 pub(crate) type Avx512Vnni = Avx512<true>;
 pub(crate) type Avx512Bf16 = Avx512<true, true>;
+pub(super) type Avx512Vbmi = Avx512<false, false, true>;
 
 /// Evaluates intrinsics that work on registers alone, given the proof that they exist.
 macro_rules! avx512 {
     ($proof:expr, $body:expr) => {{
-        let _: $crate::kernels::avx512::Avx512<_, _> = $proof;
+        let _: $crate::kernels::avx512::Avx512<_, _, _> = $proof;
         // SAFETY: an `Avx512` exists only where the CPU has AVX-512 F, BW and VL, and the body
         // reads and writes no memory through pointers.
         unsafe { $body }
@@ -39,16 +45,24 @@ pub(super) fn pin(mut sum: __m512i) -> __m512i {
     sum
 }
 
-impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
+impl<const VNNI: bool, const BF16: bool, const VBMI: bool> Lanes for Avx512<VNNI, BF16, VBMI> {
     type Ints = __m512i;
     type Floats = __m512;
     type Table = __m512;
-    type Plain = Avx512;
 
+    // Of the CPUs that have VNNI, only Cascade Lake and Cooper Lake lack VBMI.
+    const EXPAND: Expand = |cpu, compact, from, to| {
+        if VNNI && cpu.features().contains(Avx512Vbmi::NEEDS) {
+            expand::<Avx512Vbmi, ByPermutes>(cpu, compact, from, to)
+        } else {
+            expand::<Avx512, OneByOne>(cpu, compact, from, to)
+        }
+    };
     const BACKEND: Backend = Backend::Avx512;
     const NEEDS: Features = Features::AVX512_BACKEND
         .with(if VNNI { Features::AVX512VNNI } else { Features::NONE })
-        .with(if BF16 { Features::AVX512BF16 } else { Features::NONE });
+        .with(if BF16 { Features::AVX512BF16 } else { Features::NONE })
+        .with(if VBMI { Features::AVX512VBMI } else { Features::NONE });
     const REGISTERS: usize = 32;
 
     fn new(cpu: Cpu) -> Self {
@@ -60,7 +74,9 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
     fn enter(self, body: impl FnOnce()) {
         // SAFETY: `self` proves that the CPU has these features and the ones that they imply.
         unsafe {
-            if const { VNNI && BF16 } {
+            if const { VBMI } {
+                entry_points::avx512_vbmi::enter(body)
+            } else if const { VNNI && BF16 } {
                 entry_points::avx512_bf16::enter(body)
             } else if const { VNNI } {
                 entry_points::avx512_vnni::enter(body)
@@ -107,25 +123,10 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
 
     #[inline(always)]
     fn bits_up(self, ints: __m512i, shift: u32, mask: u32) -> __m512i {
-        avx512!(self, _mm512_and_si512(_mm512_sllv_epi32(ints, self.splat(shift)), self.splat(mask)))
-    }
-
-    /// `vpermi2w` covers 64 entries, and under a mask it leaves the other indices for their turn.
-    #[inline(always)]
-    fn look_up_halves(self, entries: &[u16], mut halves: [__m512i; 8]) -> [__m512i; 8] {
-        let (mut turns, mut turn) = (halves, self.splat(0));
-        unroll!(i < 8 => { turns[i] = avx512!(self, _mm512_srli_epi16::<6>(halves[i])) });
-        for &entries in entries.as_chunks::<64>().0 {
-            let [first, second]: [__m512i; 2] = must_cast(entries);
-            unroll!(i < 8 => {
-                halves[i] = avx512!(self, {
-                    let is_due = _mm512_cmpeq_epi16_mask(turns[i], turn);
-                    _mm512_mask2_permutex2var_epi16(first, halves[i], is_due, second)
-                });
-            });
-            turn = self.add_ints(turn, self.splat(0x0001_0001));
-        }
-        halves
+        avx512!(
+            self,
+            _mm512_and_si512(_mm512_sllv_epi32(ints, self.splat(shift)), self.splat(mask))
+        )
     }
 
     #[inline(always)]
@@ -198,7 +199,8 @@ impl<const VNNI: bool, const BF16: bool> Lanes for Avx512<VNNI, BF16> {
                 _ => self.bits(line, 0, 0xff00_ff00),
             };
             let moved = _mm512_srai_epi16::<1>(high);
-            let flipped = self.bits(_mm512_add_epi16(moved, self.splat(0x0080_0080)), 0, 0x4000_4000);
+            let flipped =
+                self.bits(_mm512_add_epi16(moved, self.splat(0x0080_0080)), 0, 0x4000_4000);
             let halves: [__m256i; 2] = must_cast(_mm512_xor_si512(moved, flipped));
             _mm512_cvtph_ps(halves[position / 2])
         })

@@ -7,6 +7,8 @@ mod lanes;
 #[cfg(feature = "lane-model")]
 mod model;
 #[cfg(target_arch = "x86_64")]
+mod permutes;
+#[cfg(target_arch = "x86_64")]
 mod products;
 
 #[cfg(target_arch = "x86_64")]

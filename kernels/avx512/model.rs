@@ -5,10 +5,11 @@
 use bytemuck::{Zeroable, must_cast};
 use half::{bf16, f16};
 
-use crate::kernels::Cpu;
 use crate::kernels::vector::bf16::Bf16Lanes;
+use crate::kernels::vector::expand::{ByPermutes, Permutes, expand};
 use crate::kernels::vector::int8::{Products, Vnni};
 use crate::kernels::vector::{LANES, Lanes};
+use crate::kernels::{Cpu, Expand};
 use crate::quant::{Levels, Line, Table, e4m3};
 use crate::types::Backend;
 use crate::types::Features;
@@ -155,8 +156,8 @@ impl Lanes for Model {
     type Ints = Ints;
     type Floats = Floats;
     type Table = Table;
-    type Plain = Self;
 
+    const EXPAND: Expand = expand::<Self, ByPermutes>;
     const BACKEND: Backend = Backend::Avx512;
     const NEEDS: Features = Features::NONE;
     const REGISTERS: usize = 32;
@@ -194,11 +195,6 @@ impl Lanes for Model {
     #[inline(never)]
     fn bits_up(self, ints: Ints, shift: u32, mask: u32) -> Ints {
         each(ints, |lane| ((lane as u32) << shift & mask) as i32)
-    }
-
-    #[inline(never)]
-    fn look_up_halves(self, entries: &[u16], indices: [Ints; 8]) -> [Ints; 8] {
-        must_cast(each(must_cast::<_, [u16; 16 * LANES]>(indices), |index| entries[usize::from(index)]))
     }
 
     #[inline(never)]
@@ -403,4 +399,30 @@ impl Lanes for Model {
 #[inline(always)]
 fn nibble(lane: i32, position: usize) -> u8 {
     (lane >> (position % 4 * 8 + position / 4 * 4)) as u8 & 0x0f
+}
+
+impl Permutes for Model {
+    #[inline(never)]
+    fn bytes_with(self, bytes: Ints, bit: u32) -> u64 {
+        must_cast::<_, Bytes>(bytes)
+            .iter()
+            .rfold(0, |mask, byte| mask << 1 | u64::from(byte >> bit & 1))
+    }
+
+    #[inline(never)]
+    fn blend_bytes(self, mask: u64, clear: Ints, set: Ints) -> Ints {
+        let both: [Bytes; 2] = must_cast([clear, set]);
+        must_cast::<Bytes, _>(std::array::from_fn(|byte| both[(mask >> byte & 1) as usize][byte]))
+    }
+
+    #[inline(never)]
+    fn permute_bytes(self, table: &[u8; 128], indices: Ints) -> Ints {
+        must_cast(each(must_cast::<_, Bytes>(indices), |index| table[usize::from(index % 128)]))
+    }
+
+    #[inline(never)]
+    fn pick_bytes(self, ints: Ints, offsets: [u8; 8]) -> Ints {
+        let pick = |word: u64| each(offsets, |offset| word.rotate_right(offset.into()) as u8);
+        must_cast(each(must_cast::<_, [u64; LANES / 2]>(ints), pick))
+    }
 }

@@ -27,15 +27,25 @@ fn load_e4m3_scales<L: Lanes>(lanes: L, bytes: &[u8; LANES], factor: Factor) -> 
     let moved = lanes.add_ints(lanes.bits_up(bytes, 20, 0x7f << 20), lanes.splat(120 << 23));
     // Only with an exponent of zero is the second the smaller.
     let normal = lanes.as_floats(moved);
-    let value = lanes.min(normal, lanes.mul_add(normal, lanes.splat_f32(2.0), lanes.splat_f32(-1.0 / 64.0)));
-    let value = lanes.select_equal(lanes.convert(bytes), lanes.splat_f32(127.0), lanes.splat_f32(0.0), value);
+    let value = lanes
+        .min(normal, lanes.mul_add(normal, lanes.splat_f32(2.0), lanes.splat_f32(-1.0 / 64.0)));
+    let value = lanes.select_equal(
+        lanes.convert(bytes),
+        lanes.splat_f32(127.0),
+        lanes.splat_f32(0.0),
+        value,
+    );
     let [high, low] = factor.terms();
     lanes.mul_add(value, lanes.splat_f32(high), lanes.mul(value, lanes.splat_f32(low)))
 }
 
 /// The sub-offsets of sub-blocks `2 · pair` and `2 · pair + 1`, as the halves of each lane.
 #[inline(always)]
-pub(crate) fn load_sub_offsets<L: Lanes>(lanes: L, header: SubHeader<&[Quarter]>, pair: usize) -> L::Ints {
+pub(crate) fn load_sub_offsets<L: Lanes>(
+    lanes: L,
+    header: SubHeader<&[Quarter]>,
+    pair: usize,
+) -> L::Ints {
     let (stored, shift, mask) = header.offsets(pair);
     let stored = lanes.load_pairs(stored);
     if mask == u8::MAX { stored } else { lanes.bits(stored, shift, u32::from(mask) * 0x0001_0001) }
@@ -43,7 +53,12 @@ pub(crate) fn load_sub_offsets<L: Lanes>(lanes: L, header: SubHeader<&[Quarter]>
 
 /// The scale of the weights at a `place` in a block, and their zero point or what is added to them.
 #[inline(always)]
-pub(crate) fn load_factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>, place: usize) -> [L::Floats; 2] {
+pub(crate) fn load_factors<L: Lanes>(
+    lanes: L,
+    layout: Layout,
+    block: &PanelBlock<'_>,
+    place: usize,
+) -> [L::Floats; 2] {
     let mut scale = load_field(lanes, block.header.scales(layout), 1.0);
     let mut shift = load_field(lanes, block.header.shifts(layout), layout.centre() as f32);
     if layout.sub_len.is_some() {
@@ -59,7 +74,12 @@ pub(crate) fn load_factors<L: Lanes>(lanes: L, layout: Layout, block: &PanelBloc
 
 /// The weights that these integers stand for, given [`load_factors`].
 #[inline(always)]
-pub(crate) fn dequantize<L: Lanes>(lanes: L, layout: Layout, [scale, shift]: [L::Floats; 2], integers: L::Floats) -> L::Floats {
+pub(crate) fn dequantize<L: Lanes>(
+    lanes: L,
+    layout: Layout,
+    [scale, shift]: [L::Floats; 2],
+    integers: L::Floats,
+) -> L::Floats {
     if layout.shift.is_added() {
         lanes.mul_add(integers, scale, shift)
     } else {
@@ -69,12 +89,18 @@ pub(crate) fn dequantize<L: Lanes>(lanes: L, layout: Layout, [scale, shift]: [L:
 
 /// What the sum of a block's activation codes is multiplied by: the offset, or `centre − zero`.
 #[inline(always)]
-pub(crate) fn load_correction<L: Lanes>(lanes: L, layout: Layout, block: &PanelBlock<'_>) -> L::Floats {
+pub(crate) fn load_correction<L: Lanes>(
+    lanes: L,
+    layout: Layout,
+    block: &PanelBlock<'_>,
+) -> L::Floats {
     let centre = layout.centre() as f32;
-    let (stored, centre) = (load_field(lanes, block.header.shifts(layout), centre), lanes.splat_f32(centre));
+    let (stored, centre) =
+        (load_field(lanes, block.header.shifts(layout), centre), lanes.splat_f32(centre));
     match layout.shift {
         Shift::Offset => stored,
-        Shift::Bias => lanes.add(centre, lanes.div(stored, load_field(lanes, block.header.scales(layout), 1.0))),
+        Shift::Bias => lanes
+            .add(centre, lanes.div(stored, load_field(lanes, block.header.scales(layout), 1.0))),
         _ => lanes.sub(centre, stored),
     }
 }

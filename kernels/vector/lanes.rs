@@ -3,7 +3,7 @@
 use bytemuck::{must_cast_mut, must_cast_ref};
 use half::{bf16, f16};
 
-use crate::kernels::Cpu;
+use crate::kernels::{Cpu, Expand};
 use crate::quant::{Levels, Line, PANEL_COLUMNS, Table};
 use crate::types::{Backend, Features};
 
@@ -16,13 +16,13 @@ pub(crate) trait Lanes: Copy {
     type Floats: Copy;
     /// Sixteen floats, ready for [`look_up`](Self::look_up).
     type Table;
-    /// The same lanes without extensions, so that code which has no use for those is compiled once.
-    type Plain: Lanes;
 
     const BACKEND: Backend;
     const NEEDS: Features;
     /// How many vectors its registers hold.
     const REGISTERS: usize;
+    /// It needs no extension that the other kernels do, so a back end's lanes share one or two.
+    const EXPAND: Expand;
 
     /// Panics if `cpu` lacks [`Self::NEEDS`], which selection rules out.
     fn new(cpu: Cpu) -> Self;
@@ -41,9 +41,6 @@ pub(crate) trait Lanes: Copy {
     fn bits(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints;
     /// Each lane, moved up by `shift` and masked.
     fn bits_up(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints;
-    /// The entry for each 16-bit half, which must be below the length of `entries`. That is a power of
-    /// two, and at least 64.
-    fn look_up_halves(self, entries: &[u16], indices: [Self::Ints; 8]) -> [Self::Ints; 8];
     /// The level for each byte, which must be below 16.
     fn look_up_bytes(self, levels: Levels, indices: Self::Ints) -> Self::Ints;
     fn load_i8(self, values: &[i8; LANES]) -> Self::Ints;

@@ -84,7 +84,7 @@ const fn kernel<F: Family, const MR: usize, const NR: usize>(
         row_unit: 1,
         row_words: row_words::<F::Method>,
         scratch_lines: no_scratch,
-        expand: Some(expand::expand::<<F::Lanes as Lanes>::Plain>),
+        expand: Some(F::Lanes::EXPAND),
         prepare: |cpu, rows, out, lists| {
             prepare::prepare::<F::Method>(cpu, rows, [MR; 2], out, lists)
         },

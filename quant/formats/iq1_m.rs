@@ -4,7 +4,7 @@
 
 use std::array::from_fn;
 
-use super::iq1_s::{Iq1S, LEVELS};
+use super::iq1_s::Iq1S;
 use crate::quant::block::{read_u16, write_u16};
 use crate::quant::codebook::{Codebook, CodebookFormat, Indexed};
 use crate::quant::planes::{Plane, Planes};
@@ -15,15 +15,18 @@ type HighBits = Plane<32, 4, 1>;
 
 impl CodebookFormat for Iq1M {
     const BYTES: usize = 56;
-    const CODEBOOK: Codebook = Codebook { layout: Codebook::layout_of(LEVELS, 16), ..Iq1S::CODEBOOK };
+    const CODEBOOK: Codebook = Codebook { sub_len: 16, ..Iq1S::CODEBOOK };
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Indexed {
-        let (nibbles, word) = (HighBits::read::<32>(bytes), |at: usize| read_u16(bytes, 48 + 2 * at));
+        let (nibbles, word) =
+            (HighBits::read::<32>(bytes), |at: usize| read_u16(bytes, 48 + 2 * at));
         Indexed {
             scale: (0..4).rfold(0, |scale, at| scale << 4 | word(at) >> 12),
             sub_scales: from_fn(|sub| (word(sub / 4) >> (sub % 4 * 3) & 7) as u8),
-            indices: from_fn(|entry| u16::from_le_bytes([bytes[entry % 32], nibbles[entry % 32] & 7])),
+            indices: from_fn(|entry| {
+                u16::from_le_bytes([bytes[entry % 32], nibbles[entry % 32] & 7])
+            }),
             signs: nibbles.map(|nibble| (nibble >> 3) * u8::MAX),
         }
     }

@@ -6,22 +6,26 @@
 use std::array::from_fn;
 
 use super::codebooks;
+use crate::quant::Layout;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Indexed, arrange};
+use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed};
 
 pub(super) struct Iq1S;
 
 /// In eighths.
-pub(super) const LEVELS: [i8; 16] = [-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7, 0, 0, 0, 0, 0];
+const LEVELS: [i8; 16] = [-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7, 0, 0, 0, 0, 0];
 
 impl CodebookFormat for Iq1S {
     const BYTES: usize = 50;
-    const CODEBOOK: Codebook = Codebook {
-        entries: &arrange(8, codebooks::IQ1_S),
-        entry_len: 8,
-        has_sign_for_each_weight: false,
-        factor: 0.125,
-        layout: Codebook::layout_of(LEVELS, 32),
+    const CODEBOOK: Codebook = {
+        let book =
+            Codebook::of_magnitudes(const { &Entries::new(8, codebooks::IQ1_S) }, &[1], 32, 0.125);
+        let levels = Layout::of_levels(book.layout.codes, LEVELS).levels;
+        Codebook {
+            has_sign_for_each_weight: false,
+            layout: Layout { levels, ..book.layout },
+            ..book
+        }
     };
 
     #[inline(always)]

@@ -4,7 +4,7 @@
 use super::codebooks;
 use super::iq2_xxs::MAGNITUDES;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Indexed, arrange};
+use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed};
 use crate::quant::planes::{Indices, Plane, Planes};
 
 pub(super) struct Iq2S;
@@ -16,7 +16,7 @@ type ScaleBits = Plane<74, 4, 1>;
 impl CodebookFormat for Iq2S {
     const BYTES: usize = 82;
     const CODEBOOK: Codebook =
-        Codebook::of_magnitudes(&arrange(8, codebooks::IQ2_S), MAGNITUDES, 16, 0.125);
+        Codebook::of_magnitudes(&Entries::new(8, codebooks::IQ2_S), MAGNITUDES, 16, 0.125);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Indexed {

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use super::codebooks;
 use super::iq2_xxs::MAGNITUDES;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Indexed, arrange, with_parity};
+use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed, with_parity};
 use crate::quant::planes::{Plane, Planes};
 
 pub(super) struct Iq2Xs;
@@ -15,7 +15,7 @@ type ScaleBits = Plane<66, 4, 1>;
 impl CodebookFormat for Iq2Xs {
     const BYTES: usize = 74;
     const CODEBOOK: Codebook =
-        Codebook::of_magnitudes(&arrange(8, codebooks::IQ2_XS), MAGNITUDES, 16, 0.125);
+        Codebook::of_magnitudes(&Entries::new(8, codebooks::IQ2_XS), MAGNITUDES, 16, 0.125);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Indexed {

@@ -5,7 +5,7 @@ use std::array::from_fn;
 
 use super::codebooks;
 use crate::quant::block::{read_u16, read_u32, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Indexed, arrange, with_parity};
+use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed, with_parity};
 
 pub(super) struct Iq2Xxs;
 
@@ -26,14 +26,16 @@ pub(super) fn with_words(scale: u16, indices: [u16; 64], word: impl Fn(usize) ->
 /// The inverse, for one sub-block.
 pub(super) fn word(block: &Indexed, sub: usize) -> [u8; 4] {
     let signs = block.signs[4 * sub..][..4].iter();
-    let word = signs.rfold(block.sub_scales[sub].into(), |word: u32, signs| word << 7 | u32::from(signs & 0x7f));
+    let word = signs.rfold(block.sub_scales[sub].into(), |word: u32, signs| {
+        word << 7 | u32::from(signs & 0x7f)
+    });
     word.to_le_bytes()
 }
 
 impl CodebookFormat for Iq2Xxs {
     const BYTES: usize = 66;
     const CODEBOOK: Codebook =
-        Codebook::of_magnitudes(&arrange(8, codebooks::IQ2_XXS), MAGNITUDES, 32, 0.125);
+        Codebook::of_magnitudes(&Entries::new(8, codebooks::IQ2_XXS), MAGNITUDES, 32, 0.125);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Indexed {
@@ -44,7 +46,8 @@ impl CodebookFormat for Iq2Xxs {
     fn encode(block: &Indexed, bytes: &mut [u8]) {
         write_u16(block.scale, bytes, 0);
         for (sub, out) in bytes[2..].as_chunks_mut::<4>().0.chunks_mut(2).enumerate() {
-            (out[0], out[1]) = (from_fn(|entry| block.indices[4 * sub + entry] as u8), word(block, sub));
+            (out[0], out[1]) =
+                (from_fn(|entry| block.indices[4 * sub + entry] as u8), word(block, sub));
         }
     }
 }

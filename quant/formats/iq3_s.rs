@@ -5,7 +5,7 @@ use std::array::from_fn;
 
 use super::codebooks;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Indexed, arrange};
+use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed};
 use crate::quant::planes::{Indices, Plane, Planes};
 
 pub(super) struct Iq3S;
@@ -19,7 +19,7 @@ type ScaleBits = Plane<106, 4, 1>;
 impl CodebookFormat for Iq3S {
     const BYTES: usize = 110;
     const CODEBOOK: Codebook =
-        Codebook::of_magnitudes(&arrange(4, codebooks::IQ3_S), MAGNITUDES, 32, 1.0);
+        Codebook::of_magnitudes(&Entries::new(4, codebooks::IQ3_S), MAGNITUDES, 32, 1.0);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Indexed {

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use super::codebooks;
 use super::iq2_xxs::{with_words, word};
 use crate::quant::block::{read_u16, read_u32, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Indexed, arrange};
+use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed};
 
 pub(super) struct Iq3Xxs;
 
@@ -14,7 +14,7 @@ const MAGNITUDES: &[i8] = &[4, 12, 20, 28, 36, 44, 52, 62];
 impl CodebookFormat for Iq3Xxs {
     const BYTES: usize = 98;
     const CODEBOOK: Codebook =
-        Codebook::of_magnitudes(&arrange(4, codebooks::IQ3_XXS), MAGNITUDES, 32, 0.25);
+        Codebook::of_magnitudes(&Entries::new(4, codebooks::IQ3_XXS), MAGNITUDES, 32, 0.25);
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Indexed {

@@ -23,7 +23,8 @@ pub(crate) fn power_bits(exponent: u8) -> u16 {
 
 impl BlockFormat<32> for Mxfp4 {
     const BYTES: usize = 17;
-    const LAYOUT: Layout = Layout { scale: ScaleType::Power, ..Layout::of_levels(Codes::NarrowLevels, LEVELS) };
+    const LAYOUT: Layout =
+        Layout { scale: ScaleType::Power, ..Layout::of_levels(Codes::NarrowLevels, LEVELS) };
 
     #[inline(always)]
     fn decode(bytes: &[u8]) -> Block<32> {
@@ -31,7 +32,8 @@ impl BlockFormat<32> for Mxfp4 {
     }
 
     fn encode(block: &Block<32>, bytes: &mut [u8]) {
-        bytes[0] = if block.scales[0] == power_bits(0) { 0 } else { (block.scales[0] >> 7) as u8 + 1 };
+        bytes[0] =
+            if block.scales[0] == power_bits(0) { 0 } else { (block.scales[0] >> 7) as u8 + 1 };
         CodeBits::write(block.codes, bytes);
     }
 

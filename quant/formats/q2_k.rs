@@ -21,7 +21,12 @@ impl BlockFormat<256> for Q2K {
     fn decode(bytes: &[u8]) -> Block<256> {
         let [scales, sub_offsets]: [[u8; 16]; 2] = must_cast(FactorBits::read::<32>(bytes));
         let (scale, offset) = (read_u16(bytes, 80), -read_f16(bytes, 82));
-        Block { offset, sub_scales: must_cast(scales), sub_offsets, ..Block::new(CodeBits::read(bytes), scale) }
+        Block {
+            offset,
+            sub_scales: must_cast(scales),
+            sub_offsets,
+            ..Block::new(CodeBits::read(bytes), scale)
+        }
     }
 
     fn encode(block: &Block<256>, bytes: &mut [u8]) {

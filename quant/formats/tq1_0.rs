@@ -18,7 +18,8 @@ struct Tq1_0;
 const DIGIT_BYTES: usize = 52;
 
 /// Some bytes, their first weight, and the digits that each has.
-const GROUPS: [(Range<usize>, usize, usize); 3] = [(0..32, 0, 5), (32..48, 160, 5), (48..52, 240, 4)];
+const GROUPS: [(Range<usize>, usize, usize); 3] =
+    [(0..32, 0, 5), (32..48, 160, 5), (48..52, 240, 4)];
 
 impl BlockFormat<256> for Tq1_0 {
     const BYTES: usize = 54;
@@ -40,7 +41,8 @@ impl BlockFormat<256> for Tq1_0 {
         for (stored, first, digits) in GROUPS {
             let step = stored.len();
             for (place, byte) in (first..).zip(&mut bytes[stored]) {
-                let code = |digit| if digit < digits { block.codes[place + digit * step] } else { 0 };
+                let code =
+                    |digit| if digit < digits { block.codes[place + digit * step] } else { 0 };
                 let number = (0..5).fold(0, |number, digit| 3 * number + u16::from(code(digit)));
                 *byte = (256 * number).div_ceil(243) as u8;
             }
@@ -70,16 +72,25 @@ type Scales = [[u16; PANEL_COLUMNS]; 2];
 fn pack_panel(rows: &[u8], stride: usize, _: usize, panel: &mut [Line]) {
     for (index, lines) in panel.chunks_exact_mut(COMPACT.lines()).enumerate() {
         for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks(stride)) {
-            let (bytes, scales) = (&row[index * Tq1_0::BYTES..], must_cast_mut::<_, Scales>(&mut lines[0]));
+            let (bytes, scales) =
+                (&row[index * Tq1_0::BYTES..], must_cast_mut::<_, Scales>(&mut lines[0]));
             scales.iter_mut().for_each(|half| half[column] = read_u16(bytes, DIGIT_BYTES));
-            lines[1..].iter_mut().zip(bytes.as_chunks().0).for_each(|(line, &lane)| line.0[column] = lane);
+            lines[1..]
+                .iter_mut()
+                .zip(bytes.as_chunks().0)
+                .for_each(|(line, &lane)| line.0[column] = lane);
         }
     }
 }
 
 fn unpack_row(panel: &[Line], column: usize, row: &mut [u8]) {
     for (bytes, lines) in row.chunks_exact_mut(Tq1_0::BYTES).zip(panel.chunks(COMPACT.lines())) {
-        bytes.as_chunks_mut().0.iter_mut().zip(&lines[1..]).for_each(|(lane, line)| *lane = line.0[column]);
+        bytes
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(&lines[1..])
+            .for_each(|(lane, line)| *lane = line.0[column]);
         write_u16(must_cast_ref::<_, Scales>(&lines[0])[0][column], bytes, DIGIT_BYTES);
     }
 }

@@ -30,8 +30,7 @@ pub(super) fn read_panel(grid: &Grid<'_>, first: usize, lanes: usize, k: usize, 
         _ => k / per_line,
     };
     let (whole_lines, rest) = out.split_at_mut(whole);
-    let starts =
-        std::array::from_fn(|lane| grid.bit(first + lane.min(lanes - 1), 0) / 8);
+    let starts = std::array::from_fn(|lane| grid.bit(first + lane.min(lanes - 1), 0) / 8);
     match (grid.packing, grid.bits) {
         (Packing::EvenRowsFirst(_), _) => transpose_even_rows_first(grid, starts, whole_lines),
         (Packing::RowsHighFirst { .. }, _) => {
@@ -107,7 +106,8 @@ pub(super) fn write_block(codes: Codes, from: &[Words], to: &mut [Line]) {
             for (quad, words) in quads.iter().enumerate() {
                 for part in codes.parts(quad).into_iter().filter(|part| part.mask != 0) {
                     for (lane, word) in lines[part.line].0.iter_mut().zip(words) {
-                        *lane = (u32::from_le_bytes(*lane) | (word & part.mask) << part.shift).to_le_bytes();
+                        *lane = (u32::from_le_bytes(*lane) | (word & part.mask) << part.shift)
+                            .to_le_bytes();
                     }
                 }
             }

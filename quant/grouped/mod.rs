@@ -80,7 +80,8 @@ impl Grouped<'_> {
             Codes::Indices => self.table[usize::from(code)] * scale,
             Codes::E4m3 => e4m3::widen(code) * scale,
             Codes::NarrowLevels => {
-                let halved = self.factor.map_or(scale / 2.0, |factor| factor.scale(e4m3::narrow(scale)));
+                let halved =
+                    self.factor.map_or(scale / 2.0, |factor| factor.scale(e4m3::narrow(scale)));
                 f32::from(FP4_LEVELS[usize::from(code)]) * halved
             }
             _ if self.has_biases => f32::from(code).mul_add(scale, zero()),

@@ -7,7 +7,9 @@ use super::lines::{self, Words, bit_of, room};
 use super::{Arrangement, Grouped, Numbers};
 use crate::quant::formats::power_bits;
 use crate::quant::header::Header;
-use crate::quant::{Codes, FP4_LEVELS, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, ScaleType, Shift, e4m3};
+use crate::quant::{
+    Codes, FP4_LEVELS, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, ScaleType, Shift, e4m3,
+};
 use crate::types::Result;
 use crate::types::halves::{narrow_f16, widen_f16};
 use crate::types::memory::try_filled;
@@ -25,7 +27,8 @@ pub(crate) struct Packer<'a> {
 impl<'a> Packer<'a> {
     pub fn new(source: &'a Grouped<'a>, arrangement: &'a Arrangement) -> Result<Self> {
         let layout = narrowest_layout(source, arrangement.block_len);
-        let codes = try_filled(source.k.div_ceil(32 / room(source.kind.bits())), [0; PANEL_COLUMNS])?;
+        let codes =
+            try_filled(source.k.div_ceil(32 / room(source.kind.bits())), [0; PANEL_COLUMNS])?;
         Ok(Self { source, arrangement, layout, codes })
     }
 
@@ -34,7 +37,8 @@ impl<'a> Packer<'a> {
         let Self { source, arrangement, layout, .. } = *self;
         let lanes = PANEL_COLUMNS.min(source.n - first);
         lines::read_panel(&source.codes, first, lanes, source.k, &mut self.codes);
-        let (room, mut block) = (room(layout.codes.bits()), [[0; PANEL_COLUMNS]; MAX_BLOCK_LEN / 4]);
+        let (room, mut block) =
+            (room(layout.codes.bits()), [[0; PANEL_COLUMNS]; MAX_BLOCK_LEN / 4]);
         let block = &mut block[..layout.block_len * room / 32];
         for (index, &group) in arrangement.groups.iter().enumerate() {
             let mut scales = source.panel_scales(first, group);
@@ -105,7 +109,12 @@ fn clear_unused_scales(room: usize, lines: &[Words], zeros: &Sixteen, scales: &m
 
 /// Integer kernels divide a bias by its scale. Where a scale is too small to change any weight, the
 /// codes become zeros, and the scale a power of two that keeps the quotient small.
-fn replace_negligible_scales(kind: ScaleType, lines: &mut [Words], biases: &Sixteen, scales: &mut Sixteen) {
+fn replace_negligible_scales(
+    kind: ScaleType,
+    lines: &mut [Words],
+    biases: &Sixteen,
+    scales: &mut Sixteen,
+) {
     const RATIO: f32 = (1_u64 << 40) as f32;
     let least_exponent = if kind == ScaleType::F16 { 127 - 24 } else { 1 };
     for (lane, (scale, bias)) in scales.iter_mut().zip(biases).enumerate() {
@@ -182,7 +191,8 @@ fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
         _ => Shift::Zero,
     };
     // A code times a 16-bit scale is exact. With a fraction, `code − zero` must be rounded first.
-    let folds_zero = matches!(shift, Shift::None | Shift::Bias) || (shift == Shift::Zero && scale != ScaleType::F32);
+    let folds_zero = matches!(shift, Shift::None | Shift::Bias)
+        || (shift == Shift::Zero && scale != ScaleType::F32);
     Layout { block_len, scale, folds_zero, ..Layout::short(source.kind, shift) }
 }
 
@@ -190,12 +200,7 @@ fn fit_f16(values: Sixteen) -> bool {
     values.iter().fold(true, |all, &value| all & (widen_f16(narrow_f16(value)) == value))
 }
 
-fn write_header(
-    header: &mut Header,
-    layout: Layout,
-    scales: Sixteen,
-    zeros: Sixteen,
-) {
+fn write_header(header: &mut Header, layout: Layout, scales: Sixteen, zeros: Sixteen) {
     fn put<T: Pod, const SIZE: usize>(header: &mut Header, at: usize, values: [T; PANEL_COLUMNS]) {
         *header.field_mut::<T, SIZE>(at) = values;
     }
@@ -203,7 +208,9 @@ fn write_header(
         ScaleType::F16 => put::<_, 2>(header, at, values.map(narrow_f16)),
         ScaleType::Bf16 => put::<_, 2>(header, at, values.map(bf16::from_f32)),
         ScaleType::F32 => put::<_, 4>(header, at, values),
-        ScaleType::Power => put::<_, 2>(header, at, values.map(|power| power_bits((power.to_bits() >> 23) as u8))),
+        ScaleType::Power => {
+            put::<_, 2>(header, at, values.map(|power| power_bits((power.to_bits() >> 23) as u8)))
+        }
         ScaleType::E4m3 => put::<_, 1>(header, at, values.map(e4m3::narrow)),
         ScaleType::None => {}
     };

@@ -67,7 +67,8 @@ impl<'a> Layer<'a> {
 
         // Training frameworks store the bytes under a float type, so that they can shard them.
         check_length("weight", count.div_ceil(2), weight.bytes.len())?;
-        let codes = Grid::new(weight.bytes, 4, Packing::RowsHighFirst { stride: k.saturating_mul(4) });
+        let codes =
+            Grid::new(weight.bytes, 4, Packing::RowsHighFirst { stride: k.saturating_mul(4) });
         let blocks = count.div_ceil(block_size);
         let dtype = if nested.is_some() { Dtype::U8 } else { Dtype::F32 };
         let scales = Numbers::Flat {

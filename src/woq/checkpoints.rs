@@ -87,8 +87,7 @@ impl<'a> Layer<'a> {
         let codes = rows(codes, scheme.bits(), words.saturating_mul(4));
         let scales = floats_by_row("weight_scale", weight_scale, n, groups)?;
         let zeros = weight_zero_point.map(|zeros| {
-            let bytes =
-                zeros.check(ZEROS, &[Dtype::I32], &[scheme.words(n), groups])?;
+            let bytes = zeros.check(ZEROS, &[Dtype::I32], &[scheme.words(n), groups])?;
             let packing = Packing::RowWords(Words { down: groups, across: 1 });
             Ok((ZEROS, Numbers::Integers(Grid::new(bytes, scheme.bits(), packing))))
         });
@@ -105,11 +104,17 @@ impl<'a> Layer<'a> {
     /// | `weight` | i32, for MLX's u32 | N × K/W | Lowest bits first |
     /// | `scales` | float | N × G | |
     /// | `biases` | float | N × G | Within ±2⁹⁶. They are not the `bias` that is added to Y |
-    pub fn mlx(scheme: Scheme, weight: Tensor<'a>, scales: Tensor<'a>, biases: Tensor<'a>) -> Result<Self> {
+    pub fn mlx(
+        scheme: Scheme,
+        weight: Tensor<'a>,
+        scales: Tensor<'a>,
+        biases: Tensor<'a>,
+    ) -> Result<Self> {
         scheme.require(Scheme::INTEGERS, "MLX")?;
         let [n, words] = weight.matrix_shape("weight")?;
         let k = codes_in("weight", scheme, words, n)?;
-        let codes = rows(weight.check("weight", &[Dtype::I32], &[n, words])?, scheme.bits(), 4 * words);
+        let codes =
+            rows(weight.check("weight", &[Dtype::I32], &[n, words])?, scheme.bits(), 4 * words);
         let scales = floats_by_row("scales", scales, n, scheme.groups(k))?;
         let biases = floats_by_row("biases", biases, n, scheme.groups(k))?;
         let mut layer = Self::assemble(scheme, [n, k], codes, scales, None)?;

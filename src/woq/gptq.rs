@@ -52,7 +52,8 @@ impl<'a> Layer<'a> {
         qzeros: Tensor<'a>,
         g_idx: Option<Tensor<'a>>,
     ) -> Result<Self> {
-        scheme.require(&[Codes::TwoBits, Codes::ThreeBits, Codes::Nibbles, Codes::Bytes], "GPTQ")?;
+        scheme
+            .require(&[Codes::TwoBits, Codes::ThreeBits, Codes::Nibbles, Codes::Bytes], "GPTQ")?;
         let [words, n] = qweight.matrix_shape("qweight")?;
         let k = codes_in("qweight", scheme, words, n)?;
         let (groups, across) = (scheme.groups(k), scheme.words(n));
@@ -113,7 +114,8 @@ impl<'a> Layer<'a> {
     /// Each zero point, with its row and its group, in the order of `qzeros`.
     fn zero_points(&self) -> impl Iterator<Item = (f32, [usize; 2])> {
         let (n, zeros) = (self.n(), self.parts.zeros);
-        let places = (0..if n == 0 { 0 } else { self.parts.groups() }).flat_map(move |group| (0..n).map(move |row| [row, group]));
+        let places = (0..if n == 0 { 0 } else { self.parts.groups() })
+            .flat_map(move |group| (0..n).map(move |row| [row, group]));
         places.filter_map(move |[row, group]| Some((zeros?.get(row, group), [row, group])))
     }
 

@@ -59,7 +59,8 @@ impl<'a> Layer<'a> {
             (Dtype::I8, Codes::Bytes) | (Dtype::F8E4m3, Codes::E4m3) => codes.dtype,
             _ => Dtype::U8,
         };
-        let (row_bytes, groups, is_signed) = (scheme.bytes(k), scheme.groups(k), dtype == Dtype::I8);
+        let (row_bytes, groups, is_signed) =
+            (scheme.bytes(k), scheme.groups(k), dtype == Dtype::I8);
         let bytes = codes.check("codes", &[dtype], &[n, row_bytes])?;
         let codes = Grid { is_signed, ..rows(bytes, scheme.bits(), row_bytes) };
         let scales = floats_by_row("scales", scales, n, groups)?;
@@ -142,9 +143,11 @@ impl<'a> Layer<'a> {
     /// Whether every zero point is the middle code, or there are none. With biases, it is not.
     pub fn is_symmetric(&self) -> bool {
         let (parts, rows) = (&self.parts, if self.k() == 0 { 0 } else { self.n() });
-        !parts.has_biases && parts.zeros.is_none_or(|zeros| {
-            (0..rows).all(|row| (0..parts.groups()).all(|at| zeros.get(row, at) == parts.centre()))
-        })
+        !parts.has_biases
+            && parts.zeros.is_none_or(|zeros| {
+                (0..rows)
+                    .all(|row| (0..parts.groups()).all(|at| zeros.get(row, at) == parts.centre()))
+            })
     }
 
     /// Whether its `g_idx` takes the columns out of order.
@@ -190,10 +193,18 @@ pub(super) fn check_k(n: usize, k: usize) -> Result<()> {
 }
 
 /// The codes in so many `words`, of a matrix that has `n` rows.
-pub(super) fn codes_in(name: &'static str, scheme: Scheme, words: usize, n: usize) -> Result<usize> {
+pub(super) fn codes_in(
+    name: &'static str,
+    scheme: Scheme,
+    words: usize,
+    n: usize,
+) -> Result<usize> {
     let bits = words.checked_mul(32).ok_or(Error::TooLarge { rows: n, cols: words })?;
     if !bits.is_multiple_of(scheme.bits()) {
-        let reason = format_args!("has {words} words along K, which codes of {} bits do not fill", scheme.bits());
+        let reason = format_args!(
+            "has {words} words along K, which codes of {} bits do not fill",
+            scheme.bits()
+        );
         return Err(invalid(name, reason));
     }
     Ok(bits / scheme.bits())
@@ -236,7 +247,11 @@ fn floats<'a>(
     Ok((name, Numbers::Floats { bytes, kind, down, across }))
 }
 
-pub(super) fn check_range((name, numbers): Named<'_>, [n, groups]: [usize; 2], largest: f32) -> Result<()> {
+pub(super) fn check_range(
+    (name, numbers): Named<'_>,
+    [n, groups]: [usize; 2],
+    largest: f32,
+) -> Result<()> {
     for first in (0..if groups == 0 { 0 } else { n }).step_by(PANEL_COLUMNS) {
         for group in 0..groups {
             let values = numbers.of_panel(first, n, group, 0.0);

@@ -46,9 +46,13 @@ impl<'a> Layer<'a> {
     /// Divide in f64, and the scales have the bits that compressed-tensors gives them.
     pub fn nvfp4(weight: Tensor<'a>, weight_scale: Tensor<'a>, factor: f64) -> Result<Self> {
         if !(0.0..=f64::from(LARGEST_SCALE / e4m3::LARGEST)).contains(&factor) {
-            return Err(invalid("factor", format_args!("is {factor:?}, but must be from 0 to 2⁹⁶/448")));
+            return Err(invalid(
+                "factor",
+                format_args!("is {factor:?}, but must be from 0 to 2⁹⁶/448"),
+            ));
         }
-        let mut layer = Self::fp4(16, ("weight", weight), ("weight_scale", weight_scale), Dtype::F8E4m3)?;
+        let mut layer =
+            Self::fp4(16, ("weight", weight), ("weight_scale", weight_scale), Dtype::F8E4m3)?;
         if let Some(place) = weight_scale.bytes.iter().position(|&byte| byte > 0x80) {
             return Err(invalid("weight_scale", format_args!("is negative at {place}")));
         }
@@ -65,7 +69,9 @@ impl<'a> Layer<'a> {
     /// | `scales` | E8M0, or its bytes as u8 | N × K/32 | |
     pub fn mxfp4(blocks: Tensor<'a>, scales: Tensor<'a>) -> Result<Self> {
         let blocks = match *blocks.shape() {
-            [n, groups, 16] => Tensor::new(blocks.dtype, &[n, groups.saturating_mul(16)], blocks.bytes),
+            [n, groups, 16] => {
+                Tensor::new(blocks.dtype, &[n, groups.saturating_mul(16)], blocks.bytes)
+            }
             _ => blocks,
         };
         Self::fp4(32, ("blocks", blocks), ("scales", scales), Dtype::F8E8m0)

@@ -79,7 +79,8 @@ pub fn anatomy(format: Format) -> Anatomy {
         Format::Tq1_0 => Some(2.0),
         _ => None,
     };
-    let extreme_weights = extreme_weights.map(|weight: f32| Some(weight).filter(|weight| !weight.is_nan()));
+    let extreme_weights =
+        extreme_weights.map(|weight: f32| Some(weight).filter(|weight| !weight.is_nan()));
     Anatomy { format, len, floats, sub_scales, interleaving, extreme_codes, extreme_weights, reach }
 }
 
@@ -107,7 +108,9 @@ impl Anatomy {
 
     /// Takes all the bits of the codes from `byte`.
     pub fn fill_codes(&self, block: &mut [u8], byte: u8) {
-        for (at, out) in block.iter_mut().enumerate().filter(|(at, _)| !self.floats.contains(&(at & !1))) {
+        for (at, out) in
+            block.iter_mut().enumerate().filter(|(at, _)| !self.floats.contains(&(at & !1)))
+        {
             *out = *out & self.sub_scale_bits(at) | byte & !self.sub_scale_bits(at);
         }
     }
@@ -132,7 +135,13 @@ pub fn random_blocks(format: Format, n: usize, k: usize, rng: &mut Rng) -> Vec<u
     let (mut bytes, anatomy) = (vec![0; format.byte_len(n, k).unwrap()], anatomy(format));
     rng.fill(&mut bytes);
     // Sub-scales would make the weights many times as large.
-    let divisor = if anatomy.len > 32 { 512.0 } else if format == Format::F8E4m3 { 1.0 } else { 8.0 };
+    let divisor = if anatomy.len > 32 {
+        512.0
+    } else if format == Format::F8E4m3 {
+        1.0
+    } else {
+        8.0
+    };
     for block in each_block(format, &mut bytes) {
         for &at in anatomy.floats {
             anatomy.set_float(block, at, (rng.f32() - 0.5) / divisor);

@@ -26,7 +26,9 @@ impl Case {
         let (n, k) = (self.weights.n(), self.weights.k());
         let roundings = match precision {
             Precision::F32 | Precision::Bf16 => k + 4,
-            _ if matches!(self.source, Source::Blocks(format, _) if format != Format::Nvfp4) => k / BLOCK + 4,
+            _ if matches!(self.source, Source::Blocks(format, _) if format != Format::Nvfp4) => {
+                k / BLOCK + 4
+            }
             _ => k.div_ceil(16) + 4,
         } as f64;
         let (weights, offsets) = (self.dequantized(), self.source.offsets(n, k));

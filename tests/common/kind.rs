@@ -52,7 +52,14 @@ impl Kind {
         use Dtype::{Bf16, F16, F32, U8};
         let int8 = GroupKind { bits: 8, ..INT4 };
         let table = GroupKind { table: Some(TABLE), ..INT4 };
-        let mlx = |bits, size, scale| GroupKind { bits, size: Some(size), scale, zeros: Some(scale), has_biases: true, ..INT4 };
+        let mlx = |bits, size, scale| GroupKind {
+            bits,
+            size: Some(size),
+            scale,
+            zeros: Some(scale),
+            has_biases: true,
+            ..INT4
+        };
         let groups = [
             GroupKind { bits: 2, ..INT4 },
             GroupKind { bits: 2, size: Some(128), zeros: Some(U8), is_shuffled: true, ..INT4 },
@@ -130,7 +137,8 @@ impl fmt::Display for Kind {
             Self::Blocks(format) => format.fmt(f),
             Self::Groups(kind) => {
                 let shifts = if kind.has_biases { "biases" } else { "zeros" };
-                let zeros = kind.zeros.map(|dtype| format!("-{dtype:?}{shifts}")).unwrap_or_default();
+                let zeros =
+                    kind.zeros.map(|dtype| format!("-{dtype:?}{shifts}")).unwrap_or_default();
                 let order = if kind.is_shuffled { "-shuffled" } else { "" };
                 f.write_str(
                     &format!("{}-{:?}{zeros}{order}", kind.scheme(), kind.scale).to_lowercase(),
@@ -321,11 +329,18 @@ impl Source {
     pub fn width(&self) -> usize {
         match self {
             Self::Blocks(Format::Q8_0 | Format::Iq4Nl | Format::Iq4Xs, _) => 8,
+            Self::Blocks(Format::Iq1S | Format::Iq1M | Format::Iq3S, _) => 5,
             Self::Blocks(format, _) if !format.can_quantize() => 7,
             Self::Blocks(Format::Q6K, _) => 6,
-            Self::Blocks(Format::Q5_0 | Format::Q5_1 | Format::Q5K | Format::Mxfp4 | Format::Nvfp4, _) => 5,
+            Self::Blocks(
+                Format::Q5_0 | Format::Q5_1 | Format::Q5K | Format::Mxfp4 | Format::Nvfp4,
+                _,
+            ) => 5,
             Self::Blocks(Format::Q3K, _) => 3,
-            Self::Blocks(Format::Q2K | Format::Tq1_0 | Format::Tq2_0 | Format::Q1_0 | Format::Q2_0, _) => 2,
+            Self::Blocks(
+                Format::Q2K | Format::Tq1_0 | Format::Tq2_0 | Format::Q1_0 | Format::Q2_0,
+                _,
+            ) => 2,
             Self::Blocks(..) => 4,
             Self::Groups(groups) => groups.kind.bits,
         }

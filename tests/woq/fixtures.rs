@@ -16,9 +16,12 @@ struct Fixture<'a> {
 impl<'a> Fixture<'a> {
     fn find(&self, name: &str) -> Option<Tensor<'a>> {
         let view = self.file.tensor(&format!("layer.{name}")).ok()?;
-        let dtypes = [Dtype::U8, Dtype::I8, Dtype::I32, Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F8E4m3];
-        let is_named =
-            |dtype: &Dtype| format!("{dtype:?}").to_uppercase() == view.dtype().to_string().replace('_', "").replace("U32", "I32");
+        let dtypes =
+            [Dtype::U8, Dtype::I8, Dtype::I32, Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F8E4m3];
+        let is_named = |dtype: &Dtype| {
+            format!("{dtype:?}").to_uppercase()
+                == view.dtype().to_string().replace('_', "").replace("U32", "I32")
+        };
         Some(Tensor::new(dtypes.into_iter().find(is_named).unwrap(), view.shape(), view.data()))
     }
 
@@ -91,14 +94,22 @@ fn minifloats_and_mlx_read_as_their_writers_do_and_multiply_alike_on_every_kerne
     check("ct-fp8-channel", |f| Layer::fp8(f.get("weight"), f.get("weight_scale"), None));
     check("ct-fp8-block", |f| Layer::fp8(f.get("weight"), f.get("weight_scale"), Some([16, 32])));
     check("modelopt-nvfp4", |f| {
-        Layer::nvfp4(f.get("weight"), f.get("weight_scale"), f.floats("layer.weight_scale_2")[0].into())
+        Layer::nvfp4(
+            f.get("weight"),
+            f.get("weight_scale"),
+            f.floats("layer.weight_scale_2")[0].into(),
+        )
     });
     check("ct-nvfp4", |f| {
         let factor = 1.0 / f64::from(f.floats("layer.weight_global_scale")[0]);
         Layer::nvfp4(f.get("weight_packed"), f.get("weight_scale"), factor)
     });
-    check("mlx-int3", |f| Layer::mlx(grouped(Scheme::int(3)?, 64), f.get("weight"), f.get("scales"), f.get("biases")));
-    check("mlx-int2", |f| Layer::mlx(grouped(Scheme::int(2)?, 128), f.get("weight"), f.get("scales"), f.get("biases")));
+    check("mlx-int3", |f| {
+        Layer::mlx(grouped(Scheme::int(3)?, 64), f.get("weight"), f.get("scales"), f.get("biases"))
+    });
+    check("mlx-int2", |f| {
+        Layer::mlx(grouped(Scheme::int(2)?, 128), f.get("weight"), f.get("scales"), f.get("biases"))
+    });
     check("ct-mxfp4", |f| Layer::mxfp4(f.get("weight_packed"), f.get("weight_scale")));
 }
 
@@ -109,11 +120,14 @@ fn multiplies_alike(layer: &Layer<'_>) {
     x[..k].iter_mut().enumerate().for_each(|(column, value)| *value = f32::from(column == 17));
     let product = |gemm: Gemm| {
         let mut y = vec![f32::NAN; 9 * n];
-        gemm.matmul(MatRef::new(&x, 9, k).unwrap(), &weights, MatMut::new(&mut y, 9, n).unwrap()).unwrap();
+        gemm.matmul(MatRef::new(&x, 9, k).unwrap(), &weights, MatMut::new(&mut y, 9, n).unwrap())
+            .unwrap();
         y
     };
     let column: Vec<_> = weights_of(*layer).into_iter().skip(17).step_by(k).collect();
-    for kernel in unstable::kernels().filter(|kernel| kernel.takes(&weights) && kernel.precision() != Precision::Bf16) {
+    for kernel in unstable::kernels()
+        .filter(|kernel| kernel.takes(&weights) && kernel.precision() != Precision::Bf16)
+    {
         let Some(y) = kernel.force(SerialExecutor).map(product) else { continue };
         assert_eq!(y[..n], column, "{kernel:?}, {layer:?}");
         assert_eq!(y, product(reference(kernel.precision())), "{kernel:?}, {layer:?}");

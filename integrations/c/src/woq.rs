@@ -6,7 +6,8 @@ use qgemm::PackedWeights;
 use qgemm::woq::{Dtype, GptqZeros, Layer, NestedAbsmax, Scheme, Tensor};
 
 use crate::matrix::{
-    QGEMM_TYPE_BF16, QGEMM_TYPE_F16, QGEMM_TYPE_F32, QGEMM_TYPE_F8_E4M3, QGEMM_TYPE_F8_E8M0, QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
+    QGEMM_TYPE_BF16, QGEMM_TYPE_F8_E4M3, QGEMM_TYPE_F8_E8M0, QGEMM_TYPE_F16, QGEMM_TYPE_F32,
+    QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
 };
 use crate::pointers::{check_no_next, give_handle, optional, required, slice};
 use crate::status::{Result, invalid, qgemm_status, unknown};
@@ -198,9 +199,13 @@ pub unsafe extern "C" fn qgemm_weights_from_minifloats(
             let codes = present("codes", given.codes.view("codes")?)?;
             let scales = present("scales", given.scales.view("scales")?)?;
             let layer = match given.kind {
-                QGEMM_MINIFLOAT_FP8 => Layer::fp8(codes, scales, Some(given.block).filter(|&block| block != [0; 2])),
+                QGEMM_MINIFLOAT_FP8 => {
+                    Layer::fp8(codes, scales, Some(given.block).filter(|&block| block != [0; 2]))
+                }
                 // One that was left out would make every weight zero.
-                QGEMM_MINIFLOAT_NVFP4 if given.factor == 0.0 => return Err(invalid("factor", "is zero")),
+                QGEMM_MINIFLOAT_NVFP4 if given.factor == 0.0 => {
+                    return Err(invalid("factor", "is zero"));
+                }
                 QGEMM_MINIFLOAT_NVFP4 => Layer::nvfp4(codes, scales, given.factor),
                 QGEMM_MINIFLOAT_MXFP4 => Layer::mxfp4(codes, scales),
                 other => return Err(unknown("kind", other)),
@@ -290,7 +295,9 @@ impl qgemm_woq_layer {
             QGEMM_LAYOUT_MATMUL_NBITS => {
                 Layer::matmul_nbits(scheme, n, k, codes, scales, zeros).and_then(grouped)
             }
-            QGEMM_LAYOUT_MLX => Layer::mlx(scheme, codes, scales, needed_zeros()?).and_then(grouped),
+            QGEMM_LAYOUT_MLX => {
+                Layer::mlx(scheme, codes, scales, needed_zeros()?).and_then(grouped)
+            }
             other => return Err(unknown("layout", other)),
         }?;
         if [layer.n(), layer.k()] != [n, k] {

@@ -42,7 +42,12 @@ impl Converted {
     }
 
     /// A matrix of so many rows and columns, which is not empty, turned over.
-    pub fn transposed(&self, role: Role, bytes: &[u8], [rows, columns]: [usize; 2]) -> Result<&[u8]> {
+    pub fn transposed(
+        &self,
+        role: Role,
+        bytes: &[u8],
+        [rows, columns]: [usize; 2],
+    ) -> Result<&[u8]> {
         let width = bytes.len() / (rows * columns);
         self.keep(role, bytes.len(), |out| {
             for (column, out) in out.chunks_exact_mut(rows * width).enumerate() {

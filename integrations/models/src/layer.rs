@@ -5,10 +5,10 @@ use std::fmt;
 
 use qgemm::{Format, PackedWeights, Shard};
 
-use crate::{checkpoint, gguf};
 use crate::converted::{Converted, Role};
 use crate::error::{invalid, unsupported};
 use crate::{Error, ErrorKind, Model, Result, Tensor, Weights};
+use crate::{checkpoint, gguf};
 
 /// What opening a model finds of a layer.
 pub(crate) struct LayerInfo {
@@ -70,7 +70,9 @@ impl<'a> Layer<'a> {
         let weights = self.weights()?;
         let packed = weights.pack_shard(Shard::N(0..weights.n()));
         match weights {
-            Weights::Blocks { bytes, .. } if !self.info.is_transposed => self.first().release(bytes),
+            Weights::Blocks { bytes, .. } if !self.info.is_transposed => {
+                self.first().release(bytes)
+            }
             _ => self.tensors().for_each(|tensor| tensor.release(tensor.bytes())),
         }
         packed.map_err(|error| self.blame(error))
@@ -125,12 +127,17 @@ impl<'a> Layer<'a> {
         let name = &self.info.name;
         let start = match name.strip_suffix("weight") {
             // PyTorch's attention has `in_proj_weight` and `in_proj_bias`.
-            Some(start) if !self.has_parts() => return self.model.tensor(&format!("{start}{part}")),
+            Some(start) if !self.has_parts() => {
+                return self.model.tensor(&format!("{start}{part}"));
+            }
             _ => name,
         };
         // A stack of experts is often a parameter, and no module of its own.
         let separators = [self.has_parts().then_some('.'), self.info.stack.map(|_| '_')];
-        separators.into_iter().flatten().find_map(|between| self.model.tensor(&format!("{start}{between}{part}")))
+        separators
+            .into_iter()
+            .flatten()
+            .find_map(|between| self.model.tensor(&format!("{start}{between}{part}")))
     }
 
     /// Neural Compressor wraps a layer as `NAME.linear`, and multiplies X by `NAME.input_scale`.
@@ -182,10 +189,13 @@ impl<'a> Layer<'a> {
                 let factors = scale.to_f32()?;
                 if ![1, self.stacked()].contains(&factors.len()) {
                     let (shape, count) = (scale.shape(), self.stacked());
-                    return Err(invalid(format_args!("`scale` has shape {shape:?}, but needs [{count}]")));
+                    return Err(invalid(format_args!(
+                        "`scale` has shape {shape:?}, but needs [{count}]"
+                    )));
                 }
                 let factor = factors[self.index()? % factors.len()];
-                return gguf::scaled_nvfp4(bytes, [n, k], factor, &self.converted).map(Weights::Groups);
+                return gguf::scaled_nvfp4(bytes, [n, k], factor, &self.converted)
+                    .map(Weights::Groups);
             }
             Some(scale) if scale.count() == 1 => {
                 return Err(unsupported("a factor for the whole matrix, in its tensor `scale`,"));

@@ -88,7 +88,13 @@ fn unpack<L: TileLanes>(
 
 /// Unpacks the rarer codes, less their `zero` point.
 #[inline(never)]
-fn centre_runs<L: TileLanes>(lanes: L, layout: &Layout, zero: L::Ints, codes: &[Line], out: &mut [Line]) {
+fn centre_runs<L: TileLanes>(
+    lanes: L,
+    layout: &Layout,
+    zero: L::Ints,
+    codes: &[Line],
+    out: &mut [Line],
+) {
     lanes.enter(
         #[inline(always)]
         move || {

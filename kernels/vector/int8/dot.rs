@@ -107,7 +107,7 @@ pub(crate) trait Dot {
     }
 }
 
-/// `vpdpbusd`, for codes of up to `WIDTH` bits. With four or fewer a unit's sum fits in 16 bits, so
+/// `vpdpbusd`, for codes of up to `WIDTH` bits. With four or fewer, or centred levels of five, a unit's sum fits in 16 bits, so
 /// one `vpdpwssd` scales and adds it.
 pub(crate) struct Quads<L, const WIDTH: usize = 8>(PhantomData<L>);
 
@@ -115,7 +115,7 @@ impl<L: Vnni, const WIDTH: usize> Dot for Quads<L, WIDTH> {
     type Lanes = L;
 
     const WIDTH: usize = WIDTH;
-    const SPAN: usize = if WIDTH <= 4 { 1 } else { 16 };
+    const SPAN: usize = if WIDTH <= 5 { 1 } else { 16 };
 
     #[inline(always)]
     fn step(lanes: L, sum: L::Ints, weights: L::Ints, x: L::Ints) -> L::Ints {
@@ -125,12 +125,12 @@ impl<L: Vnni, const WIDTH: usize> Dot for Quads<L, WIDTH> {
     #[inline(always)]
     fn multiplier(lanes: L, scales: &[i8; LANES]) -> L::Ints {
         let scales = lanes.load_i8(scales);
-        if WIDTH <= 4 { lanes.bits(scales, 0, 0xffff) } else { scales }
+        if WIDTH <= 5 { lanes.bits(scales, 0, 0xffff) } else { scales }
     }
 
     #[inline(always)]
     fn add_scaled(lanes: L, total: L::Ints, sum: L::Ints, multiplier: L::Ints) -> L::Ints {
-        if const { WIDTH <= 4 } {
+        if const { WIDTH <= 5 } {
             lanes.add_dot_halves(total, sum, multiplier)
         } else {
             lanes.pin_ints(lanes.add_ints(total, lanes.mul_ints(sum, multiplier)))

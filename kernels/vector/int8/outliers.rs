@@ -93,8 +93,15 @@ pub(crate) fn add_outliers<L: Lanes, const NR: usize>(
                 (Some(_), _, shift @ Shift::Offset) => {
                     add_as!(Layout { scale, shift, block_len, ..layout })
                 }
-                (Some(_), ScaleType::F16, _) => add_as!(Layout { scale, shift: Shift::None, block_len, ..layout }),
-                (Some(_), ..) => add_as!(Layout { scale: ScaleType::F32, shift: Shift::None, block_len, ..layout }),
+                (Some(_), ScaleType::F16, _) => {
+                    add_as!(Layout { scale, shift: Shift::None, block_len, ..layout })
+                }
+                (Some(_), ..) => add_as!(Layout {
+                    scale: ScaleType::F32,
+                    shift: Shift::None,
+                    block_len,
+                    ..layout
+                }),
                 (None, ScaleType::F16, shift @ Shift::None) => {
                     add_as!(Layout { scale, shift, ..block })
                 }

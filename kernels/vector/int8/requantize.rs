@@ -106,12 +106,7 @@ fn run<L: Products, C: Coded>(
 
 /// What `code` stands for in each column.
 #[inline(always)]
-fn weight<L: Products>(
-    lanes: L,
-    layout: Layout,
-    factors: [L::Floats; 2],
-    code: u32,
-) -> L::Floats {
+fn weight<L: Products>(lanes: L, layout: Layout, factors: [L::Floats; 2], code: u32) -> L::Floats {
     dequantize(lanes, layout, factors, lanes.splat_f32(code as f32))
 }
 

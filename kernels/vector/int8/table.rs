@@ -40,6 +40,7 @@ macro_rules! int8_kernels {
             "q5k":       super_block::WithOffsets<32>, FiveBits,     Quads<L>,    Halves<L, 5>;
             "q6k":       super_block::Centred<16>,     SixBits,      Quads<L>,    CentredHalves<L, 6>;
             "iq4k":      super_block::Centred<32>,     WideLevels,   Quads<L>,    Wide;
+            "book":      super_block::Centred<16>,     NarrowLevels, Quads<L, 5>, CentredHalves<L, 6>;
             "book-16":   super_block::Centred<16>,     MediumLevels, Quads<L>,    Pairs<L>;
             "book-32":   super_block::Centred<32>,     MediumLevels, Quads<L>,    Pairs<L>;
         )

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use qgemm::{Format, MatMut, MatRef};
 use qgemm::woq::{Dtype, Layer, Quantizer, Tensor};
+use qgemm::{Format, MatMut, MatRef};
 
 use crate::kind::{Extras, Kind};
 use crate::source::Source;
@@ -30,7 +30,9 @@ fn random_blocks(format: Format, n: usize, k: usize) -> Result<Vec<u8>> {
     let (mut blocks, mut values) = (zeros(n, format.byte_len(1, k)?)?, zeros(1, len)?);
     for block in blocks.chunks_mut(format.byte_len(1, len)?) {
         values.fill(0.0);
-        while !(1.0..8.0).contains(&values.iter().fold(0.0, |most: f32, value: &f32| most.max(value.abs()))) {
+        while !(1.0..8.0)
+            .contains(&values.iter().fold(0.0, |most: f32, value: &f32| most.max(value.abs())))
+        {
             rng.fill(block);
             format.dequantize(block, MatMut::new(&mut values, 1, len)?)?;
         }

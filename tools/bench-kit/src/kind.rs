@@ -31,7 +31,8 @@ pub struct Extras {
 
 /// The group-wise formats, each with the group size that checkpoints usually have.
 fn schemes() -> [(Scheme, usize); 8] {
-    let [a, b, c, d, e, f] = [2, 3, 4, 5, 6, 8].map(|bits| (Scheme::int(bits).expect("it is a width"), 128));
+    let [a, b, c, d, e, f] =
+        [2, 3, 4, 5, 6, 8].map(|bits| (Scheme::int(bits).expect("it is a width"), 128));
     [a, b, c, d, e, f, (Scheme::NF4, 64), (Scheme::FP8, 128)]
 }
 
@@ -112,7 +113,8 @@ impl KindOptions {
                 kinds.push(kind);
                 continue;
             };
-            let usual = schemes().into_iter().filter(|usual| usual.0 == scheme && self.group.is_empty());
+            let usual =
+                schemes().into_iter().filter(|usual| usual.0 == scheme && self.group.is_empty());
             for size in usual.map(|usual| usual.1 as isize).chain(self.group.iter().copied()) {
                 let scheme = match usize::try_from(size) {
                     Ok(size) => scheme.with_group_size(size)?,

@@ -53,8 +53,11 @@ impl Ggml {
     /// that GCC's `-march` calls `cpu`.
     pub fn build(name: &'static str, cpu: Option<&str>) -> Result<Self> {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build_ggml.py");
-        let output =
-            Command::new("python3").args([script, name]).args(cpu).stderr(Stdio::inherit()).output();
+        let output = Command::new("python3")
+            .args([script, name])
+            .args(cpu)
+            .stderr(Stdio::inherit())
+            .output();
         let output = output.context("cannot start python3")?;
         ensure!(output.status.success(), "{name} could not be built");
         let path = String::from_utf8(output.stdout)?.trim_end().to_owned();
@@ -146,8 +149,7 @@ impl Weights<'_> {
     ) -> Result<Product<'_>> {
         let attend = self.ggml.attention.context("this peer has no attention")?;
         // SAFETY: the cache outlives the product, and the queries have this shape. ggml copies them.
-        let handle =
-            unsafe { attend(self.handle, q.values.as_ptr(), &q.shape, threads) };
+        let handle = unsafe { attend(self.handle, q.values.as_ptr(), &q.shape, threads) };
         Ok(Product {
             weights: self,
             handle: handle.context("ggml cannot allocate Q and Y")?,

@@ -123,8 +123,13 @@ fn main() -> Result<()> {
     let cli = Cli::parse();
     if let Some(Command::Attention(arguments)) = &cli.command {
         let Bench { gemm, threads, seconds, .. } = Bench::new(&cli, &[])?;
-        let setup =
-            attention::Setup { gemm: &gemm, ggml: &cli.ggml("ggml")?, threads, seconds, json: cli.json };
+        let setup = attention::Setup {
+            gemm: &gemm,
+            ggml: &cli.ggml("ggml")?,
+            threads,
+            seconds,
+            json: cli.json,
+        };
         return attention::compare(&setup, arguments);
     }
     let mut cases: Vec<_> =
@@ -211,7 +216,8 @@ impl Bench {
         };
         let plain = plain.as_ref().map(|plain| Workload::new(plain.source()?, cold)).transpose()?;
 
-        let paths = self.ggml.iter().map(|ggml| ggml.paths(&workload)).collect::<Result<Vec<_>>>()?;
+        let paths =
+            self.ggml.iter().map(|ggml| ggml.paths(&workload)).collect::<Result<Vec<_>>>()?;
         let served = if served::takes(kind) { &self.served[..] } else { &[] };
         // One row runs in no allowance, but a peer may use bf16 wherever qgemm may.
         let precision = match self.precision {

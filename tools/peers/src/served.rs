@@ -33,7 +33,8 @@ pub fn takes(kind: Kind) -> bool {
     match kind {
         Kind::Blocks(format) => matches!(format, Format::Bf16 | Format::F16),
         Kind::Groups(scheme, Extras { act_order, .. }) => {
-            !act_order && ["int4", "int8", "nf4"].iter().any(|name| scheme.to_string().starts_with(name))
+            !act_order
+                && ["int4", "int8", "nf4"].iter().any(|name| scheme.to_string().starts_with(name))
         }
     }
 }

@@ -46,7 +46,10 @@ pub fn read<'a>(parts: &Parts<'a>, settings: &LayerSettings<'_>) -> Result<Layer
     for name in FOR_ACTIVATIONS {
         parts.take(name);
     }
-    if parts.optional("weight_zero_point")?.is_some_and(|zeros| zeros.bytes.iter().any(|&byte| byte != 0)) {
+    if parts
+        .optional("weight_zero_point")?
+        .is_some_and(|zeros| zeros.bytes.iter().any(|&byte| byte != 0))
+    {
         return Err(unsupported("a `weight_zero_point` for floats that is not zero"));
     }
     parts.take("weight_shape");
@@ -54,12 +57,17 @@ pub fn read<'a>(parts: &Parts<'a>, settings: &LayerSettings<'_>) -> Result<Layer
     if codes.name != "blocks" {
         codes.matrix()?;
     }
-    let (codes, scales) = (Turned::new(parts, Role::Codes, codes)?, Turned::new(parts, Role::Scales, scales)?);
+    let (codes, scales) =
+        (Turned::new(parts, Role::Codes, codes)?, Turned::new(parts, Role::Scales, scales)?);
     let as_bytes = codes.tensor(Dtype::U8);
     Ok(match (codes.dtype, scales.dtype) {
         (Dtype::F8E4m3, dtype) => {
             let block = block(settings, &codes.shape, &scales.shape)?;
-            Layer::fp8(as_bytes, scales.tensor(if dtype == Dtype::U8 { Dtype::F8E8m0 } else { dtype }), block)
+            Layer::fp8(
+                as_bytes,
+                scales.tensor(if dtype == Dtype::U8 { Dtype::F8E8m0 } else { dtype }),
+                block,
+            )
         }
         (_, Dtype::F8E4m3) => Layer::nvfp4(as_bytes, scales.tensor(Dtype::F8E4m3), factor(parts)?),
         (_, dtype) => Layer::mxfp4(as_bytes, scales.tensor(dtype)),
@@ -76,7 +84,9 @@ struct Turned<'a> {
 impl<'a> Turned<'a> {
     fn new(parts: &Parts<'a>, role: Role, array: Array<'a>) -> Result<Self> {
         let (shape, bytes) = match *array.shape {
-            [k, n] if parts.is_transposed => (vec![n, k], parts.converted.transposed(role, array.bytes, [k, n])?),
+            [k, n] if parts.is_transposed => {
+                (vec![n, k], parts.converted.transposed(role, array.bytes, [k, n])?)
+            }
             _ => (array.shape.to_vec(), array.bytes),
         };
         Ok(Self { dtype: array.woq_dtype()?, shape, bytes })
@@ -88,7 +98,11 @@ impl<'a> Turned<'a> {
 }
 
 /// The rows and the columns that share each of FP8's scales, unless whole rows do.
-fn block(settings: &LayerSettings<'_>, codes: &[usize], scales: &[usize]) -> Result<Option<[usize; 2]>> {
+fn block(
+    settings: &LayerSettings<'_>,
+    codes: &[usize],
+    scales: &[usize],
+) -> Result<Option<[usize; 2]>> {
     let (&[n, k], count) = (codes, scales.iter().product::<usize>()) else { return Ok(None) };
     if count == 1 || (count == n && scales[0] == n) {
         return Ok(None);
@@ -97,7 +111,9 @@ fn block(settings: &LayerSettings<'_>, codes: &[usize], scales: &[usize]) -> Res
     let pair = |value: &Value| Some([size(&value[0])?, size(&value[1])?]);
     let mut named = Vec::new();
     if let Some(setting) = settings.get(&["weight_block_size"])? {
-        named.push(pair(setting.value).ok_or_else(|| invalid(format_args!("{setting}, not two sizes")))?);
+        named.push(
+            pair(setting.value).ok_or_else(|| invalid(format_args!("{setting}, not two sizes")))?,
+        );
     } else if settings.get(&["config_groups"])?.is_some() {
         let weights = settings.config_groups()?.into_iter().map(|group| &group["weights"]);
         let floats = weights.filter(|weights| weights["num_bits"] == 8);
@@ -119,7 +135,9 @@ fn factor(parts: &Parts<'_>) -> Result<f64> {
     let array = parts.get(name)?;
     let (Ok(bytes), "F32") = (array.bytes.try_into(), array.dtype) else {
         let Array { dtype, shape, .. } = array;
-        return Err(invalid(format_args!("`{name}` is {dtype} of shape {shape:?}, but needs F32 of shape [1]")));
+        return Err(invalid(format_args!(
+            "`{name}` is {dtype} of shape {shape:?}, but needs F32 of shape [1]"
+        )));
     };
     let value = f64::from(f32::from_le_bytes(bytes));
     Ok(if name == "weight_scale_2" { value } else { 1.0 / value })

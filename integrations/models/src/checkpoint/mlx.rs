@@ -15,7 +15,8 @@ pub fn read<'a>(parts: &Parts<'a>, settings: &LayerSettings<'_>) -> Result<Layer
     let mode = settings.text(&["mode"])?.filter(|_| !scales.is_float());
     Ok(match mode.as_deref() {
         None | Some("affine") => {
-            let scheme = integer_scheme(settings.integer(BITS)?, Some(settings.integer(GROUP_SIZE)?))?;
+            let scheme =
+                integer_scheme(settings.integer(BITS)?, Some(settings.integer(GROUP_SIZE)?))?;
             Layer::mlx(scheme, weight.tensor()?, scales.tensor()?, parts.get("biases")?.tensor()?)
         }
         Some("mxfp4") => Layer::mxfp4(bytes, scales.tensor()?),

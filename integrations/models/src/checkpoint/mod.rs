@@ -43,7 +43,9 @@ pub fn read<'a>(
         }
         let is_compressed = parts.has("weight_packed") || parts.has("weight_scale");
         match settings.method()? {
-            _ if parts.dtype("weight") == "U32" && parts.has("scales") => mlx::read(parts, settings)?,
+            _ if parts.dtype("weight") == "U32" && parts.has("scales") => {
+                mlx::read(parts, settings)?
+            }
             _ if minifloats::are_in(parts) => minifloats::read(parts, settings)?,
             Method::Other(name) => return Err(unsupported(name)),
             Method::CompressedTensors if is_compressed => {
@@ -88,6 +90,10 @@ fn integer_scheme(bits: i64, group_size: Option<i64>) -> Result<woq::Scheme> {
 }
 
 pub fn not_a_matrix(dimensions: usize) -> Error {
-    let example = if dimensions == 3 { ", unless it is a stack of experts whose names and shapes show which one is K," } else { "" };
+    let example = if dimensions == 3 {
+        ", unless it is a stack of experts whose names and shapes show which one is K,"
+    } else {
+        ""
+    };
     unsupported(format_args!("a tensor of {dimensions} dimensions{example}"))
 }

@@ -31,12 +31,22 @@ pub struct Array<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(model: &'a Model, info: &'a LayerInfo, expert: usize, converted: &'a Converted) -> Self {
+    pub fn new(
+        model: &'a Model,
+        info: &'a LayerInfo,
+        expert: usize,
+        converted: &'a Converted,
+    ) -> Self {
         let part = |&place: &usize| {
             let tensor = model.tensor_at(place);
             (tensor.name().get(info.name.len() + 1..).unwrap_or("weight"), tensor, Cell::new(false))
         };
-        let parts = Self { all: info.tensors.iter().map(part).collect(), stack: info.stack.map(|count| [expert, count]), is_transposed: info.is_transposed, converted };
+        let parts = Self {
+            all: info.tensors.iter().map(part).collect(),
+            stack: info.stack.map(|count| [expert, count]),
+            is_transposed: info.is_transposed,
+            converted,
+        };
         // It is the caller's to add.
         parts.take("bias");
         parts

@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::parts::{Array, word};
 use super::settings::BITS;
 use super::{LayerSettings, Method, Parts};
-use crate::{Error, ErrorKind, Result};
 use crate::converted::Role;
 use crate::error::{invalid, unsupported};
+use crate::{Error, ErrorKind, Result};
 
 /// What the settings show.
 pub struct Marks {
@@ -51,9 +51,13 @@ impl Marks {
             _ => None,
         };
         let names = |major: &u32| {
-            settings.any("/meta/quantizer", |tools| tools.to_string().contains(&format!("\"gptqmodel:{major}.")))
+            settings.any("/meta/quantizer", |tools| {
+                tools.to_string().contains(&format!("\"gptqmodel:{major}."))
+            })
         };
-        let release = (0..100).filter(|_| is_gptqmodel && settings.integer(BITS).is_ok_and(|bits| bits == 3)).find(names);
+        let release = (0..100)
+            .filter(|_| is_gptqmodel && settings.integer(BITS).is_ok_and(|bits| bits == 3))
+            .find(names);
         Ok(Self { is_symmetric: settings.flag("sym")? == Some(true), is_v2, v1, release })
     }
 }
@@ -139,7 +143,9 @@ fn with_old_steps<'a>(parts: &Parts<'a>, stored: Array<'a>) -> Result<Tensor<'a>
     let bytes = parts.converted.keep(Role::OtherZeros, stored.bytes.len(), |out| {
         let pairs = out.as_chunks_mut().0.iter_mut().zip(stored.bytes.as_chunks().0);
         for (index, (out, &word)) in pairs.enumerate() {
-            *out = u32::from_le_bytes(word).wrapping_add(OLD_THREE_BIT_STEPS[index % words % 3]).to_le_bytes();
+            *out = u32::from_le_bytes(word)
+                .wrapping_add(OLD_THREE_BIT_STEPS[index % words % 3])
+                .to_le_bytes();
         }
         Ok(())
     })?;

@@ -45,7 +45,13 @@ pub fn read(path: &Path) -> Result<Contents> {
                     [outer, inner, _, _] => Some(outer.saturating_mul(inner)),
                     _ => None,
                 };
-                contents.layers.push(LayerInfo { name, tensors, has_parts: false, stack, is_transposed: false });
+                contents.layers.push(LayerInfo {
+                    name,
+                    tensors,
+                    has_parts: false,
+                    stack,
+                    is_transposed: false,
+                });
             }
             contents.tensors.push(TensorInfo { file: index, ..tensor });
         }

@@ -9,12 +9,19 @@ use crate::converted::{Converted, Role};
 const BLOCK_BYTES: usize = 36;
 
 /// N × K `blocks` and their `factor`, as the checkpoint had them from which they were converted.
-pub fn scaled_nvfp4<'a>(blocks: &[u8], [n, k]: [usize; 2], factor: f32, converted: &'a Converted) -> Result<Layer<'a>> {
+pub fn scaled_nvfp4<'a>(
+    blocks: &[u8],
+    [n, k]: [usize; 2],
+    factor: f32,
+    converted: &'a Converted,
+) -> Result<Layer<'a>> {
     let blocks = blocks.as_chunks::<BLOCK_BYTES>().0;
     let scales = converted.keep(Role::Scales, 4 * blocks.len(), |out| {
         // ggml reads this NaN as zero, and ignores the sign.
         let stored = blocks.iter().flat_map(|block| &block[..4]);
-        out.iter_mut().zip(stored).for_each(|(out, &byte)| *out = if byte == 0x7f { 0 } else { byte & 0x7f });
+        out.iter_mut()
+            .zip(stored)
+            .for_each(|(out, &byte)| *out = if byte == 0x7f { 0 } else { byte & 0x7f });
         Ok(())
     })?;
     let codes = converted.keep(Role::Codes, 32 * blocks.len(), |out| {
@@ -25,6 +32,7 @@ pub fn scaled_nvfp4<'a>(blocks: &[u8], [n, k]: [usize; 2], factor: f32, converte
         }
         Ok(())
     })?;
-    let (codes, scales) = (Tensor::new(Dtype::U8, &[n, k / 2], codes), Tensor::new(Dtype::U8, &[n, k / 16], scales));
+    let (codes, scales) =
+        (Tensor::new(Dtype::U8, &[n, k / 2], codes), Tensor::new(Dtype::U8, &[n, k / 16], scales));
     Ok(Layer::nvfp4(codes, scales, factor.into())?)
 }

@@ -66,7 +66,10 @@ fn order_of_pair(tensors: &[TensorInfo], name: &str, per_element: usize) -> Opti
     })?;
     let [&[_, a, b], &[_, c, d]] = shapes else { return None };
     let fits = |[up_n, up_k]: [usize; 2], [down_n, down_k]: [usize; 2]| {
-        up_k.checked_mul(per_element) == Some(down_n) && down_k.checked_mul(2 * per_element) == Some(up_n)
+        up_k.checked_mul(per_element) == Some(down_n)
+            && down_k.checked_mul(2 * per_element) == Some(up_n)
     };
-    fits([a, b], [c, d]).then_some(Order::Plain).or(fits([b, a], [d, c]).then_some(Order::Transposed))
+    fits([a, b], [c, d])
+        .then_some(Order::Plain)
+        .or(fits([b, a], [d, c]).then_some(Order::Transposed))
 }

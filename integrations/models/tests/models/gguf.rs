@@ -75,9 +75,16 @@ fn nvfp4_is_multiplied_by_the_factor_of_each_expert() {
     let mut rng = fastrand::Rng::with_seed(0);
     let mut data: Vec<u8> = (0..3 * 4 * 36).map(|_| rng.u8(..0xff)).collect();
     data[2 * 4 * 36] = 0x7f;
-    let stack = |name| Tensor { name, dimensions: vec![128, 2, 3], ggml_type: 40, data: data.clone() };
+    let stack =
+        |name| Tensor { name, dimensions: vec![128, 2, 3], ggml_type: 40, data: data.clone() };
     let folder = Folder::new();
-    let tensors = [stack("bare.weight"), stack("up.weight"), floats("up.scale", &[3]), stack("odd.weight"), floats("odd.scale", &[2])];
+    let tensors = [
+        stack("bare.weight"),
+        stack("up.weight"),
+        floats("up.scale", &[3]),
+        stack("odd.weight"),
+        floats("odd.scale", &[2]),
+    ];
     let model = Model::open(folder.put("m.gguf", gguf(&tensors)).path("")).unwrap();
     let read = |name| weights_of(&model.layer(name).unwrap());
     let doubled: Vec<_> = read("bare[2]").unwrap().iter().map(|weight| 2.0 * weight).collect();

@@ -218,17 +218,32 @@ fn three_bit_zero_points_are_read_as_gptqmodels_version_wrote_them() {
     let bytes = std::fs::read(fixture.join("model.safetensors")).unwrap();
     let size = u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
     let header: serde_json::Value = serde_json::from_slice(&bytes[8..8 + size]).unwrap();
-    let [start, end] = [0, 1].map(|end| 8 + size + header["layer.qzeros"]["data_offsets"][end].as_u64().unwrap() as usize);
+    let [start, end] = [0, 1].map(|end| {
+        8 + size + header["layer.qzeros"]["data_offsets"][end].as_u64().unwrap() as usize
+    });
     // As version 5.8 turns v2 into v1.
-    let steps = [0b00100100100100100100100100100100, 0b10010010010010010010010010010010, 0b01001001001001001001001001001001];
+    let steps = [
+        0b00100100100100100100100100100100,
+        0b10010010010010010010010010010010,
+        0b01001001001001001001001001001001,
+    ];
     let mut old = bytes.clone();
     for (word, &step) in old[start..end].as_chunks_mut().0.iter_mut().zip(steps.iter().cycle()) {
         *word = u32::from_le_bytes(*word).wrapping_sub(step).to_le_bytes();
     }
     let read = |meta| {
         let settings = json!({ "quant_method": "gptq", "bits": 3, "group_size": 32, "pack_dtype": "int32", "meta": meta });
-        crate::Folder::new().put("model.safetensors", &old).put("config.json", Checkpoint::new(settings).config()).read("")
+        crate::Folder::new()
+            .put("model.safetensors", &old)
+            .put("config.json", Checkpoint::new(settings).config())
+            .read("")
     };
-    assert!(read(json!({ "quantizer": ["gptqmodel:5.8.0"] })).unwrap() == crate::read(fixture).unwrap());
-    crate::assert_refused(read(json!({})), qgemm_models::ErrorKind::Ambiguous, &["before its version 7"]);
+    assert!(
+        read(json!({ "quantizer": ["gptqmodel:5.8.0"] })).unwrap() == crate::read(fixture).unwrap()
+    );
+    crate::assert_refused(
+        read(json!({})),
+        qgemm_models::ErrorKind::Ambiguous,
+        &["before its version 7"],
+    );
 }

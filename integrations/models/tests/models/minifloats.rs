@@ -22,23 +22,34 @@ fn nvfp4() -> Checkpoint {
 #[test]
 fn the_last_blocks_may_be_short() {
     let blocks = json!({ "quant_method": "fp8", "weight_block_size": [128, 128] });
-    let expected: Vec<_> = (0..130 * 300).map(|at| (at / 300 / 128 * 3 + at % 300 / 128 + 1) as f32).collect();
+    let expected: Vec<_> =
+        (0..130 * 300).map(|at| (at / 300 / 128 * 3 + at % 300 / 128 + 1) as f32).collect();
     assert!(fp8([130, 300], "weight_scale_inv", &[2, 3], blocks).read().unwrap() == expected);
-    assert!(fp8([130, 300], "weight_scale", &[2, 1, 3, 1], Value::Null).read().unwrap() == expected);
+    assert!(
+        fp8([130, 300], "weight_scale", &[2, 1, 3, 1], Value::Null).read().unwrap() == expected
+    );
 }
 
 #[test]
 fn a_scale_of_the_wrong_shape_is_refused_with_both_shapes() {
     let blocks = || json!({ "quant_method": "fp8", "weight_block_size": [64, 128] });
-    fp8([130, 300], "weight_scale_inv", &[2, 3], blocks()).assert_refused(Invalid, &["[2, 3]", "[3, 3]"]);
-    fp8([130, 256], "weight_scale_inv", &[2, 3], blocks()).assert_refused(Invalid, &["[2, 3]", "[3, 2]"]);
-    nvfp4().with("weight_scale", Array::zeros("F8_E4M3", &[2, 3])).assert_refused(Invalid, &["[2, 3]", "[3, 2]"]);
-    nvfp4().with("weight_scale_2", Array::zeros("F32", &[2])).assert_refused(Invalid, &["[2]", "[1]"]);
+    fp8([130, 300], "weight_scale_inv", &[2, 3], blocks())
+        .assert_refused(Invalid, &["[2, 3]", "[3, 3]"]);
+    fp8([130, 256], "weight_scale_inv", &[2, 3], blocks())
+        .assert_refused(Invalid, &["[2, 3]", "[3, 2]"]);
+    nvfp4()
+        .with("weight_scale", Array::zeros("F8_E4M3", &[2, 3]))
+        .assert_refused(Invalid, &["[2, 3]", "[3, 2]"]);
+    nvfp4()
+        .with("weight_scale_2", Array::zeros("F32", &[2]))
+        .assert_refused(Invalid, &["[2]", "[1]"]);
 }
 
 #[test]
 fn no_scale_is_taken_for_one() {
-    fp8([2, 32], "weight_scale", &[], Value::Null).without("weight_scale").assert_refused(Invalid, &["`weight_scale`"]);
+    fp8([2, 32], "weight_scale", &[], Value::Null)
+        .without("weight_scale")
+        .assert_refused(Invalid, &["`weight_scale`"]);
     nvfp4().without("weight_scale_2").assert_refused(Invalid, &["`weight_scale_2`"]);
 }
 
@@ -57,6 +68,10 @@ fn mlx_layers_may_have_settings_of_their_own() {
         .with("biases", Array::floats("F16", &[1, 1], |_| -1.0))
         .write();
     let own = json!({ "bits": 8, "group_size": 32 });
-    let config = json!({ "quantization": { "bits": 4, "group_size": 64, "mode": "mxfp4", "layer": own } });
-    assert_eq!(folder.put("config.json", config.to_string()).read("").unwrap(), [-1.0, 1.0, 3.0, 5.0].repeat(8));
+    let config =
+        json!({ "quantization": { "bits": 4, "group_size": 64, "mode": "mxfp4", "layer": own } });
+    assert_eq!(
+        folder.put("config.json", config.to_string()).read("").unwrap(),
+        [-1.0, 1.0, 3.0, 5.0].repeat(8)
+    );
 }

@@ -9,7 +9,12 @@ use crate::compressed_tensors::packed;
 use crate::{assert_refused, weights_of};
 
 /// Two experts of `value(expert, row, column)`.
-fn stack(dtype: &'static str, [n, k]: [usize; 2], is_transposed: bool, value: impl Fn(usize, usize, usize) -> i64) -> Array {
+fn stack(
+    dtype: &'static str,
+    [n, k]: [usize; 2],
+    is_transposed: bool,
+    value: impl Fn(usize, usize, usize) -> i64,
+) -> Array {
     match is_transposed {
         false => Array::integers(dtype, &[2, n, k], |at| value(at / n / k, at / k % n, at % k)),
         true => Array::integers(dtype, &[2, k, n], |at| value(at / n / k, at % n, at / n % k)),
@@ -18,17 +23,26 @@ fn stack(dtype: &'static str, [n, k]: [usize; 2], is_transposed: bool, value: im
 
 #[test]
 fn the_shapes_of_a_gated_pair_show_which_dimension_is_k() {
-    let value = |expert: usize, row: usize, column: usize| (expert * 1000 + row * 10 + column) as f32;
+    let value =
+        |expert: usize, row: usize, column: usize| (expert * 1000 + row * 10 + column) as f32;
     // With the second, down is square. With the third, gate and up are.
-    for ([hidden, inner], is_transposed) in [[6, 5], [4, 4], [4, 2]].into_iter().flat_map(|sizes| [(sizes, false), (sizes, true)]) {
-        let floats = |shape| stack("F32", shape, is_transposed, |e, r, c| value(e, r, c).to_bits().into());
+    for ([hidden, inner], is_transposed) in
+        [[6, 5], [4, 4], [4, 2]].into_iter().flat_map(|sizes| [(sizes, false), (sizes, true)])
+    {
+        let floats =
+            |shape| stack("F32", shape, is_transposed, |e, r, c| value(e, r, c).to_bits().into());
         let folder = (Checkpoint::new(Value::Null))
             .and("experts.gate_up_proj", floats([2 * inner, hidden]))
             .and("experts.down_proj", floats([hidden, inner]))
-            .and("experts.down_proj_bias", Array::floats("F32", &[2, hidden], |at| (at / hidden) as f32))
+            .and(
+                "experts.down_proj_bias",
+                Array::floats("F32", &[2, hidden], |at| (at / hidden) as f32),
+            )
             .write();
         let model = Model::open(folder.path("")).unwrap();
-        for (name, n, k) in [("experts.gate_up_proj", 2 * inner, hidden), ("experts.down_proj", hidden, inner)] {
+        for (name, n, k) in
+            [("experts.gate_up_proj", 2 * inner, hidden), ("experts.down_proj", hidden, inner)]
+        {
             let layer = model.layer(name).unwrap();
             assert_eq!(layer.experts(), Some(2));
             let expected: Vec<_> = (0..n * k).map(|at| value(1, at / k, at % k)).collect();
@@ -36,24 +50,36 @@ fn the_shapes_of_a_gated_pair_show_which_dimension_is_k() {
             assert_refused(layer.pack(), Unsupported, &["a stack of 2"]);
             assert_refused(layer.expert(2).pack(), NotFound, &["only 2"]);
         }
-        assert_eq!(model.layer("experts.down_proj[1]").unwrap().bias().unwrap().unwrap(), vec![1.0; hidden]);
+        assert_eq!(
+            model.layer("experts.down_proj[1]").unwrap().bias().unwrap().unwrap(),
+            vec![1.0; hidden]
+        );
     }
 }
 
 #[test]
 fn fp8_stacks_have_their_scales_turned_with_them() {
     for is_transposed in [false, true] {
-        let mut checkpoint = Checkpoint::new(json!({ "quant_method": "fp8", "weight_block_size": [16, 16] }));
+        let mut checkpoint =
+            Checkpoint::new(json!({ "quant_method": "fp8", "weight_block_size": [16, 16] }));
         for (name, [n, k]) in [("gate_up_proj", [64, 48]), ("down_proj", [48, 32])] {
             // One on the diagonal, and two elsewhere.
-            let codes = stack("F8_E4M3", [n, k], is_transposed, |_, r, c| if r == c { 0x38 } else { 0x40 });
+            let codes =
+                stack("F8_E4M3", [n, k], is_transposed, |_, r, c| if r == c { 0x38 } else { 0x40 });
             let scale = |e, r, c| i64::from(((e * 100 + r * 10 + c) as f32).to_bits());
-            checkpoint = (checkpoint.and(&format!("experts.{name}"), codes))
-                .and(&format!("experts.{name}_scale_inv"), stack("F32", [n / 16, k / 16], is_transposed, scale));
+            checkpoint = (checkpoint.and(&format!("experts.{name}"), codes)).and(
+                &format!("experts.{name}_scale_inv"),
+                stack("F32", [n / 16, k / 16], is_transposed, scale),
+            );
         }
         let folder = checkpoint.write();
         let model = Model::open(folder.path("")).unwrap();
-        assert!(model.layers().map(|layer| layer.name()).eq(["experts.down_proj", "experts.gate_up_proj"]));
+        assert!(
+            model
+                .layers()
+                .map(|layer| layer.name())
+                .eq(["experts.down_proj", "experts.gate_up_proj"])
+        );
         let weight = |(r, c)| ((100 + r / 16 * 10 + c / 16) * if r == c { 1 } else { 2 }) as f32;
         let expected: Vec<_> = (0..48 * 32).map(|at| weight((at / 32, at % 32))).collect();
         assert!(weights_of(&model.layer("experts.down_proj[1]").unwrap()).unwrap() == expected);
@@ -63,7 +89,8 @@ fn fp8_stacks_have_their_scales_turned_with_them() {
 #[test]
 fn packed_integers_may_be_stacked() {
     let sample = Sample::symmetric(4, 32);
-    let mut stacked = packed(&sample).with("weight_shape", Array::integers("I64", &[3], |at| [2, 12, 128][at]));
+    let mut stacked =
+        packed(&sample).with("weight_shape", Array::integers("I64", &[3], |at| [2, 12, 128][at]));
     for (part, columns) in [("weight_packed", 16), ("weight_scale", 4)] {
         stacked.tensors.get_mut(&format!("layer.{part}")).unwrap().shape = vec![2, 12, columns];
     }
@@ -74,7 +101,13 @@ fn packed_integers_may_be_stacked() {
 
 #[test]
 fn a_stack_whose_order_nothing_shows_is_refused() {
-    let folder = Checkpoint::new(Value::Null).and("experts.up_proj", Array::zeros("BF16", &[2, 3, 4])).write();
+    let folder = Checkpoint::new(Value::Null)
+        .and("experts.up_proj", Array::zeros("BF16", &[2, 3, 4]))
+        .write();
     let model = Model::open(folder.path("")).unwrap();
-    assert_refused(model.layer("experts.up_proj[0]").unwrap().pack(), Unsupported, &["which one is K"]);
+    assert_refused(
+        model.layer("experts.up_proj[0]").unwrap().pack(),
+        Unsupported,
+        &["which one is K"],
+    );
 }

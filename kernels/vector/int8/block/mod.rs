@@ -44,14 +44,18 @@ impl<D: Dot, B: Blocks> Method for Int8<D, B> {
             ..layout
         };
         match (B::SHORT, layout.shift) {
-            (Some(shift), _) => {
-                Layout { scale: B::SCALE, block_len: B::LENGTHS[0], ..Layout::short(layout.codes, shift) }
-            }
+            (Some(shift), _) => Layout {
+                scale: B::SCALE,
+                block_len: B::LENGTHS[0],
+                ..Layout::short(layout.codes, shift)
+            },
             _ if const { matches!(B::PRECISION, Precision::Int8Fast) } => {
                 Layout { codes: Codes::Bytes, scale: ScaleType::F32, shift: Shift::None, ..layout }
             }
             (None, Shift::Offset) => Layout { shift: Shift::None, ..layout },
-            (None, _) if layout.scale == ScaleType::E4m3 => Layout { scale: ScaleType::F16, ..layout },
+            (None, _) if layout.scale == ScaleType::E4m3 => {
+                Layout { scale: ScaleType::F16, ..layout }
+            }
             (None, _) => layout,
         }
     }

@@ -44,9 +44,7 @@ pub(super) fn add_block<D: Dot, B: Blocks, const MR: usize, const NR: usize>(
                 if B::ARE_POWERS { lanes.as_floats(dot) } else { lanes.convert(dot) };
         }
     }
-    if const { matches!(B::SHORT, None | Some(Shift::Zero)) }
-        && layout.shift.gives_zero()
-    {
+    if const { matches!(B::SHORT, None | Some(Shift::Zero)) } && layout.shift.gives_zero() {
         add_shifts(lanes, layout, weights, x, &mut terms);
     }
     let waiting = if B::SHARE { &mut partial.sums[..NR] } else { &mut [] };

@@ -81,7 +81,11 @@ impl<D: Dot, S: SubBlocks, C: Coded> Family for Int8Of<D, S, C> {
 
     #[inline(always)]
     fn known(layout: Layout) -> Layout {
-        let scale = if C::CODES == Codes::MediumLevels { ScaleType::F32 } else { ScaleType::F16 };
+        let scale = if matches!(C::CODES, Codes::NarrowLevels | Codes::MediumLevels) {
+            ScaleType::F32
+        } else {
+            ScaleType::F16
+        };
         C::known(Layout { scale, ..Self::Method::known(layout) }, layout)
     }
 }

@@ -131,7 +131,9 @@ fn model_fails_if_it_can_run_none_of_the_quantized_layers() {
     let mut checkpoint = Checkpoint::new("ct-int8-unpacked");
     checkpoint.tensor("layer.weight").1 = Dtype::F8_E5M2;
     checkpoint.tensor("layer.weight_scale").0 = "layer.weight_scale_inv".into();
-    checkpoint.write(1).refuses("model m", "layer layer: FP8 of another kind than E4M3 is not supported");
+    checkpoint
+        .write(1)
+        .refuses("model m", "layer layer: FP8 of another kind than E4M3 is not supported");
 }
 
 #[test]

@@ -107,8 +107,7 @@ impl<'a> Group<'a> {
     }
 
     fn fits(&self, parts: &Parts<'_>, [n, k]: [usize; 2]) -> bool {
-        let has =
-            |name, count: usize| parts.count(name).is_none_or(|actual| actual == count);
+        let has = |name, count: usize| parts.count(name).is_none_or(|actual| actual == count);
         let scales = if self.is_per_tensor { 1 } else { n.saturating_mul(self.count(k)) };
         has("weight_scale", scales)
             && has("weight_packed", n.saturating_mul(k.div_ceil(32 / self.scheme.bits())))

@@ -59,7 +59,9 @@ fn shape(parts: &Parts<'_>, codes: Array<'_>, is_packed: bool) -> Result<[usize;
     }
     let sizes: Vec<_> = parts.get("weight_shape")?.integers()?.take(8).collect();
     match sizes.iter().map(|&size| usize::try_from(size)).collect::<Vec<_>>()[..] {
-        [Ok(n), Ok(k)] | [_, Ok(n), Ok(k)] if n == stored[0] && (is_packed || k == stored[1]) => Ok([n, k]),
+        [Ok(n), Ok(k)] | [_, Ok(n), Ok(k)] if n == stored[0] && (is_packed || k == stored[1]) => {
+            Ok([n, k])
+        }
         _ => Err(invalid(format_args!(
             "`weight_shape` is {sizes:?}, but `{}` is {stored:?}",
             codes.name
