@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 MOST_SPILLS = [
     (r"avx512\w*::enter", 6),
     # AVX2 decodes these with tables, which take four of its sixteen registers or more.
-    (r"sweep.*(Signs|Indices)", 34),
+    (r"sweep.*(Signed|Indices)", 34),
     (r"Pass>::run.*super_block", 22),
     (r"", 16),
 ]

@@ -114,8 +114,17 @@ def heading(first: str, last: str) -> None:
 
 
 def speed(bench: Bench) -> None:
+    short_prompts(bench, models())
+
+
+def codebooks(bench: Bench) -> None:
+    cases = itertools.product((LLAMA, QWEN), ("IQ3_XXS", "IQ2_XS"))
+    short_prompts(bench, ((f"{name} layers, {kind}", make_models.random_layers(name, kind)) for name, kind in cases))
+
+
+def short_prompts(bench: Bench, named_models: Iterator[tuple[str, Path]]) -> None:
     heading("Model", "Of the read ceiling | Steady rounds")
-    for name, model in models():
+    for name, model in named_models:
         stock, ours = (functools.partial(bench.short, on, model) for on in (False, True))
         ik = (functools.partial(bench.ik, model, repacks) for repacks in (False, True))
         rates, read, steady = bench.alternate([stock, *ik, ours])
@@ -164,7 +173,7 @@ def loading(bench: Bench) -> None:
             )
 
 
-STEPS = {step.__name__: step for step in (speed, context, loading)}
+STEPS = {step.__name__: step for step in (speed, codebooks, context, loading)}
 
 
 def main() -> None:

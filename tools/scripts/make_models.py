@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cache
+from programs import native_llama_cpp
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -34,7 +35,21 @@ def made(
 
 def quantized(source: Path, kind: str, program: Callable[[], Path] = quantizer) -> Path:
     name = source.stem.replace("F16", kind)
-    return made(name, f"Quantizing {name}", lambda path: [program(), source, path, kind])
+
+    def command(path: Path) -> list[str | Path]:
+        is_guided = kind.startswith(("IQ1", "IQ2", "IQ3"))
+        options = ("--imatrix", importance(source)) if is_guided else ()
+        return [program(), *options, source, path, kind]
+
+    return made(name, f"Quantizing {name}", command)
+
+
+def importance(source: Path) -> Path:
+    """An importance matrix, from another text than the one on which perplexity is measured."""
+    program, text = native_llama_cpp() / "llama-imatrix", cache.llama_cpp() / "README.md"
+    options = ("-m", source, "-f", text, "--chunks", "4", "--output-format", "gguf", "-o")
+    name = f"{source.stem}-importance"
+    return made(name, f"Measuring {name}", lambda path: [program, *options, path])
 
 
 def smollm2() -> Path:

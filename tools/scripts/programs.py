@@ -103,5 +103,6 @@ def native_llama_cpp() -> Path:
     """The programs of stock llama.cpp, at its best for this CPU."""
     tile_config = ROOT / "tools" / "peers" / "ggml" / "tile_config.cmake"
     options = ("-DGGML_NATIVE=ON", f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={tile_config}")
-    targets = "llama-bench llama-batched-bench llama-perplexity llama-quantize test-backend-ops"
+    tools = ("bench", "batched-bench", "imatrix", "perplexity", "quantize")
+    targets = " ".join((*(f"llama-{tool}" for tool in tools), "test-backend-ops"))
     return cache.build(targets, cache.llama_cpp(), *cache.LLAMA_OPTIONS, *options) / "bin"

@@ -12,7 +12,7 @@ from programs import Run, expect, run
 
 # It is only the oracle, so it is built for speed of compiling. Its repacking needs AVX2.
 QUICK = ("-DCMAKE_C_FLAGS_RELEASE=-O1", "-DCMAKE_CXX_FLAGS_RELEASE=-O0", "-DGGML_NATIVE=OFF")
-TOOK = r"\w+ kernels run 66% of the weights \(2 MiB\); left to ggml: f32, iq2_xs"
+TOOK = r"\w+ kernels run 66% of the weights \(2 MiB\); left to ggml: f32, q8_K"
 
 # Each check of checks.cpp, and what qgemm says in it.
 CHECKS = {

@@ -32,8 +32,6 @@ EMBEDDING_MIB = 29
 
 # These builds are not timed, and so are not optimized.
 QUICK = ("-DCMAKE_C_FLAGS_RELEASE=-O1", "-DCMAKE_CXX_FLAGS_RELEASE=-O0", "-DLLAMA_CURL=OFF")
-# Leaves out experts of types that qgemm does not take, and that ggml quantizes for many minutes.
-QUICK_TYPES = ("-p", "type_a=(?!iq[123]|tq)")
 CONDA_9222, CONDA_6191 = "llama.cpp=9222", "llama.cpp=6191=cpu*"
 
 
@@ -207,8 +205,7 @@ def operators() -> None:
     program = native_llama_cpp() / "test-backend-ops"
 
     def test(op: str) -> None:
-        cases_asked = QUICK_TYPES if op == "MUL_MAT_ID" else ()
-        command: tuple[str | Path, ...] = (program, "-b", "CPU", "-o", op, *cases_asked)
+        command = (program, "-b", "CPU", "-o", op)
         result, names = traced(lambda **trace: run(*command, LD_PRELOAD=preload, **trace))
         cases = {name.split()[1] for name in names if name.startswith("case ")}
         count = re.findall(r"(\d+)/\1 tests passed", result.out)[0]
@@ -219,7 +216,8 @@ def operators() -> None:
 
 def perplexity() -> None:
     print("\n| SmolLM2 | Cache | Perplexity: stock | qgemm | Change |\n|---|---|--:|--:|--:|")
-    cases = [(kind, "f16") for kind in ("Q4_0", "Q8_0", "Q4_K_M")]
+    cases = [(kind, "f16") for kind in ("Q4_0", "Q8_0", "Q4_K_M", "IQ2_XS", "IQ3_XXS")]
+    changes = []
     with tempfile.NamedTemporaryFile() as text:
         text.write(programs.english())
         text.flush()
@@ -230,7 +228,8 @@ def perplexity() -> None:
             stock, ours = (float(re.findall(r"PPL = ([\d.]+)", one.log)[0]) for one in runs)
             figures = f"{stock:.3f} | {ours:.3f} | {ours / stock - 1:+.2%}"
             print(f"| {kind} | {cached.upper()} | {figures} |", flush=True)
-            expect(abs(ours / stock - 1) <= MOST_PERPLEXITY_CHANGE, "they are too far apart")
+            changes.append(abs(ours / stock - 1))
+    expect(max(changes) <= MOST_PERPLEXITY_CHANGE, "they are too far apart")
 
 
 ALL = (builds, server, python, whisper, gpu, flags, operators, perplexity)

@@ -26,6 +26,12 @@ impl Stack {
         let is_its =
             |format: &Format| format.ggml_type() == tensor.kind() && *format != Format::F32;
         let format = Format::ALL.iter().copied().find(is_its)?;
+        // Forks of ggml have given these numbers to types of their own.
+        if format.ggml_type() > Format::Mxfp4.ggml_type()
+            && tensor.type_name() != format.to_string()
+        {
+            return None;
+        }
         let ([k, n, inner, outer], block_len) = (tensor.sizes(), format.block_len());
         let (count, matrix_bytes) = (inner * outer, format.byte_len(n, k).ok()?);
         let is_whole = tensor.viewed().is_none()

@@ -71,7 +71,10 @@ void products() {
     };
     for (ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_Q8_0, GGML_TYPE_Q2_K,
                            GGML_TYPE_Q3_K, GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL,
-                           GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4, GGML_TYPE_BF16, GGML_TYPE_F16}) {
+                           GGML_TYPE_IQ4_XS, GGML_TYPE_MXFP4, GGML_TYPE_NVFP4, GGML_TYPE_IQ1_S, GGML_TYPE_IQ1_M,
+                           GGML_TYPE_IQ2_XXS, GGML_TYPE_IQ2_XS, GGML_TYPE_IQ2_S, GGML_TYPE_IQ3_XXS, GGML_TYPE_IQ3_S,
+                           GGML_TYPE_TQ1_0, GGML_TYPE_TQ2_0, GGML_TYPE_Q1_0, GGML_TYPE_Q2_0, GGML_TYPE_F8_E4M3,
+                           GGML_TYPE_BF16, GGML_TYPE_F16}) {
         for (int count : {1, stacked}) {
             const Model stock(ggml_backend_cpu_buffer_type(), type, count), ours(qgemm(), type, count);
             const Bytes blocks = random_blocks(stock.weights);
@@ -167,7 +170,7 @@ void loading() {
     ggml_tensor * embedding = ggml_new_tensor_2d(c, GGML_TYPE_Q8_0, k, n);
     EXPECT(!offer(qgemm(), ggml_get_rows(c, embedding, ggml_new_tensor_1d(c, GGML_TYPE_I32, 512))));
     EXPECT(!offer(qgemm(), offered(GGML_TYPE_F32, 512)));
-    EXPECT(!offer(qgemm(), offered(GGML_TYPE_IQ2_XS, 1)));
+    EXPECT(!offer(qgemm(), offered(GGML_TYPE_Q8_K, 1)));
     EXPECT(offer(qgemm(), offered(GGML_TYPE_F16, 2048)));
     const Model model(qgemm(), GGML_TYPE_F16, 1, 2048);
     set(model.weights, random_blocks(model.weights));

@@ -6,6 +6,7 @@
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -37,6 +38,19 @@ inline Floats random_floats(size_t count, unsigned seed = 0) {
 
 inline Bytes random_blocks(const ggml_tensor * tensor, unsigned seed = 0) {
     Bytes blocks(ggml_nbytes(tensor));
+    // Searching a codebook would take minutes, so these are random bytes whose weights are about one.
+    if (const std::string name = ggml_type_name(tensor->type); name > "iq1" && name < "iq4") {
+        std::minstd_rand random(seed + 1);
+        float weights[256];
+        const size_t size = ggml_type_size(tensor->type);
+        for (char * block = blocks.data(); block < blocks.data() + blocks.size(); block += size) {
+            do {
+                std::generate_n(block, size, [&] { return random() >> 8; });
+                ggml_get_type_traits(tensor->type)->to_float(block, weights, 256);
+            } while (!(std::abs(weights[0]) > 0.1f && std::abs(weights[0]) < 2));
+        }
+        return blocks;
+    }
     const Floats values = random_floats(ggml_nelements(tensor), seed);
     ggml_quantize_chunk(tensor->type, values.data(), blocks.data(), 0, ggml_nrows(tensor), tensor->ne[0], nullptr);
     return blocks;

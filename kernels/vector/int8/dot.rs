@@ -225,7 +225,8 @@ impl<L: Products> Dot for Pairs<L> {
 
     #[inline(always)]
     fn step(lanes: L, sum: L::Ints, weights: L::Ints, x: L::Ints) -> L::Ints {
-        Self::add_dot_halves(lanes, sum, lanes.dot_byte_pairs(weights, x), lanes.splat(0x0001_0001))
+        let pairs = lanes.pin_ints(lanes.dot_byte_pairs(weights, x));
+        Self::add_dot_halves(lanes, sum, pairs, lanes.splat(0x0001_0001))
     }
 }
 
