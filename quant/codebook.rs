@@ -22,16 +22,16 @@ use bytemuck::{must_cast_mut, must_cast_ref};
 use half::f16;
 
 use super::block::read_u32;
-use super::codec::Codec;
-use super::compact::MAX_EXPANDED_LINES;
 use super::{
-    Codes, Compact, Layout, Line, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_LEN, SUPER_BLOCK_LEN,
-    ScaleType, UNIT_LEN,
+    Codes, Layout, Line, MAX_SUB_BLOCKS, PANEL_COLUMNS, RUN_LEN, SUPER_BLOCK_LEN, ScaleType,
+    UNIT_LEN,
 };
-use crate::types::element::FloatsMut;
 use crate::types::halves::widen_f16;
 
 const RUNS: usize = SUPER_BLOCK_LEN / RUN_LEN;
+
+/// The most lines that a block takes.
+pub(super) const MAX_LINES: usize = 28;
 
 /// What tells one format of this kind from another, besides the order of its bytes.
 #[derive(Clone, Copy)]
@@ -59,18 +59,6 @@ pub(super) struct Indexed {
     pub indices: [u16; SUPER_BLOCK_LEN / 4],
     /// A bit for each weight, the first lowest.
     pub signs: [u8; SUPER_BLOCK_LEN / 8],
-}
-
-/// A source format of such blocks, as it is stored in a file.
-pub(super) trait CodebookFormat {
-    const BYTES: usize;
-    const CODEBOOK: Codebook;
-
-    /// Reads [`Self::BYTES`] bytes without loss. Any bytes are a valid block.
-    fn decode(bytes: &[u8]) -> Indexed;
-
-    /// The inverse of [`Self::decode`], into bytes that start as zero.
-    fn encode(block: &Indexed, bytes: &mut [u8]);
 }
 
 /// The entries of a codebook, in the two forms that kernels look up.
@@ -194,7 +182,7 @@ impl Codebook {
         (scale, from_fn(|sub| 2 * block.sub_scales[sub / repeats] as i8 + 1))
     }
 
-    fn values(&self, block: &Indexed) -> [f32; SUPER_BLOCK_LEN] {
+    pub(super) fn values(&self, block: &Indexed) -> [f32; SUPER_BLOCK_LEN] {
         let (layout, codes, (scale, sub_scales)) =
             (self.layout, self.codes(block), self.factors(block));
         from_fn(|place| {
@@ -221,14 +209,14 @@ impl Codebook {
     }
 
     #[inline(always)]
-    fn write(&self, block: &Indexed, column: usize, lines: &mut [Line]) {
+    pub(super) fn write(&self, block: &Indexed, column: usize, lines: &mut [Line]) {
         must_cast_mut::<_, [u16; 2 * PANEL_COLUMNS]>(&mut lines[0])[column] = block.scale;
         let [signs, low, high] = self.starts();
         for (line, eight) in lines[1..signs].iter_mut().zip(block.sub_scales.as_chunks::<8>().0) {
             let quarters: &mut [[u8; PANEL_COLUMNS]; 4] = must_cast_mut(line);
             (0..4).for_each(|sub| quarters[sub][column] = eight[sub] | eight[4 + sub] << 4);
         }
-        let mut lanes = [0_u32; MAX_EXPANDED_LINES];
+        let mut lanes = [0_u32; MAX_LINES];
         for (run, &four) in block.signs.as_chunks::<4>().0.iter().enumerate() {
             if self.has_sign_for_each_weight {
                 let spread = |line: usize| SPREAD_SIGNS[usize::from(four[line])] << line;
@@ -252,7 +240,7 @@ impl Codebook {
         }
     }
 
-    fn read(&self, lines: &[Line], column: usize) -> Indexed {
+    pub(super) fn read(&self, lines: &[Line], column: usize) -> Indexed {
         let (lane, [signs, low, _]) =
             (|line: usize| u32::from_le_bytes(lines[line].0[column]), self.starts());
         let sub_scale = |sub: usize| {
@@ -297,41 +285,4 @@ pub(super) fn with_parity(bits: u32) -> u8 {
         table
     };
     ALL[bits as usize % 128]
-}
-
-impl Codec {
-    pub(super) const fn of_codebook<F: CodebookFormat>() -> Self {
-        assert!(Compact::expanded_lines(F::CODEBOOK.layout) <= MAX_EXPANDED_LINES);
-        Self {
-            block_len: SUPER_BLOCK_LEN,
-            block_bytes: F::BYTES,
-            layout: F::CODEBOOK.layout,
-            compact: Some(const { &Compact::Codebook(F::CODEBOOK) }),
-            quantize: None,
-            dequantize: dequantize::<F>,
-            pack_panel: pack_panel::<F>,
-            unpack_row: unpack_row::<F>,
-        }
-    }
-}
-
-fn dequantize<F: CodebookFormat>(row: &[u8], out: &mut FloatsMut<'_>, start: usize) {
-    for (index, stored) in row.chunks_exact(F::BYTES).enumerate() {
-        out.narrow(start + index * SUPER_BLOCK_LEN, &F::CODEBOOK.values(&F::decode(stored)));
-    }
-}
-
-fn pack_panel<F: CodebookFormat>(rows: &[u8], stride: usize, _: usize, panel: &mut [Line]) {
-    for (index, lines) in panel.chunks_exact_mut(const { F::CODEBOOK.lines() }).enumerate() {
-        for (column, row) in (0..PANEL_COLUMNS).zip(rows.chunks(stride)) {
-            F::CODEBOOK.write(&F::decode(&row[index * F::BYTES..][..F::BYTES]), column, lines);
-        }
-    }
-}
-
-fn unpack_row<F: CodebookFormat>(panel: &[Line], column: usize, row: &mut [u8]) {
-    row.fill(0);
-    for (stored, lines) in row.chunks_exact_mut(F::BYTES).zip(panel.chunks(F::CODEBOOK.lines())) {
-        F::encode(&F::CODEBOOK.read(lines, column), stored);
-    }
 }

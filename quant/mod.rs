@@ -4,6 +4,7 @@
 
 mod block;
 mod codebook;
+mod codebook_codec;
 mod codec;
 mod codes;
 mod compact;

@@ -6,7 +6,8 @@ use std::array::from_fn;
 
 use super::iq1_s::Iq1S;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Indexed};
+use crate::quant::codebook::{Codebook, Indexed};
+use crate::quant::codebook_codec::CodebookFormat;
 use crate::quant::planes::{Plane, Planes};
 
 pub(super) struct Iq1M;

@@ -8,7 +8,8 @@ use std::array::from_fn;
 use super::codebooks;
 use crate::quant::Layout;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed};
+use crate::quant::codebook::{Codebook, Entries, Indexed};
+use crate::quant::codebook_codec::CodebookFormat;
 
 pub(super) struct Iq1S;
 

@@ -4,7 +4,8 @@
 use super::codebooks;
 use super::iq2_xxs::MAGNITUDES;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed};
+use crate::quant::codebook::{Codebook, Entries, Indexed};
+use crate::quant::codebook_codec::CodebookFormat;
 use crate::quant::planes::{Indices, Plane, Planes};
 
 pub(super) struct Iq2S;

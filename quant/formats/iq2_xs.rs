@@ -5,7 +5,8 @@ use std::array::from_fn;
 use super::codebooks;
 use super::iq2_xxs::MAGNITUDES;
 use crate::quant::block::{read_u16, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed, with_parity};
+use crate::quant::codebook::{Codebook, Entries, Indexed, with_parity};
+use crate::quant::codebook_codec::CodebookFormat;
 use crate::quant::planes::{Plane, Planes};
 
 pub(super) struct Iq2Xs;

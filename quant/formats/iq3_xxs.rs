@@ -5,7 +5,8 @@ use std::array::from_fn;
 use super::codebooks;
 use super::iq2_xxs::{with_words, word};
 use crate::quant::block::{read_u16, read_u32, write_u16};
-use crate::quant::codebook::{Codebook, CodebookFormat, Entries, Indexed};
+use crate::quant::codebook::{Codebook, Entries, Indexed};
+use crate::quant::codebook_codec::CodebookFormat;
 
 pub(super) struct Iq3Xxs;
 

@@ -30,7 +30,7 @@ impl BlockFormat<256> for Tq1_0 {
         for (stored, first, digits) in GROUPS {
             for (digit, codes) in (0..digits as u32).zip(codes[first..].chunks_mut(stored.len())) {
                 for (code, byte) in codes.iter_mut().zip(&bytes[stored.clone()]) {
-                    *code = (3 * u16::from(byte.wrapping_mul(3_u8.pow(digit))) >> 8) as u8;
+                    *code = ((3 * u16::from(byte.wrapping_mul(3_u8.pow(digit)))) >> 8) as u8;
                 }
             }
         }

@@ -20,8 +20,8 @@ use crate::{Error, Result};
 pub enum GptqZeros {
     /// As they are. That is `gptq_v2`.
     Plain,
-    /// Less one, where a 0 borrows from the next field of its i32. GPTQModel writes these, except in
-    /// three bits, where there is no such reading.
+    /// Less one, where a 0 borrows from the next field of its i32. GPTQModel writes these. In
+    /// three bits it does not, and this is refused: `qgemm-models` reads what it writes there.
     Borrow,
     /// Less one, where a 0 becomes all ones. Neural Compressor writes these.
     ///

@@ -23,7 +23,7 @@ const LARGEST_ZERO: f32 = 65536.0;
 ///
 /// Each constructor refuses, by name, a scheme that its layout does not have, a tensor of the
 /// wrong type, shape or length, a scale beyond ±2⁹⁶, a zero point that is not a code or a float
-/// within ±65536, and any NaN.
+/// within ±65536, and a NaN in either.
 #[derive(Clone, Copy)]
 pub struct Layer<'a> {
     scheme: Scheme,

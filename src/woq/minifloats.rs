@@ -16,8 +16,9 @@ impl<'a> Layer<'a> {
     /// | `scale` | float or E8M0 | 1, or N | Without a `block` |
     /// | | | ⌈N/R⌉ × ⌈K/C⌉ | For a `block` of R rows and C columns |
     ///
-    /// Checkpoints call the scale `weight_scale` or `weight_scale_inv`, and both multiply. The block
-    /// is their `weight_block_size` or `block_structure`.
+    /// Checkpoints call the scale `weight_scale` or `weight_scale_inv`. Both multiply, unless
+    /// GPTQModel's `weight_scale_semantics` is `inverse`: then give one over each. The block is their
+    /// `weight_block_size` or `block_structure`.
     pub fn fp8(weight: Tensor<'a>, scale: Tensor<'a>, block: Option<[usize; 2]>) -> Result<Self> {
         let [n, k] = weight.matrix_shape("weight")?;
         let codes = rows(weight.check("weight", &[Dtype::F8E4m3, Dtype::U8], &[n, k])?, 8, k);
@@ -25,6 +26,10 @@ impl<'a> Layer<'a> {
             Some([0, _]) => return Err(invalid("block", format_args!("has no rows"))),
             Some([height, width]) => (Scheme::FP8.with_group_size(width)?, height),
             None if scale.shape().iter().all(|&size| size == 1) => (Scheme::FP8, n.max(1)),
+            None if n == k && scale.shape() == [1, k] => {
+                let reason = format_args!("has shape [1, {k}], as for columns, but needs [{n}, 1]");
+                return Err(invalid("scale", reason));
+            }
             None => (Scheme::FP8, 1),
         };
         let shape = [n.div_ceil(height), if block.is_some() { scheme.groups(k) } else { 1 }];

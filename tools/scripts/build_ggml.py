@@ -1,4 +1,4 @@
-"""Build ggml, or ik_llama.cpp's, behind its peer.cpp in tools/peers, and print the library's path."""
+"""Build ggml, or ik_llama.cpp's, behind its peer.cpp in tools/peers. Print the library's path."""
 
 import argparse
 import sys
@@ -17,7 +17,9 @@ def options(cpu: str | None) -> tuple[str, ...]:
 
 def library(cpu: str | None = None) -> Path:
     source = f"-DLLAMA_CPP={cache.llama_cpp()}"
-    return cache.build("ggml_peer", PEERS / "ggml", source, *options(cpu)) / f"libggml_peer.{ENDING}"
+    return (
+        cache.build("ggml_peer", PEERS / "ggml", source, *options(cpu)) / f"libggml_peer.{ENDING}"
+    )
 
 
 def ik(targets: str = "ik_peer", cpu: str | None = None) -> Path:

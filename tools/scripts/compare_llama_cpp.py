@@ -119,7 +119,10 @@ def speed(bench: Bench) -> None:
 
 def codebooks(bench: Bench) -> None:
     cases = itertools.product((LLAMA, QWEN), ("IQ3_XXS", "IQ2_XS"))
-    short_prompts(bench, ((f"{name} layers, {kind}", make_models.random_layers(name, kind)) for name, kind in cases))
+    short_prompts(
+        bench,
+        ((f"{name} layers, {kind}", make_models.random_layers(name, kind)) for name, kind in cases),
+    )
 
 
 def short_prompts(bench: Bench, named_models: Iterator[tuple[str, Path]]) -> None:

@@ -54,7 +54,9 @@ class Format:
 
     def dequantize(self, blocks: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Where both can read a format, ggml must agree with `gguf`."""
-        values = np.zeros((len(blocks), blocks.shape[1] // self.block_bytes * self.block_len), np.float32)
+        values = np.zeros(
+            (len(blocks), blocks.shape[1] // self.block_bytes * self.block_len), np.float32
+        )
         read = getattr(self.ggml, f"dequantize_row_{self.name.lower().replace('_k', '_K')}", None)
         if read:
             read(blocks.ctypes, values.ctypes, ctypes.c_int64(values.size))

@@ -13,6 +13,8 @@ pub enum Role {
     RoundedWeights,
     Codes,
     Scales,
+    /// One over each scale.
+    Reciprocals,
     /// Zero points, laid out as the layer's constructor takes them.
     Zeros,
     /// A step on the way to those, or from them.
@@ -39,6 +41,14 @@ impl Converted {
         let mut bytes = zeros(len)?;
         fill(&mut bytes)?;
         Ok(kept.get_or_init(|| bytes))
+    }
+
+    /// `values` as the bytes of a tensor of F32.
+    pub fn floats(&self, role: Role, values: &[f32]) -> Result<&[u8]> {
+        self.keep(role, size_of_val(values), |out| {
+            zip(out.as_chunks_mut().0, values).for_each(|(out, value)| *out = value.to_le_bytes());
+            Ok(())
+        })
     }
 
     /// A matrix of so many rows and columns, which is not empty, turned over.

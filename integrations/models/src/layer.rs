@@ -21,6 +21,8 @@ pub(crate) struct LayerInfo {
     pub stack: Option<usize>,
     /// Whether each matrix is stored K × N.
     pub is_transposed: bool,
+    /// Whether its file says that it is meant for a rotated X.
+    pub is_rotated: bool,
 }
 
 /// A matrix of a [`Model`], or a stack of experts. Its tensors are not read until they are asked for.
@@ -28,12 +30,13 @@ pub struct Layer<'a> {
     model: &'a Model,
     info: &'a LayerInfo,
     expert: Option<usize>,
+    is_factor_taken: bool,
     converted: Converted,
 }
 
 impl<'a> Layer<'a> {
     pub(crate) fn new(model: &'a Model, info: &'a LayerInfo) -> Self {
-        Self { model, info, expert: None, converted: Converted::default() }
+        Self { model, info, expert: None, is_factor_taken: false, converted: Converted::default() }
     }
 
     /// That of its tensor, or what the names of a quantized layer's tensors start with. An expert's
@@ -86,24 +89,41 @@ impl<'a> Layer<'a> {
     /// If it is [unsupported](ErrorKind::Unsupported), [ambiguous](ErrorKind::Ambiguous) or damaged,
     /// if it is a whole stack, or if memory runs out.
     pub fn weights(&self) -> Result<Weights<'_>> {
-        let read = |()| if self.has_parts() { self.groups() } else { self.blocks() };
-        self.check_x_is_unscaled().and_then(read).map_err(|error| self.blame(error))
+        let read = |()| if self.has_parts() { self.groups() } else { self.scaled_blocks() };
+        self.check_x_is_unchanged().and_then(read).map_err(|error| self.blame(error))
     }
 
     /// The values that the model adds to each row of Y, if there are any.
     ///
     /// # Errors
     ///
-    /// If they are not floats, or memory runs out.
+    /// If they are not floats, or memory runs out. For an expert, also as [`weights`](Self::weights).
     pub fn bias(&self) -> Result<Option<Vec<f32>>> {
         let Some(bias) = self.sibling("bias") else { return Ok(None) };
         let values = bias.to_f32()?;
-        let Some(index) = self.expert.filter(|_| self.stacked() > 1) else {
+        if self.expert.is_none() || self.stacked() == 1 {
             return Ok(Some(values));
+        }
+        let own = || {
+            let n = if self.has_parts() { self.groups() } else { self.blocks() }?.n();
+            self.own_share(bias, &values, n).map(<[f32]>::to_vec)
         };
-        let own = values.chunks_exact((values.len() / self.stacked()).max(1)).nth(index);
-        let own = own.ok_or_else(|| self.blame(invalid("it has no bias for this expert")))?;
-        Ok(Some(own.to_vec()))
+        own().map(Some).map_err(|error| self.blame(error))
+    }
+
+    /// Leaves it to you to multiply Y by the factor that a GGUF file keeps beside this matrix, before
+    /// the bias is added. Returns that factor, or one if there is none.
+    ///
+    /// Otherwise NVFP4 and FP8 weights include it, and other layers that have one are refused. An
+    /// engine can fold an expert's into its routing weight.
+    ///
+    /// # Errors
+    ///
+    /// If it is a whole stack, or the factor is damaged.
+    pub fn take_factor(&mut self) -> Result<f32> {
+        let factor = self.factor().map_err(|error| self.blame(error))?;
+        self.is_factor_taken = true;
+        Ok(factor.unwrap_or(1.0))
     }
 
     /// What its tensors take in the file, without the bias.
@@ -133,15 +153,48 @@ impl<'a> Layer<'a> {
             _ => name,
         };
         // A stack of experts is often a parameter, and no module of its own.
-        let separators = [self.has_parts().then_some('.'), self.info.stack.map(|_| '_')];
-        separators
-            .into_iter()
-            .flatten()
-            .find_map(|between| self.model.tensor(&format!("{start}{between}{part}")))
+        let names = ['.', '_'].map(|between| format!("{start}{between}{part}"));
+        match self.has_parts() {
+            true => self.tensors().find(|tensor| names.iter().any(|name| name == tensor.name())),
+            false => self.info.stack.and_then(|_| self.model.tensor(&names[1])),
+        }
     }
 
-    /// Neural Compressor wraps a layer as `NAME.linear`, and multiplies X by `NAME.input_scale`.
-    fn check_x_is_unscaled(&self) -> Result<()> {
+    /// This matrix's `len` of the `values` of `tensor`, which a whole stack may have in common.
+    fn own_share<'v>(
+        &self,
+        tensor: Tensor<'_>,
+        values: &'v [f32],
+        len: usize,
+    ) -> Result<&'v [f32]> {
+        let (place, count) = (self.index()?, self.stacked());
+        if values.len() == len {
+            Ok(values)
+        } else if count.checked_mul(len) == Some(values.len()) {
+            Ok(&values[place * len..][..len])
+        } else {
+            let (name, shape) = (tensor.name(), tensor.shape());
+            let needed = if len == 1 { vec![count] } else { vec![count, len] };
+            Err(invalid(format_args!("`{name}` has shape {shape:?}, but needs {needed:?}")))
+        }
+    }
+
+    /// llama.cpp keeps a factor for a matrix, or for each expert, in the tensor `scale`. Gemma's
+    /// routers give that name to a norm's weights.
+    fn factor(&self) -> Result<Option<f32>> {
+        let is_factor = |scale: &Tensor<'_>| {
+            let is_minifloat = matches!(self.first().format(), Ok(Format::Nvfp4 | Format::F8E4m3));
+            scale.is_ggml() && (scale.count() == 1 || self.stacked() > 1 || is_minifloat)
+        };
+        let Some(scale) = self.sibling("scale").filter(is_factor) else { return Ok(None) };
+        Ok(Some(self.own_share(scale, &scale.to_f32()?, 1)?[0]))
+    }
+
+    fn check_x_is_unchanged(&self) -> Result<()> {
+        if self.info.is_rotated {
+            return Err(unsupported("a rotation of X, by `prism.hadamard`,"));
+        }
+        // Neural Compressor wraps a layer as `NAME.linear`, and multiplies X by `NAME.input_scale`.
         let wrapper = self.info.name.trim_end_matches(".weight").strip_suffix(".linear");
         match wrapper.and_then(|name| self.model.tensor(&format!("{name}.input_scale"))) {
             Some(scale) => Err(unsupported(format_args!("a factor for X, in `{}`,", scale.name()))),
@@ -183,30 +236,20 @@ impl<'a> Layer<'a> {
         }
         let size = format.byte_len(n, k)?;
         let bytes = &bytes[self.index()? * size..][..size];
-        // llama.cpp keeps the factor of a BitNet or NVFP4 matrix like this.
-        match self.sibling("scale").filter(|_| tensor.is_ggml()) {
-            Some(scale) if format == Format::Nvfp4 => {
-                let factors = scale.to_f32()?;
-                if ![1, self.stacked()].contains(&factors.len()) {
-                    let (shape, count) = (scale.shape(), self.stacked());
-                    return Err(invalid(format_args!(
-                        "`scale` has shape {shape:?}, but needs [{count}]"
-                    )));
-                }
-                let factor = factors[self.index()? % factors.len()];
-                return gguf::scaled_nvfp4(bytes, [n, k], factor, &self.converted)
-                    .map(Weights::Groups);
-            }
-            Some(scale) if scale.count() == 1 => {
-                return Err(unsupported("a factor for the whole matrix, in its tensor `scale`,"));
-            }
-            _ => {}
-        }
         if !self.info.is_transposed {
             return Ok(Weights::Blocks { format, bytes, n, k });
         }
         let bytes = self.converted.transposed(Role::Codes, bytes, [n, k])?;
         Ok(Weights::Blocks { format, bytes, n: k, k: n })
+    }
+
+    fn scaled_blocks(&self) -> Result<Weights<'_>> {
+        match (self.blocks()?, if self.is_factor_taken { None } else { self.factor()? }) {
+            (Weights::Blocks { format, bytes, n, k }, Some(factor)) => {
+                gguf::scaled(format, bytes, [n, k], factor, &self.converted).map(Weights::Groups)
+            }
+            (weights, _) => Ok(weights),
+        }
     }
 
     fn groups(&self) -> Result<Weights<'_>> {

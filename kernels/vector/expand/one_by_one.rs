@@ -68,6 +68,7 @@ fn write_short<const ENTRY_LEN: usize>(entries: &[u32; 256], low: &[Line], codes
 
 /// For `pairs` of lines that have indices 0 and 2 in the halves of each lane, and then 1 and 3.
 #[inline(never)]
+#[expect(clippy::needless_range_loop, reason = "the lane is the inner index")]
 fn write_long<const ENTRY_LEN: usize>(entries: &[u32], pairs: &[[Line; 2]; 8], codes: &mut [Line]) {
     let (last, outs) =
         (entries.len() - 1, must_cast_slice_mut(codes).chunks_exact_mut(ENTRY_LEN / 2));

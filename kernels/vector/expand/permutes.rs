@@ -82,6 +82,7 @@ fn select<L: Permutes, const HIGH_BITS: usize>(
         let [clear, set] = [&parts[2 * pair], &parts[2 * pair + 1]];
         found[pair] = lanes.blend_bytes(masks[0], lanes.permute_bytes(clear, low), lanes.permute_bytes(set, low));
     });
+    #[expect(clippy::needless_range_loop, reason = "the bit also says how many pairs are left")]
     for bit in 1..=HIGH_BITS {
         for pair in 0..1 << (HIGH_BITS - bit) {
             found[pair] = lanes.blend_bytes(masks[bit], found[2 * pair], found[2 * pair + 1]);

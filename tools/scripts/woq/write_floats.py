@@ -15,7 +15,9 @@ torch.jit.script = lambda function: function
 from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP4QTensor, NVFP4QTensor  # noqa: E402
 
 
-def save_modelopt(case: str, algorithm: str, layer: dict[str, torch.Tensor], expected: torch.Tensor) -> None:
+def save_modelopt(
+    case: str, algorithm: str, layer: dict[str, torch.Tensor], expected: torch.Tensor
+) -> None:
     fixture.save(case, layer | {"input_scale": torch.tensor(0.5)}, expected)
     fixture.save_config(case, {"quant_method": "modelopt", "quant_algo": algorithm})
     side = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": algorithm}}

@@ -6,7 +6,9 @@ import fixture
 import mlx.core as mx
 
 
-def write(case: str, bits: int, group_size: int, dtype: mx.Dtype, mode: str = "affine", count: int = 1) -> None:
+def write(
+    case: str, bits: int, group_size: int, dtype: mx.Dtype, mode: str = "affine", count: int = 1
+) -> None:
     values = mx.array(fixture.weights(case, count * 10, 128, group_size).numpy()).astype(dtype)
     values = values.reshape(count, 10, -1) if count > 1 else values
     codes, *numbers = mx.quantize(values, group_size, bits, mode)

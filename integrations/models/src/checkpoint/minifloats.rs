@@ -1,6 +1,7 @@
 //! FP8, NVFP4 and MXFP4. Their writers agree on the bytes, but not on the names.
 
 use qgemm::woq::{Dtype, Layer, Tensor};
+use qgemm::{Format, MatMut};
 use serde_json::Value;
 
 use super::parts::Array;
@@ -8,7 +9,7 @@ use super::settings::{METHOD, whole};
 use super::{LayerSettings, Parts};
 use crate::Result;
 use crate::converted::Role;
-use crate::error::{invalid, unsupported};
+use crate::error::{invalid, unsupported, zeros};
 
 const CODES: [&str; 3] = ["weight_packed", "weight", "blocks"];
 const SCALES: [&str; 5] = ["weight_scale", "weight_scale_inv", "scale_inv", "scales", "scale"];
@@ -61,13 +62,22 @@ pub fn read<'a>(parts: &Parts<'a>, settings: &LayerSettings<'_>) -> Result<Layer
         (Turned::new(parts, Role::Codes, codes)?, Turned::new(parts, Role::Scales, scales)?);
     let as_bytes = codes.tensor(Dtype::U8);
     Ok(match (codes.dtype, scales.dtype) {
+        _ if may_be_in_tiles(settings, &scales) => {
+            return Err(unsupported("a file for ComfyUI, whose scales may be swizzled,"));
+        }
         (Dtype::F8E4m3, dtype) => {
             let block = block(settings, &codes.shape, &scales.shape)?;
-            Layer::fp8(
-                as_bytes,
-                scales.tensor(if dtype == Dtype::U8 { Dtype::F8E8m0 } else { dtype }),
-                block,
-            )
+            let scales = match settings.text(&["weight_scale_semantics"])?.as_deref() {
+                None | Some("multiplier") => {
+                    scales.tensor(if dtype == Dtype::U8 { Dtype::F8E8m0 } else { dtype })
+                }
+                // GPTQModel's.
+                Some("inverse") => scales.reciprocals(parts)?,
+                Some(other) => {
+                    return Err(unsupported(format_args!("the weight_scale_semantics {other:?}")));
+                }
+            };
+            Layer::fp8(as_bytes, scales, block)
         }
         (_, Dtype::F8E4m3) => Layer::nvfp4(as_bytes, scales.tensor(Dtype::F8E4m3), factor(parts)?),
         (_, dtype) => Layer::mxfp4(as_bytes, scales.tensor(dtype)),
@@ -95,6 +105,32 @@ impl<'a> Turned<'a> {
     fn tensor(&self, dtype: Dtype) -> Tensor<'a> {
         Tensor::new(dtype, &self.shape, self.bytes)
     }
+
+    fn reciprocals(&self, parts: &Parts<'a>) -> Result<Tensor<'a>> {
+        let format = match self.dtype {
+            Dtype::F32 => Format::F32,
+            Dtype::F16 => Format::F16,
+            Dtype::Bf16 => Format::Bf16,
+            other => return Err(unsupported(format_args!("an inverse scale in {other:?}"))),
+        };
+        let count = self.shape.iter().product();
+        let mut values: Vec<f32> = zeros(count)?;
+        format.dequantize(self.bytes, MatMut::new(&mut values, 1, count)?)?;
+        values.iter_mut().for_each(|value| *value = value.recip());
+        Ok(Tensor::new(
+            Dtype::F32,
+            &self.shape,
+            parts.converted.floats(Role::Reciprocals, &values)?,
+        ))
+    }
+}
+
+/// Swizzling pads scales of one byte to tiles of 128 × 4, so any other shape rules it out.
+fn may_be_in_tiles(settings: &LayerSettings<'_>, scales: &Turned<'_>) -> bool {
+    let is_bytes = matches!(scales.dtype, Dtype::U8 | Dtype::F8E4m3 | Dtype::F8E8m0);
+    let is_tiles =
+        matches!(scales.shape[..], [rows, columns] if rows % 128 == 0 && columns % 4 == 0);
+    settings.may_be_swizzled() && is_bytes && is_tiles
 }
 
 /// The rows and the columns that share each of FP8's scales, unless whole rows do.
@@ -126,7 +162,9 @@ fn block(
     let fits = |&&[rows, columns]: &&[usize; 2]| {
         scales[0] == n.div_ceil(rows) && count == scales[0].saturating_mul(k.div_ceil(columns))
     };
-    Ok(blocks.iter().find(fits).or(blocks.first()).copied())
+    // fbgemm's stacks have a scale for each row, but as 1 × N.
+    let is_row = named.is_empty() && scales == [1, n];
+    Ok(blocks.iter().find(fits).or(blocks.first().filter(|_| !is_row)).copied())
 }
 
 /// What multiplies all of NVFP4's scales.

@@ -70,6 +70,7 @@ pub fn read<'a>(
 fn lacking_format(parts: &Parts<'_>) -> Option<&'static str> {
     Some(match parts.dtype("weight") {
         "F8_E5M2" | "F8_E4M3FNUZ" | "F8_E5M2FNUZ" => "FP8 of another kind than E4M3",
+        _ if parts.is_transposed && !minifloats::are_in(parts) => "a K × N stack of integers",
         _ if parts.has("SCB") => "8-bit bitsandbytes",
         _ if parts.has("bitmask") => "compressed-tensors' sparse `bitmask` format",
         _ => return None,

@@ -33,6 +33,8 @@ pub struct Header {
     /// Its place among the parts of a split model, from zero, and how many there are.
     pub part: u16,
     pub parts: u16,
+    /// The tensors, of any part, that are stored for an X that the model rotates first.
+    pub rotated: Vec<String>,
 }
 
 /// Every tensor of `file`, each checked to lie inside it. The file starts with `GGUF`.
@@ -49,7 +51,7 @@ pub fn read(file: &[u8]) -> Result<Header> {
     let key_count = within(reader.size()?, MAX_KEYS, "metadata keys")?;
 
     let (mut alignment, mut part, mut parts) = (DEFAULT_ALIGNMENT, 0, 1);
-    let mut true_shapes = HashMap::new();
+    let (mut true_shapes, mut rotated) = (HashMap::new(), Vec::new());
     for _ in 0..key_count {
         match (reader.string()?, reader.u32()?) {
             (b"general.alignment", U32) => alignment = reader.u32()? as usize,
@@ -60,6 +62,9 @@ pub fn read(file: &[u8]) -> Result<Header> {
             }
             (key, ARRAY) if key.starts_with(TRUE_SHAPE) => {
                 true_shapes.insert(&key[TRUE_SHAPE.len()..], reader.true_shape()?);
+            }
+            (b"prism.hadamard.weight_names" | b"prism.hadamard.inverse_weight_names", ARRAY) => {
+                rotated.extend(reader.names()?);
             }
             (_, value_type) => reader.skip_values(value_type, 1, 0)?,
         }
@@ -78,7 +83,7 @@ pub fn read(file: &[u8]) -> Result<Header> {
     let data_start = (file.len() - reader.0.len()).checked_next_multiple_of(alignment);
     let data_start = data_start.ok_or_else(|| invalid("general.alignment is zero"))?;
     place_in_file(&mut tensors, data_start, file.len())?;
-    Ok(Header { tensors, part, parts })
+    Ok(Header { tensors, part, parts, rotated })
 }
 
 fn within(count: usize, limit: usize, what: &str) -> Result<usize> {
@@ -148,11 +153,23 @@ impl<'a> Reader<'a> {
         (0..rank).map(|_| Ok(self.u32()? as usize)).collect()
     }
 
-    /// Its bytes count from the start of the data.
-    fn tensor(&mut self) -> Result<TensorInfo> {
+    fn name(&mut self) -> Result<String> {
         let name = self.string()?;
         within(name.len(), MAX_NAME_BYTES, "bytes in a tensor's name")?;
-        let name = String::from_utf8_lossy(name).into_owned();
+        Ok(String::from_utf8_lossy(name).into_owned())
+    }
+
+    /// An array of tensors' names.
+    fn names(&mut self) -> Result<Vec<String>> {
+        if self.u32()? != STRING {
+            return Err(invalid("a list of tensors' names has the wrong type"));
+        }
+        (0..within(self.size()?, MAX_TENSORS, "tensors")?).map(|_| self.name()).collect()
+    }
+
+    /// Its bytes count from the start of the data.
+    fn tensor(&mut self) -> Result<TensorInfo> {
+        let name = self.name()?;
         let rank = within(self.u32()? as usize, MAX_DIMENSIONS, "dimensions")?;
         let mut shape = (0..rank).map(|_| self.size()).collect::<Result<Vec<_>>>()?;
         let (ggml_type, start) = (self.u32()?, self.size()?);

@@ -1,13 +1,13 @@
 //! A GGUF model: one file, or all the parts of a split one.
 
+mod factor;
 mod header;
-mod nvfp4;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+pub use factor::scaled;
 use header::Header;
-pub use nvfp4::scaled_nvfp4;
 
 use crate::Result;
 use crate::error::invalid;
@@ -28,6 +28,7 @@ pub fn read(path: &Path) -> Result<Contents> {
     };
 
     let (mut contents, mut names, count) = (Contents::default(), HashSet::new(), parts.len());
+    let rotated: HashSet<_> = parts.iter().flat_map(|part| part.0.rotated.clone()).collect();
     for (index, (header, file)) in parts.into_iter().enumerate() {
         let refuse = |reason: String| Err(invalid(reason).about(file.path.display()));
         if [header.part, header.parts].map(usize::from) != [index, count] {
@@ -51,6 +52,7 @@ pub fn read(path: &Path) -> Result<Contents> {
                     has_parts: false,
                     stack,
                     is_transposed: false,
+                    is_rotated: rotated.contains(&tensor.name),
                 });
             }
             contents.tensors.push(TensorInfo { file: index, ..tensor });

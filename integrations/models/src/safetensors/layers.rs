@@ -73,6 +73,7 @@ pub fn find(tensors: &[TensorInfo]) -> Vec<LayerInfo> {
             has_parts,
             stack: stack.map(|(count, _)| count),
             is_transposed: is_conv1d || matches!(stack, Some((_, Order::Transposed))),
+            is_rotated: false,
         }
     };
     layers.into_iter().map(info).collect()

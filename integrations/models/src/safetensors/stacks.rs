@@ -3,19 +3,6 @@
 use super::layers::{has_codes, named};
 use crate::tensor::TensorInfo;
 
-/// What follows the name of a quantized stack that is a parameter, and no module of its own.
-const ENDINGS: [&str; 9] = [
-    "",
-    "_blocks",
-    "_scales",
-    "_bias",
-    "_scale_inv",
-    "_weight_scale",
-    "_weight_scale_2",
-    "_input_scale",
-    "_activation_scale",
-];
-
 /// The names of a gated mixture's two stacks: gate and up together, then down.
 const PAIRS: [[&str; 2]; 4] = [
     ["gate_up_proj", "down_proj"],
@@ -30,31 +17,41 @@ pub enum Order {
     Transposed,
 }
 
-/// The name of such a stack, if the tensor of this `name` is a part of one.
+/// A quantized stack may be a parameter, and no module of its own. Its other tensors then add `_`
+/// and an ending to its name. This is that name, if the tensor of this `name` is a part of one.
 pub fn stem<'a>(tensors: &[TensorInfo], name: &'a str) -> Option<&'a str> {
     let is_stem = |stem: &&str| {
         let is_stack = |tensor: &TensorInfo| tensor.shape.len() == 3 && has_codes(tensor);
         named(tensors, &format!("{stem}_blocks")).is_some_and(has_codes)
             || (stem.ends_with("_proj") && named(tensors, stem).is_some_and(is_stack))
     };
-    ENDINGS.iter().filter_map(|ending| name.strip_suffix(ending)).find(is_stem)
+    /// Without a limit, a long name would take long.
+    const MOST_WORDS: usize = 8;
+    let stems = name.rmatch_indices(['_', '.']).take(MOST_WORDS);
+    let stems = stems.take_while(|&(_, mark)| mark == "_").map(|(end, _)| &name[..end]);
+    [name].into_iter().chain(stems).find(is_stem)
 }
 
 /// How many matrices the layer of this `name` has, if it is a stack whose order can be told.
 pub fn find(tensors: &[TensorInfo], name: &str, has_parts: bool) -> Option<(usize, Order)> {
+    let per_element = |tensor: &TensorInfo| if has_parts && tensor.dtype() == "U8" { 2 } else { 1 };
     let Some(tensor) = named(tensors, name) else {
-        // These layouts have one order.
         let codes = [("_blocks", 4), (".weight", 3), (".weight_packed", 3), (".qweight", 3)];
-        let count = |(ending, rank): (&str, usize)| {
+        let find = |(ending, rank): (&str, usize)| {
             named(tensors, &format!("{name}{ending}")).filter(|codes| codes.shape.len() == rank)
         };
-        return codes.into_iter().find_map(count).map(|codes| (codes.shape[0], Order::Plain));
+        let codes = codes.into_iter().find_map(find)?;
+        // A module's is N × K, unless the shapes show otherwise.
+        let order = order_of_pair(tensors, &codes.name, per_element(codes));
+        return Some((codes.shape[0], order.unwrap_or(Order::Plain)));
     };
     let &[count, _, _] = &tensor.shape[..] else { return None };
-    let per_element = if has_parts && tensor.dtype() == "U8" { 2 } else { 1 };
     // MLX's own stacks.
     let is_plain = name.contains(".switch_mlp.");
-    Some((count, if is_plain { Order::Plain } else { order_of_pair(tensors, name, per_element)? }))
+    Some((
+        count,
+        if is_plain { Order::Plain } else { order_of_pair(tensors, name, per_element(tensor))? },
+    ))
 }
 
 /// Gate and up are 2·I × H, and down is H × I. No shapes fit that both ways round.

@@ -172,3 +172,50 @@ fn a_tensor_that_comfyui_reshaped_has_its_own_shape() {
     assert_eq!(layer.weights().map(|weights| [weights.n(), weights.k()]).unwrap(), [2, 64]);
     assert!(weights_of(&layer).unwrap().into_iter().eq((0..128_u8).map(f32::from)));
 }
+
+#[test]
+fn a_factor_is_in_the_weights_or_taken_by_the_caller() {
+    let ones = Tensor {
+        name: "fp8.weight",
+        dimensions: vec![32, 1, 3],
+        ggml_type: qgemm::Format::F8E4m3.ggml_type(),
+        data: vec![0x38; 96],
+    };
+    let tensors = [
+        ones,
+        floats("fp8.scale", &[3]),
+        counting("up.weight", &[32, 1, 3], 0),
+        floats("up.scale", &[3]),
+        counting("router.weight", &[32, 2], 0),
+        floats("router.scale", &[32]),
+    ];
+    let folder = Folder::new();
+    let model = Model::open(folder.put("m.gguf", gguf(&tensors)).path("")).unwrap();
+    let [mut fp8, mut up, mut router] =
+        ["fp8[2]", "up[1]", "router"].map(|name| model.layer(name).unwrap());
+    assert_eq!(weights_of(&fp8).unwrap(), [2.0; 32]);
+    assert_refused(up.pack(), Unsupported, &["`scale`", "take_factor"]);
+    assert_eq!(weights_of(&router).unwrap(), expected());
+    assert_eq!(
+        [&mut fp8, &mut up, &mut router].map(|layer| layer.take_factor().unwrap()),
+        [2.0, 1.0, 1.0]
+    );
+    assert_eq!(weights_of(&fp8).unwrap(), [1.0; 32]);
+    assert_eq!(weights_of(&up).unwrap(), expected()[32..]);
+}
+
+#[test]
+fn tensors_for_a_rotated_x_are_refused() {
+    let file = gguf(&[counting("layer.weight", &[32, 2], 0), counting("turned", &[32, 2], 0)]);
+    for key in ["prism.hadamard.weight_names", "prism.hadamard.inverse_weight_names"] {
+        let names =
+            [string(key), [9, 8, 1, 0].map(u32::to_le_bytes).concat(), string("turned")].concat();
+        // With this they take 128 bytes, so the data stay aligned.
+        let padding = [string(&"x".repeat(115 - names.len())), vec![0; 5]].concat();
+        let folder = Folder::new();
+        folder.put("m.gguf", [&gguf_start(2, 5), &names, &padding, &file[24..]].concat());
+        assert_eq!(folder.read("").unwrap(), expected());
+        let model = Model::open(folder.path("")).unwrap();
+        assert_refused(model.layer("turned").unwrap().pack(), Unsupported, &["rotation"]);
+    }
+}

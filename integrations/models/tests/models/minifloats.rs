@@ -3,6 +3,7 @@
 use qgemm_models::ErrorKind::{Invalid, Unsupported};
 use serde_json::{Value, json};
 
+use crate::assert_refused;
 use crate::checkpoint::{Array, Checkpoint};
 
 /// Codes of one, so that the weights are their scales, which count up from one.
@@ -74,4 +75,43 @@ fn mlx_layers_may_have_settings_of_their_own() {
         folder.put("config.json", config.to_string()).read("").unwrap(),
         [-1.0, 1.0, 3.0, 5.0].repeat(8)
     );
+}
+
+#[test]
+fn gptqmodel_divides_by_its_scales() {
+    let read = |semantics: &str| {
+        let settings = json!({ "quant_method": "fp8", "weight_scale_semantics": semantics });
+        fp8([2, 32], "weight_scale_inv", &[2], settings).read()
+    };
+    assert_eq!(read("inverse").unwrap(), [[1.0; 32], [0.5; 32]].concat());
+    assert_eq!(read("multiplier").unwrap(), [[1.0; 32], [2.0; 32]].concat());
+    assert_refused(read("root"), Unsupported, &["root"]);
+}
+
+#[test]
+fn a_row_of_scales_is_refused_where_it_may_be_for_the_columns() {
+    let rows = fp8([2, 32], "weight_scale", &[1, 2], Value::Null).read().unwrap();
+    assert_eq!(rows, [[1.0; 32], [2.0; 32]].concat());
+    fp8([32, 32], "weight_scale", &[1, 32], Value::Null)
+        .assert_refused(Invalid, &["[1, 32]", "[32, 1]"]);
+}
+
+#[test]
+fn scales_that_may_be_swizzled_are_refused() {
+    let read = |n: usize, metadata: Value| {
+        let checkpoint = nvfp4()
+            .with("weight", Array::integers("U8", &[n, 32], |_| 0xa2))
+            .with("weight_scale", Array::integers("F8_E4M3", &[n, 4], |_| 0x40));
+        checkpoint.write().put("model.safetensors", checkpoint.shard(|_| true, metadata)).read("")
+    };
+    assert_eq!(read(128, Value::Null).unwrap(), [0.5, -0.5].repeat(128 * 32));
+    for key in ["quantization_config", "_quantization_metadata"] {
+        assert_refused(read(128, json!({ key: "{}" })), Unsupported, &["swizzled"]);
+        assert_eq!(read(64, json!({ key: "{}" })).unwrap(), [0.5, -0.5].repeat(64 * 32));
+    }
+}
+
+#[test]
+fn a_checkpoint_with_a_hadamard_rotation_is_refused() {
+    assert_refused(nvfp4().write().put("hadamard.json", "{}").read(""), Unsupported, &["rotation"]);
 }

@@ -1,6 +1,6 @@
 //! Experts in one tensor, either way round.
 
-use qgemm_models::ErrorKind::{NotFound, Unsupported};
+use qgemm_models::ErrorKind::{Invalid, NotFound, Unsupported};
 use qgemm_models::Model;
 use serde_json::{Value, json};
 
@@ -110,4 +110,68 @@ fn a_stack_whose_order_nothing_shows_is_refused() {
         Unsupported,
         &["which one is K"],
     );
+}
+
+/// K × N stacks of ones, whose rows have scales that count up from one.
+fn turned_fp8(dtype: &'static str, names: [&str; 2], scale: &str) -> Checkpoint {
+    let mut checkpoint = Checkpoint::new(json!({ "quant_method": "fbgemm_fp8" }));
+    for (name, [n, k]) in names.into_iter().zip([[64, 48], [48, 32]]) {
+        let scales = Array::floats("F32", &[2, 1, n], |at| (at + 1) as f32);
+        checkpoint = checkpoint
+            .and(name, stack(dtype, [n, k], true, |_, _, _| 0x38))
+            .and(&format!("{name}{scale}"), scales);
+    }
+    checkpoint
+}
+
+fn second_down() -> Vec<f32> {
+    (0..48 * 32).map(|at| (49 + at / 32) as f32).collect()
+}
+
+#[test]
+fn every_tensor_that_is_named_after_a_stack_is_used_or_refused() {
+    let read = |checkpoint: Checkpoint| {
+        let folder = checkpoint.write();
+        weights_of(&Model::open(folder.path("")).unwrap().layer("e.down_proj[1]").unwrap())
+    };
+    let plain = || turned_fp8("F8_E4M3", ["e.gate_up_proj", "e.down_proj"], "_scale");
+    assert_eq!(read(plain()).unwrap(), second_down());
+    let by_column = Array::floats("F32", &[2, 48, 1], |at| (at + 1) as f32);
+    assert_eq!(read(plain().and("e.down_proj_scale", by_column)).unwrap(), second_down());
+    let smoothed = plain().and("e.down_proj_pre_quant_scale", Array::zeros("F32", &[32]));
+    assert_refused(read(smoothed), Unsupported, &["`pre_quant_scale`"]);
+}
+
+#[test]
+fn modules_may_be_stacked_either_way_round() {
+    let read = |dtype| {
+        let folder = turned_fp8(dtype, ["fc1.weight", "fc2.weight"], "_scale").write();
+        weights_of(&Model::open(folder.path("")).unwrap().layer("fc2[1]").unwrap())
+    };
+    assert_eq!(read("F8_E4M3").unwrap(), second_down());
+    assert_refused(read("I8"), Unsupported, &["K × N"]);
+}
+
+#[test]
+fn experts_may_share_a_bias() {
+    let bias = |shape: &[usize]| {
+        let folder = turned_fp8("F8_E4M3", ["e.gate_up_proj", "e.down_proj"], "_scale")
+            .and("e.down_proj_bias", Array::floats("F32", shape, |at| at as f32))
+            .write();
+        Model::open(folder.path("")).unwrap().layer("e.down_proj[1]").unwrap().bias()
+    };
+    assert!(bias(&[48]).unwrap().unwrap().into_iter().eq((0..48_u8).map(f32::from)));
+    assert!(bias(&[2, 48]).unwrap().unwrap().into_iter().eq((48..96_u8).map(f32::from)));
+    assert_refused(bias(&[2, 32]), Invalid, &["[2, 32]", "[2, 48]"]);
+}
+
+#[test]
+fn one_matrix_in_the_layout_of_a_stack_keeps_its_bias() {
+    let folder = Checkpoint::new(json!({ "quant_method": "mxfp4" }))
+        .and("up_blocks", Array::zeros("U8", &[2, 1, 16]))
+        .and("up_scales", Array::zeros("U8", &[2, 1]))
+        .and("up_bias", Array::floats("F32", &[2], |at| at as f32))
+        .write();
+    let model = Model::open(folder.path("")).unwrap();
+    assert_eq!(model.layer("up").unwrap().bias().unwrap(), Some(vec![0.0, 1.0]));
 }

@@ -145,7 +145,9 @@ fn sort(model: &qgemm_models::Model) -> Result<(Vec<Group<'_>>, Skipped)> {
     let mut first_skipped_layer = None;
     for layer in model.layers() {
         let count = layer.experts().unwrap_or(1);
-        let layer = if count > 1 { layer.expert(0) } else { layer };
+        let mut layer = if count > 1 { layer.expert(0) } else { layer };
+        // A factor changes no timing. If it is damaged, reading the layer says so.
+        _ = layer.take_factor();
         let name = printable(&layer.name());
         match shape_of(&layer)? {
             Ok(shape) => {

@@ -1,15 +1,39 @@
-//! ggml's NVFP4 has no room for the factor of a whole matrix, so a file keeps that in another tensor.
+//! ggml's blocks have no room for the factor of a whole matrix, so a file keeps that in another tensor.
 
+use qgemm::Format;
 use qgemm::woq::{Dtype, Layer, Tensor};
 
-use crate::Result;
 use crate::converted::{Converted, Role};
+use crate::{Error, ErrorKind, Result};
 
-/// Four scales, then eight bytes for each: 16 codes, of which the low nibbles have the first half.
+/// NVFP4's four scales, then eight bytes for each: 16 codes, of which the low nibbles have the first half.
 const BLOCK_BYTES: usize = 36;
 
 /// N × K `blocks` and their `factor`, as the checkpoint had them from which they were converted.
-pub fn scaled_nvfp4<'a>(
+pub fn scaled<'a>(
+    format: Format,
+    blocks: &'a [u8],
+    shape: [usize; 2],
+    factor: f32,
+    converted: &'a Converted,
+) -> Result<Layer<'a>> {
+    match format {
+        Format::Nvfp4 => scaled_nvfp4(blocks, shape, factor, converted),
+        Format::F8E4m3 => {
+            let scale = converted.floats(Role::Scales, &[factor])?;
+            let codes = Tensor::new(Dtype::U8, &shape, blocks);
+            Ok(Layer::fp8(codes, Tensor::new(Dtype::F32, &[1], scale), None)?)
+        }
+        _ => Err(Error::new(
+            ErrorKind::Unsupported,
+            format_args!(
+                "{format} cannot hold the factor in its tensor `scale`: see `take_factor`"
+            ),
+        )),
+    }
+}
+
+fn scaled_nvfp4<'a>(
     blocks: &[u8],
     [n, k]: [usize; 2],
     factor: f32,
