@@ -68,7 +68,7 @@ static void checkpoints(void) {
     REFUSED("`layer` is NULL", qgemm_weights_from_woq(NULL, NULL, &made));
     REFUSED("`layout` is 99", WITH(layout = 99));
     REFUSED("`zero_points` is absent", WITH(layout = QGEMM_LAYOUT_AWQ));
-    FAILS(QGEMM_UNSUPPORTED, "`bits` is 3", WITH(bits = 3));
+    FAILS(QGEMM_UNSUPPORTED, "`bits` is 7", WITH(bits = 7));
     REFUSED("a table needs 4", WITH(table = x));
     REFUSED("`codes` is NULL", WITH(codes.data = NULL));
     REFUSED("`codes.dtype` is 6", WITH(codes.dtype = 6));
