@@ -1,43 +1,62 @@
 //! From TQ1_0's ternary digits to two-bit codes.
+//!
+//! A byte is a fraction of 256. Multiplying it by nine moves two digits above the point, and a table
+//! takes those apart.
 
-use crate::kernels::vector::{Lanes, unroll};
-use crate::quant::Line;
+use super::prefetch_ahead;
+use crate::kernels::vector::Lanes;
+use crate::quant::{Levels, Line};
+
+/// For each quad of a line of codes, the first and the second digit of a number below nine.
+const DIGITS: [[Levels; 2]; 4] = {
+    let (mut tables, mut at) = ([[[0; 16]; 2]; 4], 0);
+    while at < 4 * 9 {
+        let (quad, pair) = (at / 9, at % 9);
+        tables[quad][0][pair] = (pair as u8 / 3) << (2 * quad);
+        tables[quad][1][pair] = (pair as u8 % 3) << (2 * quad);
+        at += 1;
+    }
+    tables
+};
 
 /// A line of TQ1_0's bytes gives a quad for each of their digits, and four quads fill a line of two-bit codes.
 #[inline(always)]
 pub(super) fn split_digits<L: Lanes>(lanes: L, from: &[Line], to: &mut [Line]) {
     let (from, to) = (&from[..14], &mut to[..17]);
     to[0] = from[0];
+    prefetch_ahead(lanes, &from[..2]);
     // The first line that four lines of bytes fill, and how far apart their next ones are.
-    for (lines, (first, step)) in from[1..].as_chunks::<4>().0.iter().zip([(1, 2), (2, 2), (11, 1)])
-    {
-        let mut rests = [[lanes.splat(0); 2]; 4];
-        unroll!(quad < 4 => { rests[quad] = split_bytes(lanes, &lines[quad]) });
-        unroll!(digit < 5 => {
-            let mut codes = lanes.splat(0);
-            unroll!(quad < 4 => { codes = lanes.add_ints(codes, take_digits(lanes, &mut rests[quad], quad)) });
+    for (group, (first, step)) in [(1, 2), (2, 2), (11, 1)].into_iter().enumerate() {
+        let mut codes = [lanes.splat(0); 5];
+        for (quad, digits) in DIGITS.iter().enumerate() {
+            prefetch_ahead(lanes, &from[2 + 4 * group + quad..][..1]);
+            let pairs = pairs_of_digits(lanes, &from[1 + 4 * group + quad]);
+            for (digit, codes) in codes.iter_mut().enumerate() {
+                let found = lanes.look_up_bytes(digits[digit % 2], pairs[digit / 2]);
+                *codes = lanes.add_ints(*codes, found);
+            }
+        }
+        for (digit, &codes) in codes.iter().enumerate() {
             lanes.store(codes, &mut to[first + digit * step]);
-        });
+        }
     }
-    let (mut rests, mut codes) = (split_bytes(lanes, &from[13]), lanes.splat(0));
-    unroll!(quad < 4 => { codes = lanes.add_ints(codes, take_digits(lanes, &mut rests, quad)) });
+    let (pairs, mut codes) = (pairs_of_digits(lanes, &from[13]), lanes.splat(0));
+    for (quad, digits) in DIGITS.iter().enumerate() {
+        codes = lanes.add_ints(codes, lanes.look_up_bytes(digits[quad % 2], pairs[quad / 2]));
+    }
     lanes.store(codes, &mut to[16]);
 }
 
-/// The even bytes and the odd ones, each with room for a digit above it.
+/// The first six digits of each byte.
 #[inline(always)]
-fn split_bytes<L: Lanes>(lanes: L, line: &Line) -> [L::Ints; 2] {
-    [lanes.bits(lanes.load(line), 0, 0x00ff_00ff), lanes.bits(lanes.load(line), 8, 0x00ff_00ff)]
-}
-
-/// The next digit of each byte, at the bits of this `quad` of a line.
-#[inline(always)]
-fn take_digits<L: Lanes>(lanes: L, rests: &mut [L::Ints; 2], quad: usize) -> L::Ints {
-    let (three, shift) = (lanes.splat(3), 2 * quad as u32);
-    let (even, odd) = (lanes.mul_ints(rests[0], three), lanes.mul_ints(rests[1], three));
-    *rests = [lanes.bits(even, 0, 0x00ff_00ff), lanes.bits(odd, 0, 0x00ff_00ff)];
-    lanes.add_ints(
-        lanes.bits(even, 8 - shift, 0x0003_0003 << shift),
-        lanes.bits_up(odd, shift, 0x0300_0300 << shift),
-    )
+fn pairs_of_digits<L: Lanes>(lanes: L, line: &Line) -> [L::Ints; 3] {
+    const LOW: u32 = 0x00ff_00ff;
+    let (line, nine) = (lanes.load(line), lanes.splat(9));
+    let (mut even, mut odd, mut pairs) = (line, lanes.bits(line, 8, u32::MAX), [line; 3]);
+    for pair in &mut pairs {
+        even = lanes.mul_ints(lanes.bits(even, 0, LOW), nine);
+        odd = lanes.mul_ints(lanes.bits(odd, 0, LOW), nine);
+        *pair = lanes.add_ints(lanes.bits(even, 8, LOW), lanes.bits(odd, 0, !LOW));
+    }
+    pairs
 }

@@ -5,7 +5,7 @@ use std::array::from_fn;
 
 use bytemuck::{Zeroable, must_cast_slice, must_cast_slice_mut};
 
-use super::{Codes, LookUp};
+use super::{Codes, LookUp, prefetch_ahead};
 use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::{Codebook, Line};
 
@@ -14,6 +14,7 @@ pub(crate) struct OneByOne;
 impl<L: Lanes> LookUp<L> for OneByOne {
     #[inline(always)]
     fn look_up(lanes: L, book: &Codebook, low: &[Line], high: &[Line], codes: &mut Codes) {
+        prefetch_ahead(lanes, low);
         if let Ok(entries) = book.lanes.try_into() {
             let write = if book.entry_len == 4 { write_short::<4> } else { write_short::<8> };
             return write(entries, low, codes);

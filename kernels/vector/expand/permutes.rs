@@ -1,6 +1,8 @@
 //! Looking up 64 indices at once, with permutes that each cover 128 bytes of a codebook.
 
-use super::{Codes, LookUp};
+#![expect(clippy::needless_range_loop, reason = "the indices name registers")]
+
+use super::{Codes, LookUp, prefetch_ahead};
 use crate::kernels::vector::{Lanes, unroll};
 use crate::quant::{Codebook, Line};
 
@@ -14,6 +16,9 @@ pub(crate) trait Permutes: Lanes {
     /// In each pair of lanes, the bytes that start at these bits. They wrap round.
     fn pick_bytes(self, ints: Self::Ints, offsets: [u8; 8]) -> Self::Ints;
 }
+
+/// The lines of indices that share each load of a table. The large ones do not fit in registers.
+const TOGETHER: usize = 2;
 
 pub(crate) struct ByPermutes;
 
@@ -42,30 +47,31 @@ fn look_up<L: Permutes, const ENTRY_LEN: usize, const HIGH_BITS: usize>(
 ) {
     let (planes, low) = (8 / ENTRY_LEN, &low[..64 / ENTRY_LEN]);
     let tables = [&book.planes[0][..256 << HIGH_BITS], &book.planes[1][..256 << HIGH_BITS]];
-    for (index, (low, out)) in low.iter().zip(codes.chunks_exact_mut(ENTRY_LEN / 2)).enumerate() {
-        let low = lanes.load(low);
-        let mut masks = [lanes.bytes_with(low, 7); 4];
-        for bit in 0..HIGH_BITS {
-            masks[1 + bit] =
-                lanes.bytes_with(lanes.load(&high[bit * planes + index / 8]), index as u32 % 8);
+    let groups = low.as_chunks::<TOGETHER>().0.iter();
+    for (group, (lines, out)) in
+        groups.zip(codes.chunks_exact_mut(TOGETHER * ENTRY_LEN / 2)).enumerate()
+    {
+        prefetch_ahead(lanes, lines);
+        let (mut low, mut masks) = ([lanes.splat(0); TOGETHER], [[0; 4]; TOGETHER]);
+        for line in 0..TOGETHER {
+            let index = TOGETHER * group + line;
+            low[line] = lanes.load(&lines[line]);
+            masks[line][0] = lanes.bytes_with(low[line], 7);
+            for bit in 0..HIGH_BITS {
+                let high = lanes.load(&high[bit * planes + index / 8]);
+                masks[line][1 + bit] = lanes.bytes_with(high, index as u32 % 8);
+            }
         }
         let first = select::<L, HIGH_BITS>(lanes, tables[0], low, masks);
         let second = select::<L, HIGH_BITS>(lanes, tables[1], low, masks);
-        // Entries 0 and 2 of each lane in its halves, and entries 1 and 3.
-        let pairs = [
-            lanes
-                .add_ints(lanes.bits(first, 0, 0x00ff_00ff), lanes.bits_up(second, 8, 0xff00_ff00)),
-            lanes.add_ints(lanes.bits(first, 8, 0x00ff_00ff), lanes.bits(second, 0, 0xff00_ff00)),
-        ];
-        unroll!(line < ENTRY_LEN / 2 => {
-            let codes = if ENTRY_LEN == 8 {
-                spread(lanes, pairs[line % 2], 8, line as u8 / 2 * 16, 0x3333_3333)
-            } else {
-                let low = spread(lanes, pairs[0], 4, line as u8 * 16, 0x0f0f_0f0f);
-                lanes.add_ints(low, spread(lanes, pairs[1], 4, line as u8 * 16 + 60, 0xf0f0_f0f0))
-            };
-            lanes.store(codes, &mut out[line]);
-        });
+        for line in 0..TOGETHER {
+            write_codes::<L, ENTRY_LEN>(
+                lanes,
+                first[line],
+                second[line],
+                &mut out[line * ENTRY_LEN / 2..],
+            );
+        }
     }
 }
 
@@ -74,21 +80,50 @@ fn look_up<L: Permutes, const ENTRY_LEN: usize, const HIGH_BITS: usize>(
 fn select<L: Permutes, const HIGH_BITS: usize>(
     lanes: L,
     table: &[u8],
-    low: L::Ints,
-    masks: [u64; 4],
-) -> L::Ints {
+    low: [L::Ints; TOGETHER],
+    masks: [[u64; 4]; TOGETHER],
+) -> [L::Ints; TOGETHER] {
     let (parts, mut found) = (table.as_chunks().0, [low; 8]);
     unroll!(pair < 2_usize.pow(HIGH_BITS as u32) => {
-        let [clear, set] = [&parts[2 * pair], &parts[2 * pair + 1]];
-        found[pair] = lanes.blend_bytes(masks[0], lanes.permute_bytes(clear, low), lanes.permute_bytes(set, low));
+        for line in 0..TOGETHER {
+            let clear = lanes.permute_bytes(&parts[2 * pair], low[line]);
+            let set = lanes.permute_bytes(&parts[2 * pair + 1], low[line]);
+            found[pair][line] = lanes.blend_bytes(masks[line][0], clear, set);
+        }
     });
-    #[expect(clippy::needless_range_loop, reason = "the bit also says how many pairs are left")]
     for bit in 1..=HIGH_BITS {
         for pair in 0..1 << (HIGH_BITS - bit) {
-            found[pair] = lanes.blend_bytes(masks[bit], found[2 * pair], found[2 * pair + 1]);
+            for line in 0..TOGETHER {
+                let (clear, set) = (found[2 * pair][line], found[2 * pair + 1][line]);
+                found[pair][line] = lanes.blend_bytes(masks[line][bit], clear, set);
+            }
         }
     }
     found[0]
+}
+
+/// From the `first` and the `second` bytes of four entries in each lane.
+#[inline(always)]
+fn write_codes<L: Permutes, const ENTRY_LEN: usize>(
+    lanes: L,
+    first: L::Ints,
+    second: L::Ints,
+    out: &mut [Line],
+) {
+    // Entries 0 and 2 of each lane in its halves, and entries 1 and 3.
+    let pairs = [
+        lanes.add_ints(lanes.bits(first, 0, 0x00ff_00ff), lanes.bits_up(second, 8, 0xff00_ff00)),
+        lanes.add_ints(lanes.bits(first, 8, 0x00ff_00ff), lanes.bits(second, 0, 0xff00_ff00)),
+    ];
+    unroll!(line < ENTRY_LEN / 2 => {
+        let codes = if ENTRY_LEN == 8 {
+            spread(lanes, pairs[line % 2], 8, line as u8 / 2 * 16, 0x3333_3333)
+        } else {
+            let low = spread(lanes, pairs[0], 4, line as u8 * 16, 0x0f0f_0f0f);
+            lanes.add_ints(low, spread(lanes, pairs[1], 4, line as u8 * 16 + 60, 0xf0f0_f0f0))
+        };
+        lanes.store(codes, &mut out[line]);
+    });
 }
 
 /// From the entry at bit `start` of each lane to a nibble or two in each byte.
