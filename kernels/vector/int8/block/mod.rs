@@ -137,9 +137,13 @@ impl<D: Dot, B: Blocks, C: Coded> Family for Int8Of<D, B, C> {
 }
 
 impl<D: Dot, B: Blocks, C: Coded> Decode for Int8Of<D, B, C> {
-    /// Memory bounds bytes at more rows than it does narrower codes.
-    const TWO_STREAM_ROWS: usize =
-        if C::BITS == 8 && prefetches_every_line::<D::Lanes>() { 4 } else { 1 };
+    /// Memory bounds bytes at more rows than it does narrower codes. With single bits it is no bound,
+    /// and two sums at a time would wait for each other's dot products.
+    const TWO_STREAM_ROWS: usize = match C::BITS {
+        1 => 0,
+        8 if prefetches_every_line::<D::Lanes>() => 4,
+        _ => 1,
+    };
 
     /// The hardware's prefetcher follows four panels of short blocks that are read in step, but
     /// narrow codes can gain a quarter from help.
