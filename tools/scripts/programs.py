@@ -70,10 +70,12 @@ def products(trace: str) -> set[str]:
     return {event["args"]["product"] for event in events if "product" in event.get("args", {})}
 
 
-def english() -> bytes:
+def english(is_long: bool = False) -> bytes:
     """Text from llama.cpp's own tree, since no data set can be assumed."""
-    names = ("CONTRIBUTING.md", "SECURITY.md", "docs/build.md")
-    return b"".join((cache.llama_cpp() / name).read_bytes() for name in names)
+    names = ["CONTRIBUTING", "SECURITY", "docs/build"]
+    more = ("autoparser", "function-calling", "speculative", "docker", "multi-gpu")
+    names += [f"docs/{name}" for name in more if is_long]
+    return b"".join((cache.llama_cpp() / f"{name}.md").read_bytes() for name in names)
 
 
 def expect(condition: object, failure: str) -> None:

@@ -218,10 +218,11 @@ def perplexity() -> None:
     print("\n| SmolLM2 | Cache | Perplexity: stock | qgemm | Change |\n|---|---|--:|--:|--:|")
     cases = [(kind, "f16") for kind in ("Q4_0", "Q8_0", "Q4_K_M", "IQ2_XS", "IQ3_XXS")]
     changes = []
-    with tempfile.NamedTemporaryFile() as text:
-        text.write(programs.english())
-        text.flush()
-        for kind, cached in (*cases, ("Q8_0", "q8_0"), ("Q8_0", "q4_0")):
+    for kind, cached in (*cases, ("Q8_0", "q8_0"), ("Q8_0", "q4_0")):
+        with tempfile.NamedTemporaryFile() as text:
+            # Four bits of cache magnify any difference in rounding, which more text evens out.
+            text.write(programs.english(is_long=cached == "q4_0"))
+            text.flush()
             program = (native_llama_cpp() / "llama-perplexity", "-m", model(kind), "-f", text.name)
             command = (*program, "-c", "512", "-ctk", cached, "-ctv", cached)
             runs = (run(*command), preloaded(*command))
