@@ -36,8 +36,9 @@ pub(super) const MAX_LINES: usize = 28;
 /// What tells one format of this kind from another, besides the order of its bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Codebook {
-    /// These two are as in [`Entries`].
+    /// These three are as in [`Entries`].
     pub lanes: &'static [u32],
+    pub raised: &'static [u32],
     pub planes: [&'static [u8]; 2],
     /// The weights in one.
     pub entry_len: usize,
@@ -61,11 +62,13 @@ pub(super) struct Indexed {
     pub signs: [u8; SUPER_BLOCK_LEN / 8],
 }
 
-/// The entries of a codebook, in the two forms that kernels look up.
+/// The entries of a codebook, in the forms that kernels look up.
 #[repr(C, align(64))]
 pub(super) struct Entries<const COUNT: usize> {
     /// As a lane of four-bit codes. Four weights fill its low nibbles.
     lanes: [u32; COUNT],
+    /// Those four in the high nibbles. On Zen 5 a shift instead makes the look-up a quarter slower.
+    raised: [u32; COUNT],
     /// As 16 bits: the low bytes, then the high ones. [`Codebook::offsets`] finds the weights in them.
     planes: [[u8; COUNT]; 2],
 }
@@ -74,15 +77,17 @@ impl<const COUNT: usize> Entries<COUNT> {
     /// Takes entries of `len` weights that are in order, from the lowest bits.
     pub const fn new(len: usize, plain: [u16; COUNT]) -> Self {
         let (mut lanes, mut planes, bits, mut at) = ([0; COUNT], [[0; COUNT]; 2], 16 / len, 0);
+        let mut raised = [0; COUNT];
         while at < COUNT * len {
             let (index, place) = (at / len, at % len);
             let rank = plain[index] as u32 >> (place * bits) & ((1 << bits) - 1);
             let bit = Codebook::offsets(len)[place % 4] as usize + place / 4 * 4;
             lanes[index] |= rank << bit_in_lane(place);
+            raised[index] = lanes[index] << 4;
             planes[bit / 8][index] |= (rank << (bit % 8)) as u8;
             at += 1;
         }
-        Self { lanes, planes }
+        Self { lanes, raised, planes }
     }
 }
 
@@ -123,6 +128,7 @@ impl Codebook {
         };
         Self {
             lanes: &entries.lanes,
+            raised: &entries.raised,
             planes: [&entries.planes[0], &entries.planes[1]],
             entry_len: if magnitudes.len() > 4 { 4 } else { 8 },
             has_sign_for_each_weight: true,
