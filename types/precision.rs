@@ -9,8 +9,8 @@ use std::fmt;
 /// run in their place, so a row's result may depend on its batch. The [`Report`](crate::Report)
 /// names the precision that ran.
 ///
-/// Weights that are not integers (BF16, F16, F32, NF4 and other tables of floats) run as `F32`
-/// unless `Bf16` is asked for.
+/// Weights in BF16, F16, F32, FP8, NF4 or a table of your own floats run as `F32` unless `Bf16` is
+/// asked for.
 ///
 /// It prints and parses as `f32`, `bf16`, `int8` or `int8-fast`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,7 +22,7 @@ pub enum Precision {
     /// are f32. X and Y can be bf16 in any precision.
     ///
     /// Decoding runs as `F32`, which on 4-bit integers can have a third of `Int8`'s speed. To
-    /// avoid that, keep a second [`Gemm`](crate::Gemm) for decoding.
+    /// avoid that, give those calls [a precision of their own](crate::MatmulOptions::precision).
     Bf16,
     /// Activations rounded to int8 in blocks of up to 256 along K, and exact weights. A few values of
     /// a block that are far larger than the rest are not rounded, and cost the rest nothing.

@@ -150,3 +150,14 @@ impl NextPanels {
         }
     }
 }
+
+/// Asks for what lies ahead of these `lines` of a compact panel. The hardware does not follow the
+/// order in which expanding reads them, and a whole block's requests at once would stall.
+#[inline(always)]
+pub(super) fn prefetch_compact<L: Lanes>(lanes: L, lines: &[Line]) {
+    /// Measured on Zen 5, where 48 lines are a tenth slower.
+    const DISTANCE: usize = 192;
+    for line in lines {
+        lanes.prefetch_l1(std::ptr::from_ref(line).wrapping_add(DISTANCE));
+    }
+}

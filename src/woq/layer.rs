@@ -17,7 +17,8 @@ const LARGEST_ZERO: f32 = 65536.0;
 /// An N × K matrix of group-wise quantized weights, borrowed from its tensors.
 ///
 /// There is a constructor for each checkpoint layout. In their shapes, G is the number of groups,
-/// B is 8 / bits and W is 32 / bits: the codes in a byte and in an i32. Scales may be f32, f16 or bf16.
+/// B is 8 / bits and W is 32 / bits: the codes in a byte and in an i32. Codes of 3, 5 or 6 bits run
+/// on across those. Scales may be f32, f16 or bf16.
 ///
 /// # Errors
 ///

@@ -205,7 +205,7 @@
 // the products of all shards add up to Y.
 #define QGEMM_AXIS_K 1
 
-// N rows of bytes with the low nibble first, and N x groups scales and zero points.
+// N rows of bytes with the lowest bits first, and N x groups scales and zero points.
 #define QGEMM_LAYOUT_PLAIN 0
 
 // GPTQ's `qweight`, `scales` and `qzeros`, where `checkpoint_format` is absent or "gptq". If the
@@ -678,7 +678,7 @@ const char *qgemm_last_error(void);
 // Tells the bytes of `n` rows of `k` weights in a `QGEMM_FORMAT_`.
 qgemm_status qgemm_format_size(uint32_t format, size_t n, size_t k, size_t *out);
 
-// Rounds N x K floats to a format. `size` must be what `qgemm_format_size` tells.
+// Rounds N x K floats to any format but IQ1 to IQ3. `size` must be what `qgemm_format_size` tells.
 qgemm_status qgemm_quantize(uint32_t format,
                             const struct qgemm_input *values,
                             void *blocks,

@@ -148,7 +148,7 @@ pub unsafe extern "C" fn qgemm_format_size(
     unsafe { give(out, || Ok(Format::from_ggml_type(format)?.byte_len(n, k)?)) }
 }
 
-/// Rounds N x K floats to a format. `size` must be what `qgemm_format_size` tells.
+/// Rounds N x K floats to any format but IQ1 to IQ3. `size` must be what `qgemm_format_size` tells.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_quantize(
     format: u32,

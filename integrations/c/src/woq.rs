@@ -13,7 +13,7 @@ use crate::pointers::{check_no_next, give_handle, optional, required, slice};
 use crate::status::{Result, invalid, qgemm_status, unknown};
 use crate::weights::{qgemm_shard, qgemm_weights, shard_of};
 
-/// N rows of bytes with the low nibble first, and N x groups scales and zero points.
+/// N rows of bytes with the lowest bits first, and N x groups scales and zero points.
 pub const QGEMM_LAYOUT_PLAIN: u32 = 0;
 /// GPTQ's `qweight`, `scales` and `qzeros`, where `checkpoint_format` is absent or "gptq". If the
 /// zero points could be read in two ways, the status is `QGEMM_AMBIGUOUS`.

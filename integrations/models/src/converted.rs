@@ -23,7 +23,7 @@ pub enum Role {
 }
 
 /// Keeps such tensors, each made once.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Converted([OnceLock<Vec<u8>>; Role::GroupIndex as usize + 1]);
 
 impl Converted {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use qgemm::{Format, PackedWeights, Shard};
+use qgemm::{PackedWeights, Shard};
 
 use crate::converted::{Converted, Role};
 use crate::error::{invalid, unsupported};
@@ -26,17 +26,18 @@ pub(crate) struct LayerInfo {
 }
 
 /// A matrix of a [`Model`], or a stack of experts. Its tensors are not read until they are asked for.
+#[derive(Clone)]
 pub struct Layer<'a> {
     model: &'a Model,
     info: &'a LayerInfo,
     expert: Option<usize>,
-    is_factor_taken: bool,
+    is_factor_split: bool,
     converted: Converted,
 }
 
 impl<'a> Layer<'a> {
     pub(crate) fn new(model: &'a Model, info: &'a LayerInfo) -> Self {
-        Self { model, info, expert: None, is_factor_taken: false, converted: Converted::default() }
+        Self { model, info, expert: None, is_factor_split: false, converted: Converted::default() }
     }
 
     /// That of its tensor, or what the names of a quantized layer's tensors start with. An expert's
@@ -93,7 +94,8 @@ impl<'a> Layer<'a> {
         self.check_x_is_unchanged().and_then(read).map_err(|error| self.blame(error))
     }
 
-    /// The values that the model adds to each row of Y, if there are any.
+    /// The N values that the model adds to each row of Y, if there are any. A whole stack gives
+    /// those of all its matrices in turn, or only N if they share them.
     ///
     /// # Errors
     ///
@@ -101,7 +103,7 @@ impl<'a> Layer<'a> {
     pub fn bias(&self) -> Result<Option<Vec<f32>>> {
         let Some(bias) = self.sibling("bias") else { return Ok(None) };
         let values = bias.to_f32()?;
-        if self.expert.is_none() || self.stacked() == 1 {
+        if self.expert.is_none() {
             return Ok(Some(values));
         }
         let own = || {
@@ -111,19 +113,19 @@ impl<'a> Layer<'a> {
         own().map(Some).map_err(|error| self.blame(error))
     }
 
-    /// Leaves it to you to multiply Y by the factor that a GGUF file keeps beside this matrix, before
-    /// the bias is added. Returns that factor, or one if there is none.
+    /// Splits off the factor that a GGUF file may keep for the whole matrix, in the tensor
+    /// `NAME.scale`. It is one if there is none. Pack the layer that this returns, and multiply Y by
+    /// the factor before you add the bias. An engine can fold an expert's into its routing weight.
     ///
-    /// Otherwise NVFP4 and FP8 weights include it, and other layers that have one are refused. An
-    /// engine can fold an expert's into its routing weight.
+    /// Without this call NVFP4 and FP8 weights include the factor, and other layers that have one
+    /// are refused.
     ///
     /// # Errors
     ///
     /// If it is a whole stack, or the factor is damaged.
-    pub fn take_factor(&mut self) -> Result<f32> {
-        let factor = self.factor().map_err(|error| self.blame(error))?;
-        self.is_factor_taken = true;
-        Ok(factor.unwrap_or(1.0))
+    pub fn split_factor(self) -> Result<(Self, f32)> {
+        let factor = self.index().and_then(|_| self.factor()).map_err(|error| self.blame(error))?;
+        Ok((Self { is_factor_split: true, ..self }, factor.unwrap_or(1.0)))
     }
 
     /// What its tensors take in the file, without the bias.
@@ -154,10 +156,8 @@ impl<'a> Layer<'a> {
         };
         // A stack of experts is often a parameter, and no module of its own.
         let names = ['.', '_'].map(|between| format!("{start}{between}{part}"));
-        match self.has_parts() {
-            true => self.tensors().find(|tensor| names.iter().any(|name| name == tensor.name())),
-            false => self.info.stack.and_then(|_| self.model.tensor(&names[1])),
-        }
+        let own = self.tensors().find(|tensor| names.iter().any(|name| name == tensor.name()));
+        own.or_else(|| self.info.stack.and_then(|_| self.model.tensor(&names[1])))
     }
 
     /// This matrix's `len` of the `values` of `tensor`, which a whole stack may have in common.
@@ -182,17 +182,25 @@ impl<'a> Layer<'a> {
     /// llama.cpp keeps a factor for a matrix, or for each expert, in the tensor `scale`. Gemma's
     /// routers give that name to a norm's weights.
     fn factor(&self) -> Result<Option<f32>> {
-        let is_factor = |scale: &Tensor<'_>| {
-            let is_minifloat = matches!(self.first().format(), Ok(Format::Nvfp4 | Format::F8E4m3));
-            scale.is_ggml() && (scale.count() == 1 || self.stacked() > 1 || is_minifloat)
+        let is_router = self.info.name.ends_with("ffn_gate_inp.weight");
+        let is_factor = |scale: &Tensor<'_>| scale.is_ggml() && (scale.count() == 1 || !is_router);
+        let Some(scale) =
+            self.sibling("scale").filter(|scale| !self.is_factor_split && is_factor(scale))
+        else {
+            return Ok(None);
         };
-        let Some(scale) = self.sibling("scale").filter(is_factor) else { return Ok(None) };
-        Ok(Some(self.own_share(scale, &scale.to_f32()?, 1)?[0]))
+        if self.stacked() == 1 && scale.count() != 1 {
+            return Err(unsupported(format_args!("a tensor `scale` of shape {:?}", scale.shape())));
+        }
+        match self.own_share(scale, &scale.to_f32()?, 1)?[0] {
+            factor if factor.is_finite() => Ok(Some(factor)),
+            factor => Err(invalid(format_args!("`{}` has {factor}", scale.name()))),
+        }
     }
 
     fn check_x_is_unchanged(&self) -> Result<()> {
         if self.info.is_rotated {
-            return Err(unsupported("a rotation of X, by `prism.hadamard`,"));
+            return Err(unsupported("a Hadamard rotation of X"));
         }
         // Neural Compressor wraps a layer as `NAME.linear`, and multiplies X by `NAME.input_scale`.
         let wrapper = self.info.name.trim_end_matches(".weight").strip_suffix(".linear");
@@ -244,7 +252,7 @@ impl<'a> Layer<'a> {
     }
 
     fn scaled_blocks(&self) -> Result<Weights<'_>> {
-        match (self.blocks()?, if self.is_factor_taken { None } else { self.factor()? }) {
+        match (self.blocks()?, self.factor()?) {
             (Weights::Blocks { format, bytes, n, k }, Some(factor)) => {
                 gguf::scaled(format, bytes, [n, k], factor, &self.converted).map(Weights::Groups)
             }

@@ -3,8 +3,8 @@
 //! A byte is a fraction of 256. Multiplying it by nine moves two digits above the point, and a table
 //! takes those apart.
 
-use super::prefetch_ahead;
 use crate::kernels::vector::Lanes;
+use crate::kernels::vector::prefetch::prefetch_compact;
 use crate::quant::{Levels, Line};
 
 /// For each quad of a line of codes, the first and the second digit of a number below nine.
@@ -24,12 +24,12 @@ const DIGITS: [[Levels; 2]; 4] = {
 pub(super) fn split_digits<L: Lanes>(lanes: L, from: &[Line], to: &mut [Line]) {
     let (from, to) = (&from[..14], &mut to[..17]);
     to[0] = from[0];
-    prefetch_ahead(lanes, &from[..2]);
+    prefetch_compact(lanes, &from[..2]);
     // The first line that four lines of bytes fill, and how far apart their next ones are.
     for (group, (first, step)) in [(1, 2), (2, 2), (11, 1)].into_iter().enumerate() {
         let mut codes = [lanes.splat(0); 5];
         for (quad, digits) in DIGITS.iter().enumerate() {
-            prefetch_ahead(lanes, &from[2 + 4 * group + quad..][..1]);
+            prefetch_compact(lanes, &from[2 + 4 * group + quad..][..1]);
             let pairs = pairs_of_digits(lanes, &from[1 + 4 * group + quad]);
             for (digit, codes) in codes.iter_mut().enumerate() {
                 let found = lanes.look_up_bytes(digits[digit % 2], pairs[digit / 2]);

@@ -12,12 +12,10 @@ pub(crate) use one_by_one::OneByOne;
 pub(crate) use permutes::{ByPermutes, Permutes};
 
 use super::macros::unroll;
+use super::prefetch::prefetch_compact;
 use super::{LANES, Lanes};
 use crate::kernels::Cpu;
 use crate::quant::{Codebook, Compact, Line, Quarter, SUPER_BLOCK_LEN};
-
-/// How many lines ahead it asks for what it reads. Measured on Zen 5, where 48 is a tenth slower.
-const DISTANCE: usize = 192;
 
 /// The top bit of each nibble.
 const SIGNS: u32 = 0x8888_8888;
@@ -53,22 +51,13 @@ pub(crate) fn expand<L: Lanes, M: LookUp<L>>(
                 };
                 let (header, codes) = to.split_last_chunk_mut().expect("a block has its codes");
                 M::look_up(lanes, book, &from[low..high], &from[high..], codes);
-                prefetch_ahead(lanes, &from[..signs]);
-                prefetch_ahead(lanes, &from[high..]);
+                prefetch_compact(lanes, &from[..signs]);
+                prefetch_compact(lanes, &from[high..]);
                 write_header(lanes, book, &from[..signs], header);
                 add_signs(lanes, &from[signs..low], codes);
             }
         },
     );
-}
-
-/// The hardware does not follow the order of these reads, and a block's requests all at once would
-/// stall. So each step asks for as many lines as it uses.
-#[inline(always)]
-fn prefetch_ahead<L: Lanes>(lanes: L, lines: &[Line]) {
-    for line in lines {
-        lanes.prefetch_l1(std::ptr::from_ref(line).wrapping_add(DISTANCE));
-    }
 }
 
 #[inline(always)]
@@ -94,7 +83,7 @@ fn write_header<L: Lanes>(lanes: L, book: &Codebook, from: &[Line], to: &mut [Li
 #[inline(always)]
 fn add_signs<L: Lanes>(lanes: L, signs: &[Line], codes: &mut Codes) {
     if let [line] = signs {
-        prefetch_ahead(lanes, signs);
+        prefetch_compact(lanes, signs);
         // A bit for each line.
         let mut bits = lanes.load(line);
         for codes in codes.as_chunks_mut::<4>().0 {
@@ -107,7 +96,7 @@ fn add_signs<L: Lanes>(lanes: L, signs: &[Line], codes: &mut Codes) {
         return;
     }
     for (bits, codes) in signs.iter().zip(codes.as_chunks_mut::<4>().0) {
-        prefetch_ahead(lanes, std::slice::from_ref(bits));
+        prefetch_compact(lanes, std::slice::from_ref(bits));
         let bits = lanes.load(bits);
         unroll!(line < 4 => {
             let signs = lanes.bits_up(bits, 3 - line as u32, SIGNS);

@@ -3,7 +3,8 @@
 
 use bytemuck::{Zeroable, must_cast_slice, must_cast_slice_mut};
 
-use super::{Codes, LookUp, prefetch_ahead};
+use super::{Codes, LookUp};
+use crate::kernels::vector::prefetch::prefetch_compact;
 use crate::kernels::vector::{LANES, Lanes, unroll};
 use crate::quant::{Codebook, Line};
 
@@ -12,7 +13,7 @@ pub(crate) struct OneByOne;
 impl<L: Lanes> LookUp<L> for OneByOne {
     #[inline(always)]
     fn look_up(lanes: L, book: &Codebook, low: &[Line], high: &[Line], codes: &mut Codes) {
-        prefetch_ahead(lanes, low);
+        prefetch_compact(lanes, low);
         if let (Ok(entries), Ok(raised)) = (book.lanes.try_into(), book.raised.try_into()) {
             return match book.entry_len {
                 4 => fours_by_bytes(entries, raised, low, codes),

@@ -2,7 +2,8 @@
 
 #![expect(clippy::needless_range_loop, reason = "the indices name registers")]
 
-use super::{Codes, LookUp, prefetch_ahead};
+use super::{Codes, LookUp};
+use crate::kernels::vector::prefetch::prefetch_compact;
 use crate::kernels::vector::{Lanes, unroll};
 use crate::quant::{Codebook, Line};
 
@@ -51,7 +52,7 @@ fn look_up<L: Permutes, const ENTRY_LEN: usize, const HIGH_BITS: usize>(
     for (group, (lines, out)) in
         groups.zip(codes.chunks_exact_mut(TOGETHER * ENTRY_LEN / 2)).enumerate()
     {
-        prefetch_ahead(lanes, lines);
+        prefetch_compact(lanes, lines);
         let (mut low, mut masks) = ([lanes.splat(0); TOGETHER], [[0; 4]; TOGETHER]);
         for line in 0..TOGETHER {
             let index = TOGETHER * group + line;

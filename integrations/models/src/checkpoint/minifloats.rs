@@ -116,7 +116,12 @@ impl<'a> Turned<'a> {
         let count = self.shape.iter().product();
         let mut values: Vec<f32> = zeros(count)?;
         format.dequantize(self.bytes, MatMut::new(&mut values, 1, count)?)?;
-        values.iter_mut().for_each(|value| *value = value.recip());
+        for value in &mut values {
+            if *value == 0.0 || !value.is_finite() {
+                return Err(invalid(format_args!("it divides by a scale of {value}")));
+            }
+            *value = value.recip();
+        }
         Ok(Tensor::new(
             Dtype::F32,
             &self.shape,
@@ -130,7 +135,7 @@ fn may_be_in_tiles(settings: &LayerSettings<'_>, scales: &Turned<'_>) -> bool {
     let is_bytes = matches!(scales.dtype, Dtype::U8 | Dtype::F8E4m3 | Dtype::F8E8m0);
     let is_tiles =
         matches!(scales.shape[..], [rows, columns] if rows % 128 == 0 && columns % 4 == 0);
-    settings.may_be_swizzled() && is_bytes && is_tiles
+    settings.may_be_swizzled && is_bytes && is_tiles
 }
 
 /// The rows and the columns that share each of FP8's scales, unless whole rows do.

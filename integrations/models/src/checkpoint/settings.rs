@@ -32,7 +32,6 @@ pub const GROUP_SIZE: &[&str] = &["group_size", "q_group_size", "groupsize"];
 pub struct Settings {
     places: Vec<Place>,
     may_be_swizzled: bool,
-    has_hadamard_file: bool,
 }
 
 struct Place {
@@ -86,7 +85,6 @@ impl Settings {
         is_layer: &dyn Fn(&str) -> bool,
     ) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
-        self.has_hadamard_file = folder.join("hadamard.json").symlink_metadata().is_ok();
         for name in ["config.json"].into_iter().chain(SIDE_FILES) {
             let path = folder.join(name);
             // A link to a blob that is gone must not pass for a checkpoint without settings.
@@ -164,7 +162,7 @@ impl Settings {
             own.extend(rule.map(|rule| Set { place, rule: Some(rule) }));
         }
         let shared = self.places.iter().map(|place| Set { place, rule: None }).collect();
-        Ok(LayerSettings { all: self, layer, ranks: [own, shared] })
+        Ok(LayerSettings { may_be_swizzled: self.may_be_swizzled, layer, ranks: [own, shared] })
     }
 }
 
@@ -185,7 +183,8 @@ pub struct Setting<'a> {
 
 /// The settings that hold for one layer.
 pub struct LayerSettings<'a> {
-    all: &'a Settings,
+    /// Whether block scales may lie in the tiles that cuBLAS reads.
+    pub may_be_swizzled: bool,
     layer: &'a str,
     /// Those for this layer, which come before those for all.
     ranks: [Vec<Set<'a>>; 2],
@@ -266,9 +265,6 @@ impl<'a> LayerSettings<'a> {
     /// The setting, if any, by which the model turns this layer's X or Y as it runs. A rotation
     /// that has been folded into the weights needs nothing.
     pub fn rotation(&self) -> Result<Option<&'static str>> {
-        if self.all.has_hadamard_file {
-            return Ok(Some("hadamard.json"));
-        }
         if self.layer.ends_with(".down_proj") && self.any("/rotation", Value::is_string) {
             return Ok(Some("rotation"));
         }
@@ -278,11 +274,6 @@ impl<'a> LayerSettings<'a> {
             }
         }
         Ok(None)
-    }
-
-    /// Whether block scales may lie in the tiles that cuBLAS reads.
-    pub fn may_be_swizzled(&self) -> bool {
-        self.all.may_be_swizzled
     }
 
     /// The groups of compressed-tensors that may be this layer's.

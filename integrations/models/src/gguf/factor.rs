@@ -27,7 +27,7 @@ pub fn scaled<'a>(
         _ => Err(Error::new(
             ErrorKind::Unsupported,
             format_args!(
-                "{format} cannot hold the factor in its tensor `scale`: see `take_factor`"
+                "{format} cannot hold the factor in its tensor `scale`: see `split_factor`"
             ),
         )),
     }

@@ -26,7 +26,11 @@ pub fn read(shards: Shards) -> Result<Contents> {
     }
     tensors.sort_by(|a, b| a.name.cmp(&b.name));
     let tensors = without_old_copies(tensors, &shards)?;
-    let layers = layers::find(&tensors);
+    let mut layers = layers::find(&tensors);
+    // PrismML's checkpoints describe their rotations in this file.
+    if shards.paths[0].with_file_name("hadamard.json").symlink_metadata().is_ok() {
+        layers.iter_mut().for_each(|layer| layer.is_rotated = true);
+    }
 
     let is_listed =
         |name: &str| layers.binary_search_by(|layer| layer.name.as_str().cmp(name)).is_ok();

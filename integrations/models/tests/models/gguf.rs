@@ -186,22 +186,30 @@ fn a_factor_is_in_the_weights_or_taken_by_the_caller() {
         floats("fp8.scale", &[3]),
         counting("up.weight", &[32, 1, 3], 0),
         floats("up.scale", &[3]),
-        counting("router.weight", &[32, 2], 0),
-        floats("router.scale", &[32]),
+        counting("ffn_gate_inp.weight", &[32, 2], 0),
+        floats("ffn_gate_inp.scale", &[32]),
+        counting("rows.weight", &[32, 2], 0),
+        floats("rows.scale", &[2]),
+        counting("nan.weight", &[32, 2], 0),
+        Tensor { data: f32::NAN.to_le_bytes().into(), ..floats("nan.scale", &[1]) },
     ];
     let folder = Folder::new();
     let model = Model::open(folder.put("m.gguf", gguf(&tensors)).path("")).unwrap();
-    let [mut fp8, mut up, mut router] =
-        ["fp8[2]", "up[1]", "router"].map(|name| model.layer(name).unwrap());
-    assert_eq!(weights_of(&fp8).unwrap(), [2.0; 32]);
-    assert_refused(up.pack(), Unsupported, &["`scale`", "take_factor"]);
-    assert_eq!(weights_of(&router).unwrap(), expected());
-    assert_eq!(
-        [&mut fp8, &mut up, &mut router].map(|layer| layer.take_factor().unwrap()),
-        [2.0, 1.0, 1.0]
-    );
-    assert_eq!(weights_of(&fp8).unwrap(), [1.0; 32]);
-    assert_eq!(weights_of(&up).unwrap(), expected()[32..]);
+    let layer = |name| model.layer(name).unwrap();
+    assert_eq!(weights_of(&layer("fp8[2]")).unwrap(), [2.0; 32]);
+    assert_eq!(weights_of(&layer("ffn_gate_inp")).unwrap(), expected());
+    assert_refused(layer("up[1]").pack(), Unsupported, &["`scale`", "split_factor"]);
+    assert_refused(layer("rows").pack(), Unsupported, &["`scale`", "[2]"]);
+    assert_refused(layer("nan").split_factor(), Invalid, &["nan.scale", "NaN"]);
+    assert_refused(layer("up").split_factor(), Unsupported, &["a stack of 3"]);
+    for (name, weights, factor) in [
+        ("fp8[2]", vec![1.0; 32], 2.0),
+        ("up[0]", expected()[..32].into(), 0.0),
+        ("ffn_gate_inp", expected(), 1.0),
+    ] {
+        let (rest, split) = layer(name).split_factor().unwrap();
+        assert_eq!((weights_of(&rest).unwrap(), split), (weights, factor), "{name}");
+    }
 }
 
 #[test]

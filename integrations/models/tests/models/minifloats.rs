@@ -85,6 +85,9 @@ fn gptqmodel_divides_by_its_scales() {
     };
     assert_eq!(read("inverse").unwrap(), [[1.0; 32], [0.5; 32]].concat());
     assert_eq!(read("multiplier").unwrap(), [[1.0; 32], [2.0; 32]].concat());
+    fp8([2, 32], "weight_scale_inv", &[2], json!({ "weight_scale_semantics": "inverse" }))
+        .with("weight_scale_inv", Array::floats("F32", &[2], |_| f32::INFINITY))
+        .assert_refused(Invalid, &["divides", "inf"]);
     assert_refused(read("root"), Unsupported, &["root"]);
 }
 

@@ -18,7 +18,7 @@ pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matm
     let is_model = model.paths().any(|part| is_same(part, output));
     ensure!(!is_model, "the output, {}, is the weights file", output.display());
     profiler.protect(model.paths().chain([input.as_path(), output]))?;
-    let layer = model.layer(name)?;
+    let (layer, factor) = model.layer(name)?.split_factor()?;
     let source = layers::source(&layer)?;
     let (format, n, k) = (source.kind, source.n, source.k);
 
@@ -31,8 +31,9 @@ pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matm
     );
     let m = x.values.len() / k;
     npy::check_result(m, n)?;
-    let (values, report) = profiler
+    let (mut values, report) = profiler
         .record(name, || Workload::new(source, false)?.product(&settings.gemm, &x.values, m))?;
+    values.iter_mut().for_each(|value| *value *= factor);
     let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };
     write_whole(output, |out| npy::write(out, &y))
         .with_context(|| format!("cannot write {}", output.display()))?;

@@ -145,9 +145,9 @@ fn sort(model: &qgemm_models::Model) -> Result<(Vec<Group<'_>>, Skipped)> {
     let mut first_skipped_layer = None;
     for layer in model.layers() {
         let count = layer.experts().unwrap_or(1);
-        let mut layer = if count > 1 { layer.expert(0) } else { layer };
-        // A factor changes no timing. If it is damaged, reading the layer says so.
-        _ = layer.take_factor();
+        let layer = if count > 1 { layer.expert(0) } else { layer };
+        // A factor changes no timing. Where it cannot be split off, reading the layer says why.
+        let layer = layer.clone().split_factor().map_or(layer, |(split, _)| split);
         let name = printable(&layer.name());
         match shape_of(&layer)? {
             Ok(shape) => {

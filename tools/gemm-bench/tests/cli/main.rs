@@ -262,6 +262,27 @@ fn matmul_takes_every_float_type_and_order() {
 }
 
 #[test]
+fn matmul_applies_the_factor_of_a_matrix() {
+    let folder = Folder::new();
+    folder.put("x.npy", &files::npy("<f4", false, "(64,)", &1_f32.to_le_bytes().repeat(K)));
+    let product = |factor: f32| {
+        let weight =
+            Tensor { name: "w.weight", dimensions: vec![64, 5], ggml_type: 2, data: blocks() };
+        let scale = Tensor {
+            name: "w.scale",
+            dimensions: vec![1],
+            ggml_type: 0,
+            data: factor.to_le_bytes().into(),
+        };
+        folder.put("model.gguf", &gguf(&[weight, scale]));
+        folder.text(MATMUL);
+        files::read_npy(&std::fs::read(folder.0.path().join("y.npy")).unwrap()).1
+    };
+    let tripled: Vec<_> = product(1.0).iter().map(|value| 3.0 * value).collect();
+    assert!(product(3.0) == tripled && tripled.iter().any(|&value| value != 0.0));
+}
+
+#[test]
 fn matmul_names_what_is_wrong_with_its_arguments() {
     let folder = Folder::new();
     let with = |old: &str, new: &str| MATMUL.replace(old, new);
