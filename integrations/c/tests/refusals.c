@@ -71,7 +71,7 @@ static void checkpoints(void) {
     FAILS(QGEMM_UNSUPPORTED, "`bits` is 7", WITH(bits = 7));
     REFUSED("a table needs 4", WITH(table = x));
     REFUSED("`codes` is NULL", WITH(codes.data = NULL));
-    REFUSED("`codes.dtype` is 6", WITH(codes.dtype = 6));
+    REFUSED("`codes.dtype` is 99", WITH(codes.dtype = 99));
     REFUSED("`next`", WITH(next = x));
     REFUSED("rank 5", WITH(codes.rank = 5));
     REFUSED("length 3", WITH(scales.size = 3));
