@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use super::{Products, Vnni};
 use crate::kernels::vector::{LANES, Lanes};
 use crate::quant::{Levels, UNIT_LEN};
+use crate::types::Backend;
 
 pub(super) type Ints<D> = <<D as Dot>::Lanes as Lanes>::Ints;
 pub(super) type Floats<D> = <<D as Dot>::Lanes as Lanes>::Floats;
@@ -225,8 +226,13 @@ impl<L: Products> Dot for Pairs<L> {
 
     #[inline(always)]
     fn step(lanes: L, sum: L::Ints, weights: L::Ints, x: L::Ints) -> L::Ints {
-        let pairs = lanes.pin_ints(lanes.dot_byte_pairs(weights, x));
-        Self::add_dot_halves(lanes, sum, pairs, lanes.splat(0x0001_0001))
+        let (pairs, ones) = (lanes.dot_byte_pairs(weights, x), lanes.splat(0x0001_0001));
+        if const { matches!(L::BACKEND, Backend::Avx2) } {
+            Self::add_dot_halves(lanes, sum, lanes.pin_ints(pairs), ones)
+        } else {
+            // With more pins the compiler finds this larger tile too long to unroll, and spills it.
+            lanes.pin_ints(lanes.add_ints(sum, lanes.dot_halves(pairs, ones)))
+        }
     }
 }
 
