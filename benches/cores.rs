@@ -56,6 +56,7 @@ fn time(workload: &Workload<'_>, m: usize, counts: &[usize]) -> Vec<Vec<Region>>
 fn medians(runs: &[Vec<Region>]) -> Vec<Region> {
     let mut regions = runs[0].clone();
     for (index, region) in regions.iter_mut().enumerate() {
+        region.own_seconds = median(runs.iter().map(|run| run[index].own_seconds).collect());
         for (task, seconds) in region.seconds.iter_mut().enumerate() {
             *seconds = median(runs.iter().map(|run| run[index].seconds[task]).collect());
         }

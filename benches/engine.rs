@@ -1,18 +1,14 @@
-//! What an engine calls: short products on several threads, fused calls, and mixtures of experts.
+//! What an engine calls: short products on several threads, and fused calls.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
 
 use std::hint::black_box;
 
-use bench_kit::ceiling::ReadCeiling;
 use bench_kit::table::duration;
 use bench_kit::timing::{Contender, alternate, repeated};
 use fastrand::Rng;
-use qgemm::unstable::COLD_BYTES;
-use qgemm::{
-    Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights, Routing, Target,
-};
+use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights, Target};
 
 use common::{Case, random_floats};
 
@@ -143,40 +139,6 @@ fn fused_calls(gemm: &Gemm, m: usize) {
     compare("Residual", [parts, fused(gemm, inner, down, plain.add_to_y())]);
 }
 
-/// One token for 8 of 64 experts, in enough layers for the weights to come from memory.
-fn mixture(name: &str, [n, k]: [usize; 2], is_weighted: bool) {
-    let case = Case::random(Format::Q4_0, [8, n, k], 0);
-    let bytes = case.blocks().len();
-    let all: Vec<_> = (0..COLD_BYTES.div_ceil(bytes).next_multiple_of(64))
-        .map(|_| case.source.pack(n, k))
-        .collect();
-    for threads in [1, 2] {
-        let (gemm, read) = (gemm_on(threads), ReadCeiling::new(threads).unwrap());
-        let (x_rows, y_rows) = if is_weighted { (8, 1) } else { (1, 8) };
-        // Each expert has its turn once before any has it again.
-        let mut ids: Vec<u32> = (0..64).collect();
-        Rng::with_seed(0).shuffle(&mut ids);
-        let mut turns =
-            ids.chunks(8).flat_map(|ids| all.chunks(64).map(move |layer| (ids, layer))).cycle();
-        let call = with_buffers(y_rows * n, |y, _| {
-            let (ids, experts) = turns.next().unwrap();
-            let (ids, weights) =
-                (MatRef::new(ids, 1, 8).unwrap(), MatRef::new(&[0.125; 8], 1, 8).unwrap());
-            let routing =
-                if is_weighted { Routing::weighted(ids, weights) } else { Routing::new(ids) };
-            let (x, y) = (MatRef::new(&case.x[..x_rows * k], x_rows, k), MatMut::new(y, y_rows, n));
-            gemm.matmul_experts(x.unwrap(), experts, routing, y.unwrap(), MatmulOptions::new())
-                .unwrap();
-        });
-        let times = alternate(&mut [call, read.contender()], SECONDS_EACH);
-        let (speed, ceiling) = (8e-9 * bytes as f64 / times[0], 1e-9 / times[1]);
-        println!(
-            "| {name}, {n} × {k} | {threads} | {speed:.1} | {ceiling:.1} | {:.0}% |",
-            100.0 * speed / ceiling
-        );
-    }
-}
-
 fn main() {
     // `cargo test --benches` runs this too, without the flag.
     if !std::env::args().any(|argument| argument == "--bench") {
@@ -187,7 +149,4 @@ fn main() {
     for m in [1, 512] {
         fused_calls(&gemm_on(2), m);
     }
-    println!("\n| Experts | Threads | GB/s | Ceiling | Share |\n|---|--:|--:|--:|--:|");
-    mixture("Up", [1024, 2048], false);
-    mixture("Down, weighted", [2048, 1024], true);
 }

@@ -8,6 +8,8 @@ use std::slice;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::nodes;
+
 /// Huge pages spare packing most of its page faults, and decoding most of its TLB misses.
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -21,6 +23,8 @@ static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 pub(crate) struct Pages {
     start: NonNull<u8>,
     bytes: usize,
+    /// Linux counts a mapping for each part that has a node of its own.
+    mappings: usize,
 }
 
 // SAFETY: it owns its memory, as a `Vec` does.
@@ -47,7 +51,7 @@ impl Pages {
         let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, kind, -1, 0) };
         let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?;
         MAPPINGS.fetch_add(1, Relaxed);
-        Some(Self { start, bytes })
+        Some(Self { start, bytes, mappings: 1 })
     }
 
     /// At least so many bytes from the start of a huge page, if they fill one and it can be had.
@@ -73,6 +77,21 @@ impl Pages {
         Some(pages)
     }
 
+    /// Gives each memory node an equal part, in order, and returns how many have one. It is for
+    /// pages that have not been written.
+    pub fn spread(&mut self) -> usize {
+        let count = nodes::to_spread_over();
+        if count == 1 {
+            return 1;
+        }
+        MAPPINGS.fetch_add(count - 1, Relaxed);
+        self.mappings += count - 1;
+        let part = self.bytes.div_ceil(count).next_multiple_of(page_size());
+        let parts = self.bytes_mut().chunks_mut(part).enumerate();
+        let placed = parts.map(|(rank, part)| usize::from(nodes::prefer(rank, part)));
+        if placed.sum::<usize>() > 0 { count } else { 1 }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping is readable, and has this length.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.bytes) }
@@ -93,7 +112,7 @@ impl Drop for Pages {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and no borrow of it is left.
         unsafe { libc::munmap(self.start.as_ptr().cast(), self.bytes) };
-        MAPPINGS.fetch_sub(1, Relaxed);
+        MAPPINGS.fetch_sub(self.mappings, Relaxed);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::slice::from_raw_parts_mut;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use crate::quant::PANEL_COLUMNS;
 use crate::types::element::FloatsMut;
@@ -87,6 +87,18 @@ impl<'a> Destination<'a> {
         assert!(!columns.is_empty() && columns.end <= self.columns);
         let first = self.address(rows.start, columns.start);
         Destination { first, rows: rows.len(), columns: columns.len(), ..*self }
+    }
+
+    /// The values of some rows of one from [`dense`](Self::dense).
+    ///
+    /// # Safety
+    ///
+    /// While the result lives, no rectangle shared from `self` may overlap them.
+    pub unsafe fn read(&self, rows: Range<usize>) -> &[f32] {
+        assert!(matches!(self.element, ElementType::F32) && self.stride_bytes == 4 * self.columns);
+        assert!(rows.start <= rows.end && rows.end <= self.rows);
+        // SAFETY: they lie inside the slice that `new` borrowed, and nothing writes them.
+        unsafe { from_raw_parts(self.address(rows.start, 0).cast(), rows.len() * self.columns) }
     }
 
     /// Some of its columns. Neither they nor its rows may be none.

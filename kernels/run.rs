@@ -47,18 +47,22 @@ impl Kernel {
         }
     }
 
-    /// Decoding takes the fewest panels that it can, which then stay nearest the core. Prefill reads X
-    /// again for each turn, so it takes up to half as many bytes as X has.
     fn expanded_at_once(&self, weights: &Panels<'_>, rows: usize) -> Option<usize> {
-        weights.compact.and(self.expand)?;
+        weights.compact.and(self.expand).map(|_| self.panels_at_once(weights, rows))
+    }
+
+    /// How many panels to make in scratch at a time. Decoding takes the fewest that it can, which then
+    /// stay nearest the core. Prefill reads X again for each turn, so it takes up to half as many
+    /// bytes as X has.
+    pub(crate) fn panels_at_once(&self, weights: &Panels<'_>, rows: usize) -> usize {
         let fitting = rows * weights.blocks * weights.layout.block_len
             / 2
             / LINE_BYTES
             / weights.layout.lines(weights.blocks).max(1);
-        Some(match self.decodes {
+        match self.decodes {
             Some(_) => (self.narrowest)(rows),
             None => (fitting / self.nr).max(1) * self.nr,
-        })
+        }
     }
 }
 

@@ -124,7 +124,7 @@ impl Probe for Watched<'_> {
             let timed = tasks.div_ceil(TASKS_PER_TIMED_GAP);
             range.end = RangeEnd {
                 tasks,
-                tasks_taken_over: tasks.saturating_sub(even_share as u32),
+                tasks_taken_over: (tasks as usize).saturating_sub(even_share) as u32,
                 scheduling_ticks: gap_ticks * u64::from(tasks) / u64::from(timed),
             };
         }

@@ -17,6 +17,7 @@ wait        The caller had finished, and other workers had not.
 idle        Asleep, spinning, or in code that has no range.
 GOPS, GB/s  2·M·N·K, and the bytes of the weights, in billions a second.
 ceiling     The most that these threads can multiply in registers, or read from memory.
+            Weights that are still in a cache can be read at over 100% of it.
 imbalance   How much longer a product's busiest worker computed than its average one.";
 
 impl Display for Summary {

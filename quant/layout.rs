@@ -1,7 +1,7 @@
 //! The packed layouts: one copy of the weights that every back end reads.
 //!
-//! Sixteen output columns (rows of W) make a *panel*, and the last panel is padded with zero
-//! bytes. A panel holds its blocks in K order. A block's codes fill 64-byte *lines*, in which
+//! Sixteen output columns (rows of W) make a *panel*, and the last panel is padded with
+//! columns whose results are dropped. A panel holds its blocks in K order. A block's codes fill 64-byte *lines*, in which
 //! each column owns one 32-bit lane:
 //!
 //! ```text

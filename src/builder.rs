@@ -58,7 +58,7 @@ impl GemmBuilder {
     /// Uses no back end above this one. By default the fastest that the CPU has is used.
     ///
     /// The environment variable `QGEMM_BACKEND` sets the same cap. With both, the lower holds.
-    /// Only the variable also binds packing, which sums the rows of W with a vector kernel.
+    /// Only the variable also binds packing that is not given a `Gemm`.
     ///
     /// A cap below [`Backend::Amx`] also keeps the library from asking the operating system for
     /// AMX. Linux grants it to the whole process, and refuses a small `sigaltstack` from then on.

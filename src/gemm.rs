@@ -4,16 +4,17 @@ use std::cell::OnceCell;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::dispatch::ops::{Call, HeadCall};
+use crate::dispatch::ops::{Call, HeadCall, Packing, sum_borrowed_rows};
 use crate::dispatch::plan::{Plan, Problem, Selector};
 use crate::dispatch::runtime::ScratchPool;
 use crate::host::lock;
 use crate::kernels::Destination;
 use crate::profile::{self, Audience};
-use crate::types::error::invalid;
+use crate::quant::Experts;
+use crate::validate::{check_presence, check_targets};
 use crate::{
-    Activations, Element, Error, Executor, MatMut, MatmulOptions, PackedWeights, PassedOver,
-    Precision, Report, Result, Routing, SerialExecutor, Target, in_default_float_mode,
+    Activations, Backend, Element, Error, Executor, Expert, MatMut, MatmulOptions, PassedOver,
+    Precision, Report, Result, Routing, SerialExecutor, Target, Weights, in_default_float_mode,
 };
 
 /// Computes `Y[M,N] = X[M,K] · W[N,K]ᵀ`.
@@ -50,7 +51,7 @@ impl Gemm {
     pub fn matmul<'x, Y: Element>(
         &self,
         x: impl Into<Activations<'x>>,
-        weights: &PackedWeights,
+        weights: &Weights<'_>,
         y: MatMut<'_, Y>,
     ) -> Result<Report> {
         self.matmul_with(x, weights, y, MatmulOptions::new())
@@ -79,7 +80,7 @@ impl Gemm {
     pub fn matmul_with<'x, Y: Element>(
         &self,
         x: impl Into<Activations<'x>>,
-        weights: &PackedWeights,
+        weights: &Weights<'_>,
         y: MatMut<'_, Y>,
         options: MatmulOptions<'_>,
     ) -> Result<Report> {
@@ -125,13 +126,14 @@ impl Gemm {
 
     /// A mixture of experts: multiplies each token by the `experts` that `routing` names for it.
     ///
-    /// The experts are all N × K, in any formats. X has a row for each token, or one for each slot,
-    /// and [`Routing`] says what Y has. The options apply to each slot's product, except that
+    /// The experts are all N × K, in any formats. They may lie anywhere, and [some may be
+    /// absent](Expert): Y then gets the share of the others. X has a row for each token, or one for
+    /// each slot, and [`Routing`] says what Y has. The options apply to each slot's product, except that
     /// [`add_to_y`](MatmulOptions::add_to_y) comes last. Busy experts are cut into more tasks than
     /// the others. The report has the kernel of a busy one. Scratch grows, and so allocates,
     /// whenever a routing needs more than any before it.
     ///
-    /// A feed-forward layer is two calls:
+    /// This is a whole feed-forward layer:
     ///
     /// ```
     /// # use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Nonlinearity, PackedWeights, Routing};
@@ -141,38 +143,53 @@ impl Gemm {
     /// // Three tokens, each for two experts.
     /// let ids = MatRef::new(&[0, 3, 1, 3, 2, 0], 3, 2)?;
     /// let weights = MatRef::new(&[0.7, 0.3, 0.5, 0.5, 0.9, 0.1], 3, 2)?;
-    /// let (x, mut inner, mut y) = ([1.0_f32; 3 * 32], [0.0_f32; 6 * 64], [0.0_f32; 3 * 32]);
+    /// let (x, mut y) = ([1.0_f32; 3 * 32], [0.0_f32; 3 * 32]);
     /// gemm.matmul_experts(
     ///     MatRef::new(&x, 3, 32)?,
     ///     &ups,
-    ///     Routing::new(ids),
-    ///     MatMut::new(&mut inner, 6, 64)?,
-    ///     MatmulOptions::new().gates(&gates).apply(Nonlinearity::Silu),
-    /// )?;
-    /// gemm.matmul_experts(
-    ///     MatRef::new(&inner, 6, 64)?,
-    ///     &downs,
     ///     Routing::weighted(ids, weights),
     ///     MatMut::new(&mut y, 3, 32)?,
-    ///     MatmulOptions::new(),
+    ///     MatmulOptions::new().gates(&gates).apply(Nonlinearity::Silu).downs(&downs),
     /// )?;
     /// # Ok::<(), qgemm::Error>(())
     /// ```
     ///
     /// # Errors
     ///
-    /// As [`matmul_with`](Self::matmul_with), and if there is no expert, an id is out of range or
-    /// the experts differ in shape. `y` is then unchanged.
+    /// As [`matmul_with`](Self::matmul_with), and if no expert is present, an id is out of range,
+    /// the experts differ in shape, or one lacks its gate or its down. `y` is then unchanged.
     pub fn matmul_experts<'x, Y: Element>(
         &self,
         x: impl Into<Activations<'x>>,
-        experts: &[PackedWeights],
+        experts: &[impl Expert],
         routing: Routing<'_>,
         y: MatMut<'_, Y>,
         options: MatmulOptions<'_>,
     ) -> Result<Report> {
-        let target = Target { weights: experts, y: Destination::new(y.erase()), options };
-        self.run(x.into(), &mut [target], Some(routing), Audience::current)
+        let (x, weights, y) = (x.into(), Experts::new(experts), Destination::new(y.erase()));
+        let inner = check_presence(weights, &options)?.n();
+        let Some(downs) = options.downs else {
+            return self.run(
+                x,
+                &mut [Target { weights, y, options }],
+                Some(routing),
+                Audience::current,
+            );
+        };
+        let MatmulOptions { down_bias: bias, adds, .. } = options;
+        let targets = &mut [
+            Target {
+                weights,
+                y: Destination::dense(&mut [], 0, inner),
+                options: MatmulOptions { downs: None, down_bias: None, adds: false, ..options },
+            },
+            Target {
+                weights: downs,
+                y,
+                options: MatmulOptions { bias, adds, ..MatmulOptions::new() },
+            },
+        ];
+        self.run(x, targets, Some(routing), Audience::current)
     }
 
     /// What a product of `m` rows with `weights` would run on, without running it. It takes X to
@@ -182,7 +199,7 @@ impl Gemm {
     /// # Errors
     ///
     /// If an environment variable is bad (see [`Gemm::new`]), or memory runs out.
-    pub fn plan(&self, m: usize, weights: &PackedWeights) -> Result<Report> {
+    pub fn plan(&self, m: usize, weights: &Weights<'_>) -> Result<Report> {
         let problem = Problem {
             x_rows: m,
             routing: None,
@@ -201,7 +218,7 @@ impl Gemm {
     /// # Errors
     ///
     /// Only a bad environment variable: see [`Gemm::new`].
-    pub fn passed_over(&self, m: usize, weights: &PackedWeights) -> Result<Vec<PassedOver>> {
+    pub fn passed_over(&self, m: usize, weights: &Weights<'_>) -> Result<Vec<PassedOver>> {
         Ok(self.selector()?.passed_over(weights.description.layout, m).collect())
     }
 
@@ -217,10 +234,16 @@ impl Gemm {
         routing: Option<Routing<'_>>,
         audience: fn() -> Option<Audience>,
     ) -> Result<Report> {
-        let first = targets.first().ok_or_else(|| invalid("targets", format_args!("is empty")))?;
-        let y_rows = routing
-            .map_or(Ok(x.shape.rows), |routing| routing.check(first.weights.len(), x.shape.rows))?;
-        targets.iter().try_for_each(|target| target.check(y_rows, x.shape.cols))?;
+        check_targets(targets, routing, x.shape)?;
+        if x.calibration.is_some_and(|calibration| calibration.zero != 0) {
+            // A mixture's second target does not meet X.
+            let readers = targets.iter().take(routing.map_or(usize::MAX, |_| 1));
+            let all = readers.flat_map(|target| [Some(target.weights), target.options.gates]);
+            let packing = self.packing();
+            all.flatten()
+                .flat_map(Experts::present)
+                .try_for_each(|w| sum_borrowed_rows(w, &packing))?;
+        }
         let asked = targets.iter().filter_map(|target| target.options.precision);
         let precision = asked.reduce(Precision::more_accurate);
         in_default_float_mode(|| self.call(x, routing, precision)?.run(targets, audience()))
@@ -239,6 +262,12 @@ impl Gemm {
     pub(crate) fn head_call(&self, precision: Option<Precision>) -> Result<HeadCall<'_>> {
         let selector = self.selector()?.asking(precision);
         Ok(HeadCall { selector, executor: self.usable_executor(), pool: &self.scratch })
+    }
+
+    /// A bad `QGEMM_BACKEND` is for products to report.
+    pub(crate) fn packing(&self) -> Packing<'_> {
+        let cap = self.selector.as_ref().map_or(Some(Backend::Scalar), |selector| selector.cap);
+        Packing::new(cap, self.usable_executor())
     }
 
     /// An observer may hold a lock that workers are waiting for, or be inside the executor.

@@ -65,6 +65,7 @@ mod environment;
 mod format;
 mod gemm;
 mod heads;
+mod pack;
 mod shard;
 mod validate;
 mod weights;
@@ -79,7 +80,7 @@ pub use dispatch::runtime::{Executor, RayonExecutor, SerialExecutor};
 pub use gemm::Gemm;
 pub use half::{bf16, f16};
 pub use host::in_default_float_mode;
-pub use quant::PackedWeights;
+pub use quant::{Expert, PackedWeights, Weights};
 pub use shard::Shard;
 pub use types::{
     ActivationCode, Activations, AttentionOptions, Backend, Element, Error, Format, Heads, MatMut,

@@ -15,13 +15,15 @@ pub use crate::dispatch::ops::ceiling::{
 use crate::dispatch::ops::stopwatch;
 pub use crate::dispatch::ops::stopwatch::Region;
 use crate::dispatch::plan::Selector;
+pub use crate::dispatch::runtime::DESK_TICKETS;
 pub use crate::dispatch::runtime::counter::{Claim, Cursor, TaskCounter};
 pub use crate::kernels::Kernel;
-use crate::quant::PANEL_COLUMNS;
+use crate::quant::{PANEL_COLUMNS, Storage};
 pub use crate::types::Features;
+use crate::woq::Layer;
 use crate::{
-    Backend, Executor, Gemm, MatMut, MatRef, PackedWeights, Precision, Report, Result,
-    SerialExecutor, Target,
+    Backend, Executor, Format, Gemm, MatMut, MatRef, PackedWeights, Precision, Report, Result,
+    SerialExecutor, Shard, Target, Weights,
 };
 
 /// What has been found on this machine. It has AMX only once something has started that.
@@ -105,7 +107,7 @@ impl SimulatedCpu {
 pub fn matmul_without_ranges(
     gemm: &Gemm,
     x: MatRef<'_, f32>,
-    weights: &PackedWeights,
+    weights: &Weights<'_>,
     y: MatMut<'_, f32>,
 ) -> Result<Report> {
     gemm.run(x.into(), &mut [Target::new(weights, y)], None, || None)
@@ -115,12 +117,31 @@ pub fn matmul_without_ranges(
 pub fn time_tasks(
     gemm: &Gemm,
     x: MatRef<'_, f32>,
-    weights: &PackedWeights,
+    weights: &Weights<'_>,
     y: MatMut<'_, f32>,
 ) -> Result<Vec<Region>> {
     let mut targets = [Target::new(weights, y)];
     targets[0].check(x.rows(), x.cols())?;
     stopwatch::time_tasks(&gemm.call(x.into(), None, None)?, &mut targets)
+}
+
+/// What [`pack_over`] packs.
+pub enum Unpacked<'a> {
+    Blocks(Format, &'a [u8]),
+    Groups(&'a Layer<'a>),
+}
+
+/// Packs `source` as `gemm` would, but into the memory of `old`, which must have been packed from
+/// weights of the same kind and shape. So no page is touched for the first time.
+pub fn pack_over(gemm: &Gemm, old: PackedWeights, source: Unpacked<'_>) -> Result<PackedWeights> {
+    let (shape @ [n, _], mut packing) = ([old.n(), old.k()], gemm.packing());
+    if let Storage::Own(lines) = old.storage {
+        packing.memory = Some(lines);
+    }
+    match source {
+        Unpacked::Blocks(format, blocks) => packing.blocks(format, blocks, shape, Shard::N(0..n)),
+        Unpacked::Groups(layer) => packing.woq(layer, Shard::N(0..n)),
+    }
 }
 
 impl Kernel {
@@ -147,7 +168,7 @@ impl Kernel {
 
     /// The heights at which it is chosen for `weights` on this CPU, unless an earlier kernel is.
     /// The second part lists those that it leaves out.
-    pub fn rows(&self, weights: &PackedWeights) -> (RangeInclusive<usize>, &'static [usize]) {
+    pub fn rows(&self, weights: &Weights<'_>) -> (RangeInclusive<usize>, &'static [usize]) {
         tuning().rows(self, weights.description.layout)
     }
 
@@ -156,7 +177,7 @@ impl Kernel {
         table::selectable().any(|kernel| std::ptr::eq(kernel, self))
     }
 
-    pub fn takes(&self, weights: &PackedWeights) -> bool {
+    pub fn takes(&self, weights: &Weights<'_>) -> bool {
         (self.takes)(weights.panels().layout)
     }
 

@@ -1,143 +1,41 @@
-//! Packing weights, and reading them back.
+//! Borrowing weights, and reading weights back.
 
-use std::sync::Arc;
+use std::sync::OnceLock;
 
-use crate::dispatch::ops::{pack, pack_stack};
-use crate::environment::environment_cap;
-use crate::host::SMALL_ALLOCATIONS;
-use crate::profile::{self, Audience};
-use crate::quant::grouped::{Arrangement, Packer};
-use crate::quant::{Description, Layout, Line, Lines, PANEL_COLUMNS, Shift, Source};
+use crate::quant::{Blocks, Description, Home, PANEL_COLUMNS, Source, Storage};
 use crate::types::error::{check_length, unsupported};
-use crate::types::memory::{Buffer, check_room, clear_for};
-use crate::woq::{Layer, Scheme};
-use crate::{Backend, Element, Error, Executor, Format, PackedWeights, Result, Shard};
+use crate::woq::Scheme;
+use crate::{Element, Error, Format, PackedWeights, Result, Weights, in_default_float_mode};
 
-impl PackedWeights {
-    /// Packs `n` rows of `k` weights each, stored in `format` as a GGUF tensor is.
+impl<'a> Weights<'a> {
+    /// Uses `blocks` where they lie, such as in a mapped file. The arguments are those of
+    /// [`from_blocks`](Self::from_blocks), and products have the same bits.
     ///
-    /// GGUF lists dimensions innermost first, so its `[a, b]` means `k = a` and `n = b`.
-    /// `blocks` may have any alignment and any content. It is copied, so to hold one copy of a
-    /// memory-mapped model and not two, release each tensor's pages once it is packed.
+    /// Nothing is read until a product runs, and each task then packs what it needs into its scratch.
+    /// That costs little with hundreds of rows, but with few it takes longer than the product itself.
     ///
-    /// # Errors
-    ///
-    /// If `k` is not a whole number of blocks, `blocks` has the wrong length, or memory runs out.
-    pub fn from_blocks(format: Format, blocks: &[u8], n: usize, k: usize) -> Result<Self> {
-        Self::from_blocks_shard(format, blocks, n, k, Shard::N(0..n))
-    }
-
-    /// Packs a part of what [`from_blocks`](Self::from_blocks) would. `blocks`, `n` and `k` are
-    /// those of the whole matrix, and no byte outside the shard is read.
-    ///
-    /// # Errors
-    ///
-    /// As [`from_blocks`](Self::from_blocks), and if the shard cuts a block or is out of range.
-    pub fn from_blocks_shard(
-        format: Format,
-        blocks: &[u8],
-        n: usize,
-        k: usize,
-        shard: Shard,
-    ) -> Result<Self> {
-        check_length("blocks", format.byte_len(n, k)?, blocks.len())?;
-        let (codec, [rows, columns]) = (format.codec(), shard.within(n, k, format.block_len())?);
-        let mut description =
-            Description::new(Source::Format(format), rows.len(), columns.len(), codec.layout);
-        let audience = Audience::current();
-        let _range = profile::packing(audience.as_ref(), description.matrix(0));
-        if rows.is_empty() || columns.is_empty() {
-            return Ok(Self { description, lines: Lines::Own(Buffer::default()) });
-        }
-        description.blocks = columns.len().div_ceil(codec.layout.block_len);
-        let (stride, skipped) = (format.byte_len(1, k)?, format.byte_len(1, columns.start)?);
-        let bytes = &blocks[rows.start * stride + skipped..rows.end * stride];
-        let lines = pack_panels(&description, |first, panel| {
-            (codec.pack_panel)(&bytes[first * stride..], stride, columns.len(), panel);
-        })?;
-        Ok(Self { description, lines })
-    }
-
-    /// Packs `count` matrices that follow each other, as the experts of a GGUF tensor do, on the
-    /// threads of `executor`. Each is as [`from_blocks`](Self::from_blocks) would make it.
-    ///
-    /// They share one allocation, so even small ones lie on huge pages. It is freed with the last.
+    /// ```
+    /// # use qgemm::{Format, Gemm, MatMut, MatRef, Weights};
+    /// # let file = Format::Q4_0.quantize(MatRef::new(&[0.5; 64], 2, 32)?)?;
+    /// let (weights, mut y) = (Weights::borrow_blocks(Format::Q4_0, &file, 2, 32)?, [0.0_f32; 2]);
+    /// Gemm::new().matmul(MatRef::new(&[1.0; 32], 1, 32)?, &weights, MatMut::new(&mut y, 1, 2)?)?;
+    /// # assert_eq!(y, [16.0; 2]);
+    /// # Ok::<(), qgemm::Error>(())
+    /// ```
     ///
     /// # Errors
     ///
     /// As [`from_blocks`](Self::from_blocks).
-    pub fn from_stacked_blocks(
-        format: Format,
-        blocks: &[u8],
-        count: usize,
-        n: usize,
-        k: usize,
-        executor: &dyn Executor,
-    ) -> Result<Vec<Self>> {
-        let rows = count.checked_mul(n).ok_or(Error::TooLarge { rows: count, cols: n })?;
-        check_length("blocks", format.byte_len(rows, k)?, blocks.len())?;
-        let mut matrices = Vec::new();
-        clear_for(&mut matrices, count)?;
+    pub fn borrow_blocks(format: Format, blocks: &'a [u8], n: usize, k: usize) -> Result<Self> {
+        check_length("blocks", format.byte_len(n, k)?, blocks.len())?;
         if blocks.is_empty() {
-            for _ in 0..count {
-                matrices.push(Self::from_blocks(format, &[], n, k)?);
-            }
-            return Ok(matrices);
+            return PackedWeights::from_blocks(format, blocks, n, k);
         }
-        let (codec, stride) = (format.codec(), format.byte_len(1, k)?);
-        let describe = || Description {
-            blocks: k.div_ceil(codec.layout.block_len),
-            ..Description::new(Source::Format(format), n, k, codec.layout)
-        };
-        let audience = Audience::current();
-        let _range =
-            profile::packing(audience.as_ref(), Description { n: rows, ..describe() }.matrix(0));
-        check_room(SMALL_ALLOCATIONS)?;
-        let all = pack_stack(&describe(), count, cap(), executor, |matrix, first, panel| {
-            let rows = &blocks[(matrix * n + first) * stride..(matrix + 1) * n * stride];
-            (codec.pack_panel)(rows, stride, k, panel);
-        })?;
-        check_room(SMALL_ALLOCATIONS)?;
-        let (each, all) = (all.as_slice().len() / count, Arc::new(all));
-        matrices.extend((0..count).map(|matrix| Self {
-            description: describe(),
-            lines: Lines::Shared(Arc::clone(&all), matrix * each..(matrix + 1) * each),
-        }));
-        Ok(matrices)
-    }
-
-    /// Packs group-wise quantized weights. Their tensors are copied.
-    ///
-    /// # Errors
-    ///
-    /// If memory runs out.
-    pub fn from_woq(layer: &Layer<'_>) -> Result<Self> {
-        Self::from_woq_shard(layer, Shard::N(0..layer.parts.n))
-    }
-
-    /// Packs a part of what [`from_woq`](Self::from_woq) would.
-    ///
-    /// # Errors
-    ///
-    /// If the shard cuts a group or is out of range, or memory runs out.
-    pub fn from_woq_shard(layer: &Layer<'_>, shard: Shard) -> Result<Self> {
-        let (source, parts) = (Source::Scheme(layer.scheme()), &layer.parts);
-        let unit = if parts.has_runs_of_groups() { parts.group_size } else { 1 };
-        let [rows, columns] = shard.within(parts.n, parts.k, unit)?;
-        let layout = Layout::short(parts.kind, Shift::None);
-        let mut description = Description::new(source, rows.len(), columns.len(), layout);
-        let audience = Audience::current();
-        let _range = profile::packing(audience.as_ref(), description.matrix(0));
-        if rows.is_empty() || columns.is_empty() {
-            return Ok(Self { description, lines: Lines::Own(Buffer::default()) });
-        }
-        let arrangement = Arrangement::new(parts, columns)?;
-        let mut packer = Packer::new(parts, &arrangement)?;
-        (description.layout, description.table) = (packer.layout, parts.table);
-        description.blocks = arrangement.groups.len();
-        let lines =
-            pack_panels(&description, |first, panel| packer.pack_panel(rows.start + first, panel))?;
-        Ok(Self { description: Description { order: arrangement.order, ..description }, lines })
+        let description = Description::of_blocks(format, n, k);
+        description.checked_lines()?;
+        let blocks = Blocks::new(format, blocks, k, blocks.len() / n)?;
+        let storage = Storage::Borrowed(blocks, OnceLock::new());
+        Ok(Self { description, storage, home: Home::Anywhere })
     }
 
     /// The format of weights from [`from_blocks`](Self::from_blocks).
@@ -163,6 +61,11 @@ impl PackedWeights {
         }
         check_length("out", self.k(), out.len())?;
         let (panels, mut out) = (self.panels(), T::erase_mut(out));
+        if let Some(blocks) = self.borrowed() {
+            let dequantize = blocks.format.codec().dequantize;
+            in_default_float_mode(|| dequantize(blocks.row(row), &mut out, 0));
+            return Ok(());
+        }
         for index in 0..panels.blocks {
             let values = panels.values(&panels.read(row, index));
             if panels.order.is_none() {
@@ -193,6 +96,10 @@ impl PackedWeights {
             ));
         };
         check_length("blocks", format.byte_len(self.n(), self.k())?, blocks.len())?;
+        if let Some(borrowed) = self.borrowed() {
+            blocks.copy_from_slice(borrowed.bytes);
+            return Ok(());
+        }
         let (panels, row_bytes) =
             (self.panels(), format.byte_len(self.n().min(1), self.k())?.max(1));
         for (row, out) in blocks.chunks_exact_mut(row_bytes).enumerate() {
@@ -204,14 +111,4 @@ impl PackedWeights {
         }
         Ok(())
     }
-}
-
-fn pack_panels(description: &Description, fill: impl FnMut(usize, &mut [Line])) -> Result<Lines> {
-    check_room(SMALL_ALLOCATIONS)?;
-    pack(description, cap(), fill).map(Lines::Own)
-}
-
-/// A bad `QGEMM_BACKEND` is for products to report.
-fn cap() -> Option<Backend> {
-    environment_cap().unwrap_or(Some(Backend::Scalar))
 }

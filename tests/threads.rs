@@ -41,23 +41,25 @@ fn a_stack_is_packed_as_each_of_its_matrices_would_be_on_any_executor() {
 
         fn run(&self, _: usize, _: &(dyn Fn(usize) + Sync)) {}
     }
-    let (threads, mut rng) = (RayonExecutor::with_threads(3).unwrap(), fastrand::Rng::with_seed(0));
+    let threads =
+        Gemm::builder().executor(RayonExecutor::with_threads(3).unwrap()).build().unwrap();
+    let (idle, mut rng) =
+        (Gemm::builder().executor(Idle).build().unwrap(), fastrand::Rng::with_seed(0));
     let bytes = |weights: &PackedWeights| {
         // SAFETY: the range is that of live weights, which never change.
         unsafe { std::slice::from_raw_parts(weights.as_ptr_range().start, weights.packed_bytes()) }
             .to_vec()
     };
     for &format in Format::ALL {
-        for ([count, n, k], executor) in [
-            ([5, 300, 1024], &threads as &dyn Executor),
-            ([1, 1100, 1024], &Idle),
+        for ([count, n, k], gemm) in [
+            ([5, 300, 1024], &threads),
+            ([1, 1100, 1024], &idle),
             ([3, 0, 256], &threads),
             ([0, 7, 256], &threads),
         ] {
             let (blocks, each) =
                 (random_blocks(format, count * n, k, &mut rng), format.byte_len(n, k).unwrap());
-            let pack =
-                |blocks| PackedWeights::from_stacked_blocks(format, blocks, count, n, k, executor);
+            let pack = |blocks| gemm.pack_stacked_blocks(format, blocks, count, n, k);
             let stack = pack(&blocks).unwrap();
             assert_eq!(stack.len(), count);
             for (index, matrix) in stack.iter().enumerate() {

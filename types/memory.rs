@@ -51,6 +51,16 @@ impl<T: Pod> Buffer<T> {
         Ok(Self(Memory::Heap(try_filled(len, T::zeroed())?)))
     }
 
+    /// Gives each memory node an equal part of a large buffer that is still untouched. Returns how
+    /// many parts there are.
+    pub fn spread(&mut self) -> usize {
+        match &mut self.0 {
+            Memory::Heap(_) => 1,
+            #[cfg(target_os = "linux")]
+            Memory::Huge(pages, _) => pages.spread(),
+        }
+    }
+
     /// Makes the buffer at least `len` long. Its content is then unspecified.
     pub fn grow_to(&mut self, len: usize) -> Result<()> {
         if self.as_slice().len() < len {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use crate::kernels::{Class, Kernel, Params, Prefetch};
-use crate::quant::{Codes, Layout, Panels, RUN_LEN, ScaleType, Shift};
+use crate::quant::{Codes, Layout, RUN_LEN, ScaleType, Shift, Weights};
 use crate::types::{Backend, Features, Precision};
 
 /// All that differs from one microarchitecture to the next. None of it changes a result in `Int8` or
@@ -37,7 +37,7 @@ pub(crate) struct Blocking {
 pub(super) struct Vectors {
     pub int8: Blocking,
     pub float: Blocking,
-    /// MC and NC for compact weights, which each task expands anew.
+    /// MC and NC for compact or borrowed weights, which each task expands or packs anew.
     pub compact: [usize; 2],
     /// The most rows for the decode kernel. Above that, unpacking once into L1 costs less than
     /// unpacking again for each tile.
@@ -158,10 +158,11 @@ impl Tuning {
         (least..=most, skipped)
     }
 
-    pub(crate) fn blocking(&self, kernel: &Kernel, weights: &Panels<'_>) -> Blocking {
+    pub(crate) fn blocking(&self, kernel: &Kernel, weights: &Weights<'_>) -> Blocking {
         let usual = self.usual_blocking(kernel);
+        let is_made_anew = weights.description.compact().is_some() || weights.borrowed().is_some();
         match self.vectors(kernel.info.backend).compact {
-            [mc, nc] if weights.compact.is_some() && mc > usual.mc => Blocking { mc, nc, ..usual },
+            [mc, nc] if is_made_anew && mc > usual.mc => Blocking { mc, nc, ..usual },
             _ => usual,
         }
     }

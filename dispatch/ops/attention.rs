@@ -58,7 +58,7 @@ impl HeadCall<'_> {
             let (memory, lines) = (&mut scratch.memory, state_lines(v.size));
             let kernel_lines = plan.scratch_lines([k.size, v.size]);
             memory.grow_workers(plan.workers, plan.most_rows * lines + kernel_lines)?;
-            memory.results.grow_to(plan.most_states * lines)?;
+            memory.results[0].grow_to(plan.most_states * lines)?;
             let row_bytes = k.row_bytes + v.row_bytes;
             probed!(label, plan.report(), describe(q, k, load, row_bytes), |probe| self
                 .run(attention, &plan, y, memory, probe));
@@ -106,7 +106,7 @@ impl HeadCall<'_> {
         }
 
         // Each task leaves its states in columns of their own. A tile's chunks follow each other.
-        let all = must_cast_slice_mut(memory.results.as_mut_slice());
+        let all = must_cast_slice_mut(memory.results[0].as_mut_slice());
         let (width, cuts) =
             (task_lines * PANEL_COLUMNS, [Cut::singles(1), Cut::singles(plan.tasks())]);
         let queue =
@@ -124,7 +124,7 @@ impl HeadCall<'_> {
             let FloatsMut::F32(states) = task.y.row(0) else { unreachable!("they are f32") };
             (kernel.attend)(cpu, attention, &part, scratch, cast_slice_mut(states));
         });
-        let all = memory.results.as_slice();
+        let all = memory.results[0].as_slice();
         let workers = (plan.tasks() * task_lines / LINES_PER_MERGING_WORKER).clamp(1, workers);
         let queue = TileQueue::new(y, [tokens, Cut::singles(attention.q.heads)], size, workers);
         self.compute(&queue, &memory.workers[..workers], probe, |mut column, _| {
@@ -177,7 +177,7 @@ impl HeadCall<'_> {
         let (work, even_share) = (&work, queue.count().div_ceil(workers.len()));
         share(self.executor, probe, workers.len(), move |worker, drains| {
             let mut scratch = lock(&workers[worker % workers.len()]);
-            probe.compute(even_share, queue.taker(drains), |tile| {
+            probe.compute(even_share, queue.taker(worker, drains), |tile| {
                 work(tile, scratch.as_mut_slice())
             });
         });

@@ -11,7 +11,7 @@ use crate::types::{Activations, Report, Result, Routing};
 /// What a call has besides its targets, of which there is at least one. All shapes agree.
 pub(crate) struct Call<'a> {
     pub x: Activations<'a>,
-    /// If it is set, the only target holds the experts.
+    /// As in [`Problem`].
     pub routing: Option<Routing<'a>>,
     pub selector: Selector,
     pub executor: &'a dyn Executor,
@@ -26,9 +26,11 @@ impl Call<'_> {
             let Some(audience) = audience else {
                 return self.run_chunks(problem, targets, scratch, Unwatched).map(|()| report);
             };
-            let m = self
-                .routing
-                .map_or(problem.x_rows, |routing| routing.ids.rows() * routing.ids.cols());
+            let m = self.routing.map_or(problem.x_rows, |Routing { ids, .. }| {
+                let tokens = 0..if ids.cols() == 0 { 0 } else { ids.rows() };
+                let slots = tokens.flat_map(|token| ids.row(token));
+                slots.filter(|&&id| targets[0].weights.get(id as usize).is_some()).count()
+            });
             let (label, weights) = (targets[0].options.label, describe(&scratch.plan, targets));
             profile::watch(&audience, label, report, (m, weights), |probe| {
                 self.run_chunks(problem, targets, scratch, probe)
@@ -70,8 +72,7 @@ impl Call<'_> {
         // Chunks may differ in their kernels and tasks. So all are planned once for their memory,
         // and then again, which cannot fail.
         loop {
-            let results = self.routing.map_or(0, |_| plan.routes.picks.len());
-            memory.grow_to(plan, [results, targets[0].y.columns()])?;
+            memory.grow_to(plan, targets)?;
             if plan.chunk.end == problem.rows() {
                 break;
             }
@@ -83,11 +84,10 @@ impl Call<'_> {
                 plan.make(problem, targets, first)?;
             }
             let Self { x, routing, selector, executor, .. } = *self;
-            let chunk =
-                Chunk { x, plan, cpu: selector.cpu(), tuning: selector.tuning, executor, probe };
+            let chunk = Chunk { x, plan, selector, executor, probe };
             match routing {
-                None => chunk.multiply(None, targets, memory),
-                Some(routing) => chunk.mix(routing, selector, &mut targets[0], memory),
+                None => chunk.multiply(targets, memory),
+                Some(routing) => chunk.mix(routing, targets, memory),
             }
             first = plan.chunk.end;
         }
@@ -97,10 +97,13 @@ impl Call<'_> {
 
 /// What observers are told of a call's weights.
 fn describe(plan: &Plan, targets: &[Target<'_>]) -> Matrix {
-    let mut weights = Matrix { n: 0, ..targets[0].weights[0].description.matrix(0) };
+    let mut weights = Matrix { n: 0, ..targets[0].weights.first().description.matrix(0) };
     for target in targets {
+        let Matrix { n, k, .. } = target.weights.first().description.matrix(0);
+        // Weights of another K count as the rows that would take as many operations.
+        let n = if k == weights.k { n } else { n.saturating_mul(k) / weights.k.max(1) };
         let count = 1 + u64::from(target.options.gates.is_some());
-        weights.n = weights.n.saturating_add(count.saturating_mul(target.y.columns() as u64));
+        weights.n = weights.n.saturating_add(count.saturating_mul(n));
     }
     for product in &plan.products {
         let operands = [Some(product.weights), product.gate_x.map(|_| product.weights.gate())];

@@ -4,10 +4,11 @@ mod attention;
 mod call;
 pub(crate) mod ceiling;
 mod chunk;
+mod mixture;
 mod pack;
 mod share;
 pub(crate) mod stopwatch;
 
 pub(crate) use attention::HeadCall;
 pub(crate) use call::Call;
-pub(crate) use pack::{pack, pack_stack};
+pub(crate) use pack::{Packing, sum_borrowed_rows};

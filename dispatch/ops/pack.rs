@@ -9,12 +9,12 @@ use super::share::share;
 use crate::dispatch::cpu;
 use crate::dispatch::plan::Selector;
 use crate::dispatch::runtime::Executor;
-use crate::host::{in_default_float_mode, lock};
+use crate::host::{SMALL_ALLOCATIONS, in_default_float_mode, lock};
 use crate::kernels::outliers::Lists;
-use crate::kernels::{Destination, Epilogue, Rows, Task};
+use crate::kernels::{Destination, Epilogue, Repacker, Rows, Task};
 use crate::profile::Unwatched;
-use crate::quant::{Description, Line, PANEL_COLUMNS, Panels, Spot};
-use crate::types::memory::{Buffer, clear_for, try_filled};
+use crate::quant::{Description, Line, PANEL_COLUMNS, Panels, Storage, Weights};
+use crate::types::memory::{Buffer, check_room, try_filled};
 use crate::types::{Activations, Backend, Error, MatRef, Precision, Result};
 
 /// Panels that are summed at a time: as many as a decode kernel reads at once.
@@ -23,7 +23,13 @@ const BATCH: usize = 8;
 /// A worker is worth waking for so many bytes.
 const BYTES_PER_WORKER: usize = 256 << 10;
 
-/// Some panels of one matrix, from row `first` of W on, and the sums of their rows. All are zeros.
+/// A worker takes batches until it has about so many, so that two seldom wait for the same huge
+/// page to be cleared.
+const MOST_RUN_BYTES: usize = 8 << 20;
+
+const MOST_RUN_BATCHES: usize = 32;
+
+/// Some panels of one matrix, from row `first` of W on, and the sums of their rows.
 struct Batch<'a> {
     matrix: usize,
     first: usize,
@@ -31,56 +37,107 @@ struct Batch<'a> {
     sums: &'a mut [Line],
 }
 
-/// The lines of a matrix that is not empty. `fill` gets each panel, zeroed, with its first row of W.
-pub(crate) fn pack(
-    description: &Description,
-    cap: Option<Backend>,
-    mut fill: impl FnMut(usize, &mut [Line]),
-) -> Result<Buffer<Line>> {
-    let mut lines = zeroed(description, 1)?;
-    let batches = batches(description, lines.as_mut_slice(), 1);
-    pack_batches(description, cap, batches, |_, row, panel| fill(row, panel))?;
-    Ok(lines)
+/// The kernels and the threads that weights are packed with.
+pub(crate) struct Packing<'a> {
+    selector: Selector,
+    executor: &'a dyn Executor,
+    /// For a benchmark: memory of the right size, to use in place of fresh pages.
+    pub memory: Option<Buffer<Line>>,
 }
 
-/// The same for `count` matrices, one after the other. `fill` is told which it is first.
-pub(crate) fn pack_stack(
-    description: &Description,
-    count: usize,
-    cap: Option<Backend>,
-    executor: &dyn Executor,
-    fill: impl Fn(usize, usize, &mut [Line]) + Sync,
-) -> Result<Buffer<Line>> {
-    let mut lines = zeroed(description, count)?;
-    let worth = size_of_val(lines.as_slice()) / BYTES_PER_WORKER;
-    let mut all = Vec::new();
-    clear_for(&mut all, count * description.n.div_ceil(BATCH * PANEL_COLUMNS))?;
-    all.extend(batches(description, lines.as_mut_slice(), count).map(Some));
+impl<'a> Packing<'a> {
+    pub fn new(cap: Option<Backend>, executor: &'a dyn Executor) -> Self {
+        let selector = Selector::new(cpu::cpu().features(), cap, Precision::Int8);
+        Self { selector, executor, memory: None }
+    }
 
-    // Each worker takes one long run, so that two seldom wait for the same huge page to be cleared.
-    let workers = executor.workers().min(worth).clamp(1, all.len());
-    let per_worker = all.len().div_ceil(workers);
-    let (runs, outcome) = (Mutex::new(all.chunks_mut(per_worker)), Mutex::new(Ok(())));
-    let job = |_, _| {
-        let runs = iter::from_fn(|| lock(&runs).next());
-        let batches = runs.flatten().filter_map(Option::take);
-        if let Err(error) = pack_batches(description, cap, batches, &fill) {
-            *lock(&outcome) = Err(error);
+    pub fn repacker(&self) -> Repacker {
+        Repacker { cpu: self.selector.cpu(), backend: self.selector.cap.unwrap_or(Backend::Avx512) }
+    }
+
+    /// The lines of `count` matrices that are not empty, and how many memory nodes share them.
+    ///
+    /// Each worker calls `start` for a function that writes all of some panels. That is given their
+    /// matrix and their first row of W.
+    pub fn run<Fill: FnMut(usize, usize, &mut [Line])>(
+        mut self,
+        description: &Description,
+        count: usize,
+        start: impl Fn() -> Result<Fill> + Sync,
+    ) -> Result<(Buffer<Line>, usize)> {
+        check_room(SMALL_ALLOCATIONS)?;
+        let too_large = Error::TooLarge { rows: count, cols: description.n };
+        let len = description.checked_lines()?.checked_mul(count).ok_or(too_large)?;
+        let mut lines = self.memory.take().map_or_else(|| Buffer::zeroed(len), Ok)?;
+        let (nodes, bytes) = (lines.spread(), size_of_val(lines.as_slice()));
+        let total = count * description.n.div_ceil(BATCH * PANEL_COLUMNS);
+        let workers = match total.min(bytes / BYTES_PER_WORKER) {
+            0 | 1 => 1,
+            useful => self.executor.workers().clamp(1, useful),
+        };
+        let runs = bytes.div_ceil(MOST_RUN_BYTES).next_multiple_of(workers);
+        let run = total.div_ceil(runs).min(MOST_RUN_BATCHES);
+
+        let all = Mutex::new(batches(description, lines.as_mut_slice(), count));
+        let take_run = || {
+            let mut all = lock(&all);
+            let batches: [_; MOST_RUN_BATCHES] =
+                std::array::from_fn(|index| (index < run).then(|| all.next()).flatten());
+            batches[0].is_some().then_some(batches.into_iter().flatten())
+        };
+        let outcome = Mutex::new(Ok(()));
+        share(self.executor, Unwatched, workers, |_, _| {
+            if let Err(error) = self.pack(description, iter::from_fn(take_run).flatten(), &start) {
+                *lock(&outcome) = Err(error);
+            }
+        });
+        drop(all);
+        lock(&outcome).clone().map(|()| (lines, nodes))
+    }
+
+    fn pack<'b, Fill: FnMut(usize, usize, &mut [Line])>(
+        &self,
+        description: &Description,
+        batches: impl Iterator<Item = Batch<'b>>,
+        start: impl Fn() -> Result<Fill>,
+    ) -> Result<()> {
+        let mut batches = batches.peekable();
+        let Some(has_sums) = batches.peek().map(|batch| !batch.sums.is_empty()) else {
+            return Ok(());
+        };
+        let mut sum_rows = has_sums.then(|| row_summer(description, self.selector)).transpose()?;
+        let mut fill = start()?;
+        for Batch { matrix, first, panels, sums } in batches {
+            fill(matrix, first, panels);
+            if let Some(sum_rows) = &mut sum_rows {
+                let columns = (description.n - first).min(BATCH * PANEL_COLUMNS);
+                sum_rows(description.panels(columns, panels), must_cast_slice_mut(sums));
+            }
         }
-    };
-    share(executor, Unwatched, workers, job);
-    lock(&outcome).clone()?;
-    Ok(lines)
+        Ok(())
+    }
 }
 
-fn zeroed(description: &Description, count: usize) -> Result<Buffer<Line>> {
-    let Description { n, k, layout, blocks, .. } = *description;
-    let panel_lines = Some(description.panel_lines())
-        .filter(|_| layout.lines(blocks) < Spot::MOST_LINES || !layout.codes.are_integers())
-        .and_then(|lines| lines.checked_mul(n.div_ceil(PANEL_COLUMNS)));
-    let total = panel_lines
-        .and_then(|lines| lines.checked_add(description.sum_lines())?.checked_mul(count));
-    Buffer::zeroed(total.ok_or(Error::TooLarge { rows: n, cols: k })?)
+/// Sees that borrowed `weights` have the sums of their rows. Only the first call allocates.
+pub(crate) fn sum_borrowed_rows(weights: &Weights<'_>, packing: &Packing<'_>) -> Result<()> {
+    let (description, repacker) = (&weights.description, packing.repacker());
+    let Storage::Borrowed(blocks, known) = &weights.storage else { return Ok(()) };
+    if known.get().is_some() || description.sum_lines() == 0 {
+        return Ok(());
+    }
+    let mut all = Buffer::zeroed(description.sum_lines())?;
+    let mut lines = try_filled(BATCH * description.panel_lines(), Line::zeroed())?;
+    let mut sum_rows = row_summer(description, packing.selector)?;
+    for (first, sums) in
+        (0..).step_by(BATCH * PANEL_COLUMNS).zip(all.as_mut_slice().chunks_mut(BATCH))
+    {
+        let columns = (description.n - first).min(BATCH * PANEL_COLUMNS);
+        let panels = &mut lines[..sums.len() * description.panel_lines()];
+        repacker.pack(blocks.rows(first, columns), panels);
+        sum_rows(description.panels(columns, panels), must_cast_slice_mut(sums));
+    }
+    known.get_or_init(|| all);
+    Ok(())
 }
 
 fn batches<'a>(
@@ -102,36 +159,12 @@ fn batches<'a>(
     })
 }
 
-fn pack_batches<'a>(
-    description: &Description,
-    cap: Option<Backend>,
-    batches: impl Iterator<Item = Batch<'a>>,
-    mut fill: impl FnMut(usize, usize, &mut [Line]),
-) -> Result<()> {
-    let mut batches = batches.peekable();
-    let has_sums = batches.peek().is_some_and(|batch| !batch.sums.is_empty());
-    let mut sum_rows = has_sums.then(|| row_summer(description, cap)).transpose()?;
-    for Batch { matrix, first, panels, sums } in batches {
-        let each = panels.chunks_exact_mut(description.panel_lines());
-        (first..)
-            .step_by(PANEL_COLUMNS)
-            .zip(each)
-            .for_each(|(row, panel)| fill(matrix, row, panel));
-        if let Some(sum_rows) = &mut sum_rows {
-            let columns = (description.n - first).min(BATCH * PANEL_COLUMNS);
-            sum_rows(description.panels(columns, panels), must_cast_slice_mut(sums));
-        }
-    }
-    Ok(())
-}
-
 /// What writes the sum of each row of some panels. It is their product with codes that are all one,
 /// padding included, so it rounds just as the products that it corrects.
 fn row_summer(
     description: &Description,
-    cap: Option<Backend>,
+    selector: Selector,
 ) -> Result<impl FnMut(Panels<'_>, &mut [f32])> {
-    let selector = Selector::new(cpu::cpu().features(), cap, Precision::Int8);
     let (cpu, &Description { layout, blocks, .. }) = (selector.cpu(), description);
     let (kernel, k) = (selector.select(layout, 1), blocks * layout.block_len);
     let params = selector.tuning.params(kernel, 1);

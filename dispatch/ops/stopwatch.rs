@@ -17,7 +17,9 @@ pub struct Region {
     pub workers: usize,
     /// Whether it multiplies, and does not prepare X.
     pub reads_weights: bool,
-    /// Of each task, in the order of the queue.
+    /// What each worker takes to prepare an X of its own.
+    pub own_seconds: f64,
+    /// Of each task, by its number.
     pub seconds: Vec<f64>,
 }
 
@@ -33,10 +35,17 @@ struct Stopwatch<'a>(&'a Mutex<Log>);
 
 pub(crate) fn time_tasks(call: &Call<'_>, targets: &mut [Target<'_>]) -> Result<Vec<Region>> {
     let log = Mutex::default();
-    call.planned(targets, |problem, targets, scratch| {
-        call.run_chunks(problem, targets, scratch, Stopwatch(&log))
+    let has_own_x = call.planned(targets, |problem, targets, scratch| {
+        call.run_chunks(problem, targets, scratch, Stopwatch(&log))?;
+        Ok(scratch.plan.own_x_lines > 0)
     })?;
-    Ok(std::mem::take(&mut lock(&log).regions))
+    let mut regions = std::mem::take(&mut lock(&log).regions);
+    if has_own_x && let [preparing, multiplying] = &mut regions[..] {
+        (multiplying.workers, multiplying.own_seconds) =
+            (preparing.workers, preparing.seconds.iter().sum());
+        regions.remove(0);
+    }
+    Ok(regions)
 }
 
 impl Stopwatch<'_> {
@@ -53,7 +62,7 @@ impl Stopwatch<'_> {
         });
         let (seconds, mut log) = (timed.collect(), lock(self.0));
         let workers = log.workers.take().unwrap_or(1);
-        log.regions.push(Region { workers, reads_weights, seconds });
+        log.regions.push(Region { workers, reads_weights, own_seconds: 0.0, seconds });
     }
 }
 

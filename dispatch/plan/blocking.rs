@@ -127,23 +127,27 @@ impl Team {
         }
     }
 
-    /// The rows and panels of the tasks for one product, which has so many in all, at least one row,
-    /// and this `load`.
-    /// A large product gets more tasks than a small one, so that all take about as long.
+    /// How many tasks a product with this `load` should have, so that all take about as long. In a
+    /// mixture of so many `experts`, the workers that share one each get the same number.
+    pub(super) fn tasks_for(&self, load: Load, experts: usize) -> usize {
+        let wanted = match self.tasks {
+            1 => 1,
+            tasks => ((load.work as f64 / self.work as f64 * tasks as f64).round() as usize).max(1),
+        };
+        wanted.next_multiple_of(self.workers.checked_div(experts).unwrap_or(1).max(1))
+    }
+
+    /// The rows and panels of about `wanted` tasks that have so many in all, and at least one row.
     ///
     /// Their rows are a multiple of `row_unit`, or all there are.
     pub(super) fn task_size(
         &self,
-        load: Load,
+        wanted: usize,
         kernel: &Kernel,
         blocking: Blocking,
         row_unit: usize,
         [rows, panels]: [usize; 2],
     ) -> [usize; 2] {
-        let wanted = match self.tasks {
-            1 => 1,
-            tasks => ((load.work as f64 / self.work as f64 * tasks as f64).round() as usize).max(1),
-        };
         let mut task_rows = even_size(rows, blocking.mc, row_unit);
         let widest = |task_rows| panels.div_ceil(wanted.div_ceil(rows.div_ceil(task_rows)));
         // Tiles outrun L3, so a tall and narrow task would wait for its X.
@@ -165,12 +169,13 @@ impl Team {
         [task_rows, even_size(panels, most, unit)]
     }
 
-    /// How a large team's last tasks, of this size, are cut in half each way.
+    /// How a large team's last tasks, of this size, are cut in half each way, on each of so many `nodes`.
     pub(super) fn tail_split(
         &self,
         [rows, panels]: [usize; 2],
         kernel: &Kernel,
         row_unit: usize,
+        nodes: usize,
     ) -> Option<TailSplit> {
         if self.workers < LARGE_TEAM {
             return None;
@@ -180,7 +185,7 @@ impl Team {
         // Many workers on one row wait for memory, so they can afford to waste arithmetic.
         let narrowest = (kernel.narrowest)(rows).div_ceil(if rows == 1 { 2 } else { 1 });
         Some(TailSplit {
-            tasks: self.workers,
+            tasks: self.workers / nodes,
             size: [height, halve(panels, narrowest) * PANEL_COLUMNS],
         })
     }

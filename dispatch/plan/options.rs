@@ -1,6 +1,6 @@
 //! What a product does with its sums.
 
-use crate::quant::PackedWeights;
+use crate::quant::{Expert, Experts, Weights};
 use crate::types::{Nonlinearity, Precision};
 
 /// What a product has beyond `X · Wᵀ`. All of it happens in f32, while a task's sums are in cache,
@@ -11,6 +11,7 @@ use crate::types::{Nonlinearity, Precision};
 /// | [`bias`](Self::bias) | `v = X · Wᵀ + bias` |
 /// | [`apply`](Self::apply) alone | `v = f(v)` |
 /// | [`gate`](Self::gate) | `v = f(X · gateᵀ + gate_bias) · v` |
+/// | [`downs`](Self::downs), in a mixture | `v = v · downᵀ + down_bias` |
 /// | [`add_to_y`](Self::add_to_y) | `v = Y + v` |
 ///
 /// `v` is then rounded to Y's type. The feed-forward layer of a Llama is two calls:
@@ -31,8 +32,10 @@ use crate::types::{Nonlinearity, Precision};
 pub struct MatmulOptions<'a> {
     pub(crate) bias: Option<&'a [f32]>,
     pub(crate) nonlinearity: Option<Nonlinearity>,
-    pub(crate) gates: Option<&'a [PackedWeights]>,
+    pub(crate) gates: Option<Experts<'a>>,
     pub(crate) gate_bias: Option<&'a [f32]>,
+    pub(crate) downs: Option<Experts<'a>>,
+    pub(crate) down_bias: Option<&'a [f32]>,
     pub(crate) adds: bool,
     pub(crate) precision: Option<Precision>,
     pub(crate) label: &'a str,
@@ -59,19 +62,35 @@ impl<'a> MatmulOptions<'a> {
     /// Multiplies each value by that of `X · gateᵀ`. The gate has the shape of the weights, and any
     /// format. X is quantized once if the two read it alike. SwiGLU and GeGLU also need
     /// [`apply`](Self::apply).
-    pub fn gate(self, gate: &'a PackedWeights) -> Self {
+    pub fn gate(self, gate: &'a Weights<'_>) -> Self {
         self.gates(std::slice::from_ref(gate))
     }
 
     /// A [`gate`](Self::gate) for each expert of a mixture.
-    pub fn gates(mut self, gates: &'a [PackedWeights]) -> Self {
-        self.gates = Some(gates);
+    pub fn gates(mut self, gates: &'a [impl Expert]) -> Self {
+        self.gates = Some(Experts::new(gates));
         self
     }
 
     /// As [`bias`](Self::bias), for the gate's product.
     pub fn gate_bias(mut self, bias: &'a [f32]) -> Self {
         self.gate_bias = Some(bias);
+        self
+    }
+
+    /// Multiplies each result of a mixture by its expert's matrix here, so that one call runs a whole
+    /// feed-forward layer. Their K is the experts' N, and Y has their N.
+    ///
+    /// The bits are those of two calls with f32 between them. But no expert waits for another, and its
+    /// results are still in the cache.
+    pub fn downs(mut self, downs: &'a [impl Expert]) -> Self {
+        self.downs = Some(Experts::new(downs));
+        self
+    }
+
+    /// As [`bias`](Self::bias), for the products with [`downs`](Self::downs).
+    pub fn down_bias(mut self, bias: &'a [f32]) -> Self {
+        self.down_bias = Some(bias);
         self
     }
 

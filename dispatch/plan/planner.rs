@@ -1,5 +1,5 @@
 //! The one planner. A plain product, several products and a mixture all become a list of
-//! [`Product`]s, whose tasks go into one queue.
+//! [`Product`]s, each with its tasks.
 //!
 //! A call is planned a *chunk* of rows at a time, which bounds its scratch however large M is.
 
@@ -7,14 +7,11 @@ use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::blocking::{self, Load, Team};
-use super::routes::Routes;
-use super::{Grids, Selector, Target};
-use crate::kernels::Kernel;
-use crate::quant::{LINE_BYTES, Layout, PANEL_COLUMNS, PackedWeights, Panels};
+use super::prepared::LINE_WORDS;
+use super::{Grids, LARGE_TEAM, MOST_NODES, Operand, PreparedX, Routes, Selector, Target};
+use crate::quant::{Home, Layout, PANEL_COLUMNS, Panels};
 use crate::types::memory::clear_for;
 use crate::types::{Report, Result, Routing};
-
-const LINE_WORDS: usize = LINE_BYTES / size_of::<u32>();
 
 /// Values of Y in a task that sums a mixture's results.
 const MIXING_TASK_VALUES: usize = 16384;
@@ -22,7 +19,7 @@ const MIXING_TASK_VALUES: usize = 16384;
 /// What planning needs of a call, besides its targets.
 pub(crate) struct Problem<'a> {
     pub x_rows: usize,
-    /// If it is set, the only target holds the experts.
+    /// If it is set, the first target holds the experts, and any second multiplies their results.
     pub routing: Option<Routing<'a>>,
     pub selector: Selector,
     pub most_workers: &'a dyn Fn() -> usize,
@@ -40,13 +37,16 @@ pub(crate) struct Plan {
     pub team: Team,
     /// A grid for each product.
     pub tasks: Grids,
-    /// The scratch for all of `prepared`.
+    /// The scratch for all of `prepared`. Either all workers share it, or each has its own.
     pub x_lines: usize,
+    pub own_x_lines: usize,
     /// What each worker needs for its kernels, and for each result that waits for its post-ops.
     pub kernel_lines: usize,
     pub staging_lines: usize,
     /// Only a mixture has these. Its last pass goes from the experts' results to Y.
     pub routes: Routes,
+    /// Those that have rows. Each target has a product for each.
+    pub experts: usize,
     pub mixing_tasks: Grids,
     pub mixing_workers: usize,
 }
@@ -57,28 +57,25 @@ pub(crate) struct Product {
     /// The places in [`Plan::prepared`] of the X for the weights, and for the gate.
     pub x: usize,
     pub gate_x: Option<usize>,
+    /// In a mixture's first target: the tasks in all the stages of its expert.
+    pub pipeline_tasks: usize,
     load: Load,
 }
 
-/// Finds one matrix among the targets.
-#[derive(Clone, Copy)]
-pub(crate) struct Operand {
-    pub target: usize,
-    pub expert: usize,
-    pub is_gate: bool,
+/// Tasks of one expert that may run at once.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Of this place in [`Plan::prepared`].
+    Prepare(usize),
+    /// Of this place in [`Plan::products`].
+    Multiply(usize),
 }
 
-/// Rows of X in the order and the precision that one kernel reads. Weights that read X alike share it.
-pub(crate) struct PreparedX {
-    pub kernel: &'static Kernel,
-    /// The first matrix that reads it.
-    pub reader: Operand,
-    pub rows: Range<usize>,
-    pub row_words: usize,
-    /// For the outliers of a row. The lists follow the last row.
-    pub list_words: usize,
-    /// Where it starts in the scratch, in words.
-    pub start: usize,
+impl Product {
+    /// Its places in [`Plan::prepared`], each once.
+    pub fn inputs(&self) -> impl Iterator<Item = usize> {
+        [Some(self.x), self.gate_x.filter(|&x| x != self.x)].into_iter().flatten()
+    }
 }
 
 impl Problem<'_> {
@@ -107,8 +104,8 @@ impl Plan {
         targets: &[Target<'_>],
         first: usize,
     ) -> Result<()> {
-        let most = if problem.routing.is_some() { targets[0].weights.len() } else { targets.len() };
-        self.tasks.clear_for(most)?;
+        let most = targets.len().saturating_mul(targets[0].weights.len());
+        self.experts = 0;
         clear_for(&mut self.products, most)?;
         clear_for(&mut self.prepared, most.saturating_mul(2))?;
         match &problem.routing {
@@ -122,13 +119,9 @@ impl Plan {
         for product in &mut self.products {
             let load_of = |x: usize, operand: Operand| {
                 let PreparedX { kernel, rows, .. } = &self.prepared[x];
-                let weights = operand.of(targets).panels();
-                Load::multiplying(
-                    kernel,
-                    problem.selector.tuning.blocking(kernel, &weights),
-                    rows.len(),
-                    weights,
-                )
+                let weights = operand.of(targets);
+                let blocking = problem.selector.tuning.blocking(kernel, weights);
+                Load::multiplying(kernel, blocking, rows.len(), weights.panels())
             };
             let gate = product.gate_x.map(|x| load_of(x, product.weights.gate()));
             product.load = load_of(product.x, product.weights) + gate.unwrap_or_default();
@@ -141,8 +134,22 @@ impl Plan {
     /// It has the kernel of the first target, or of the first of the busiest experts.
     pub fn report(&self, problem: &Problem<'_>, targets: &[Target<'_>]) -> Report {
         let busiest = self.prepared.iter().rev().max_by_key(|x| x.rows.len());
-        let idle = || problem.selector.select(targets[0].weights[0].panels().layout, 0);
+        let idle = || problem.selector.select(targets[0].weights.first().description.layout, 0);
         Report { kernel: &busiest.map_or_else(idle, |x| x.kernel).info, threads: self.team.workers }
+    }
+
+    /// The stages of one of a mixture's [`experts`](Self::experts), each with its number of tasks.
+    pub fn stages(&self, expert: usize) -> impl Iterator<Item = (Stage, usize)> {
+        (expert..self.products.len()).step_by(self.experts).flat_map(move |product| {
+            let preparing = |x: usize| (Stage::Prepare(x), self.prepared[x].tasks());
+            let multiplying = (Stage::Multiply(product), self.tasks.numbers(product).len());
+            self.products[product].inputs().map(preparing).chain([multiplying])
+        })
+    }
+
+    /// Whether it meets the caller's X, and not results.
+    pub fn reads_x(&self, operand: Operand) -> bool {
+        self.experts == 0 || operand.target == 0
     }
 
     /// Every target gets every row. The kernels suit all of M, so that each chunk has the same.
@@ -166,27 +173,27 @@ impl Plan {
         targets: &[Target<'_>],
         first: usize,
     ) -> Result<()> {
-        let Target { weights: experts, options, .. } = &targets[0];
-        // No prepared row is much larger than one of floats.
-        let copies = 1 + usize::from(options.gates.is_some());
-        let slot_words = experts[0].k().saturating_mul(copies).saturating_add(experts[0].n());
-        let tokens =
-            blocking::chunk_tokens(problem.rows(), routing.ids.cols().saturating_mul(slot_words));
+        let slot_words = targets.iter().map(|Target { weights, options, .. }| {
+            // No prepared row is much larger than one of floats.
+            let (copies, first) = (1 + usize::from(options.gates.is_some()), weights.first());
+            first.k().saturating_mul(copies).saturating_add(first.n())
+        });
+        let token_words =
+            slot_words.fold(0, usize::saturating_add).saturating_mul(routing.ids.cols());
+        let tokens = blocking::chunk_tokens(problem.rows(), token_words);
         self.chunk = first..problem.rows().min(first.saturating_add(tokens));
-        self.routes.sort(routing, self.chunk.clone(), experts.len(), problem.x_rows)?;
-        let mut start = 0;
-        for expert in 0..experts.len() {
-            let end = self.routes.ends[expert];
-            if end > start {
-                self.add(
-                    problem,
-                    targets,
-                    Operand { target: 0, expert, is_gate: false },
-                    start..end,
-                );
+        self.routes.sort(routing, self.chunk.clone(), targets[0].weights, problem.x_rows)?;
+        for target in 0..targets.len() {
+            let mut start = 0;
+            for expert in 0..self.routes.ends.len() {
+                let rows = start..self.routes.ends[expert];
+                start = rows.end;
+                if !rows.is_empty() {
+                    self.add(problem, targets, Operand { target, expert, is_gate: false }, rows);
+                }
             }
-            start = end;
         }
+        self.experts = self.products.len() / targets.len();
         Ok(())
     }
 
@@ -200,31 +207,27 @@ impl Plan {
     ) {
         let mut x_for = |reader: Operand| {
             let panels = reader.of(targets).panels();
+            let has_same_rows = |x: &PreparedX| {
+                x.rows == rows && (problem.routing.is_none() || x.reader.target == reader.target)
+            };
             let shared = (self.prepared.iter().enumerate().rev())
-                .take_while(|(_, x)| x.rows == rows)
+                .take_while(|(_, x)| has_same_rows(x))
                 .find(|(_, x)| read_alike(x.reader.of(targets).panels(), panels));
             shared.map(|(place, _)| place).unwrap_or_else(|| {
                 let kernel = problem.selector.select(panels.layout, rows.len());
-                // Without any blocks no kernel runs, and tile kernels would still ask for padding.
-                let [row_words, list_words] = if panels.blocks == 0 {
-                    [0, 0]
-                } else {
-                    [(kernel.row_words)(panels.layout, panels.blocks), kernel.list_words(&panels)]
-                };
-                self.prepared.push(PreparedX {
-                    kernel,
-                    reader,
-                    rows: rows.clone(),
-                    row_words,
-                    list_words,
-                    start: 0,
-                });
+                self.prepared.push(PreparedX::new(kernel, reader, &panels, rows.clone()));
                 self.prepared.len() - 1
             })
         };
         let x = x_for(weights);
         let gate_x = targets[weights.target].options.gates.map(|_| x_for(weights.gate()));
-        self.products.push(Product { weights, x, gate_x, load: Load::default() });
+        self.products.push(Product {
+            weights,
+            x,
+            gate_x,
+            pipeline_tasks: 0,
+            load: Load::default(),
+        });
     }
 
     /// The second half of [`make`](Self::make): the tasks, and the scratch that they need.
@@ -234,41 +237,61 @@ impl Plan {
             x.start = words;
             words = x.end();
         }
-        (self.x_lines, self.kernel_lines, self.staging_lines) = (words / LINE_WORDS, 0, 0);
+        // Rather than wait for one worker to prepare a small X, a large team all do.
+        let Team { workers, preparers, .. } = self.team;
+        let is_own = workers >= LARGE_TEAM && preparers == 1 && problem.routing.is_none();
+        (self.x_lines, self.own_x_lines) =
+            if is_own { (0, words / LINE_WORDS) } else { (words / LINE_WORDS, 0) };
+        (self.kernel_lines, self.staging_lines) = (0, 0);
+        let nodes = targets.iter().find_map(|target| match target.weights.first().home {
+            Home::Spread(nodes @ ..=MOST_NODES) if workers > 1 && self.experts == 0 => Some(nodes),
+            _ => None,
+        });
+        let nodes = nodes.unwrap_or(1);
+        self.tasks.clear_for(self.products.len(), nodes)?;
 
         for (index, product) in self.products.iter().enumerate() {
             let (x, gate_x) =
                 (&self.prepared[product.x], &self.prepared[product.gate_x.unwrap_or(product.x)]);
-            let (target, n) = (product.weights.target, product.weights.of(targets).n());
+            let (target, weights) = (product.weights.target, product.weights.of(targets));
             // A task must start at the edge of a span for both kernels.
             let row_unit = common_multiple(x.kernel.span, gate_x.kernel.span);
-            let whole = [x.rows.len().max(1), n.div_ceil(PANEL_COLUMNS)];
-            let size @ [rows, panels] = self.team.task_size(
-                product.load,
-                x.kernel,
-                tuning.blocking(x.kernel, &product.weights.of(targets).panels()),
-                row_unit,
-                whole,
-            );
-            let is_last = index + 1 == self.products.len();
-            let tail = is_last.then(|| self.team.tail_split(size, x.kernel, row_unit)).flatten();
-            self.tasks.push(target, x.rows.clone(), n, [rows, panels * PANEL_COLUMNS], tail);
-            for PreparedX { kernel, reader, .. } in [x, gate_x] {
-                let (weights, params) = (reader.of(targets).panels(), tuning.params(kernel, rows));
-                self.kernel_lines =
-                    self.kernel_lines.max(kernel.scratch_for(&weights, params, rows, panels));
+            let whole = [x.rows.len().max(1), weights.n().div_ceil(PANEL_COLUMNS).div_ceil(nodes)];
+            let wanted = self.team.tasks_for(product.load, self.experts).div_ceil(nodes);
+            let blocking = tuning.blocking(x.kernel, weights);
+            let size @ [rows, panels] =
+                self.team.task_size(wanted, x.kernel, blocking, row_unit, whole);
+            let is_last = index + 1 == self.products.len() && self.experts == 0;
+            let tail = is_last.then(|| self.team.tail_split(size, x.kernel, row_unit, nodes));
+            let task = [rows, panels * PANEL_COLUMNS];
+            self.tasks.push(target, x.rows.clone(), weights.n(), task, tail.flatten());
+            for (kernel, operand) in
+                [(x.kernel, product.weights), (gate_x.kernel, product.weights.gate())]
+            {
+                let (weights, params) = (operand.of(targets), tuning.params(kernel, rows));
+                let (all, is_borrowed) = (weights.panels(), weights.borrowed().is_some());
+                let packed =
+                    if is_borrowed { kernel.panels_at_once(&all, rows).min(panels) } else { 0 };
+                let lines =
+                    kernel.scratch_for(&all, params, rows, panels) + packed * all.panel_lines();
+                self.kernel_lines = self.kernel_lines.max(lines);
             }
             if targets[target].options.has_post_ops() {
                 self.staging_lines = self.staging_lines.max(rows * panels);
             }
         }
-        problem.routing.map_or(Ok(()), |routing| self.cut_mixing(routing, targets[0].y.columns()))
+        for expert in 0..self.experts {
+            self.products[expert].pipeline_tasks =
+                self.stages(expert).map(|(_, tasks)| tasks).sum();
+        }
+        let n = targets[targets.len() - 1].y.columns();
+        problem.routing.map_or(Ok(()), |routing| self.cut_mixing(routing, n))
     }
 
     fn cut_mixing(&mut self, routing: Routing<'_>, n: usize) -> Result<()> {
         let each = if routing.weights.is_some() { 1 } else { routing.ids.cols() };
         let (rows, width) = (self.chunk.start * each..self.chunk.end * each, n.max(1));
-        self.mixing_tasks.clear_for(1)?;
+        self.mixing_tasks.clear_for(1, 1)?;
         self.mixing_tasks.push(0, rows, n, [MIXING_TASK_VALUES.div_ceil(width), width], None);
         let workers = blocking::workers_for_values(
             self.routes.places.len().saturating_mul(n),
@@ -276,34 +299,6 @@ impl Plan {
         );
         self.mixing_workers = workers.min(self.mixing_tasks.tasks()).max(1);
         Ok(())
-    }
-}
-
-impl Operand {
-    pub fn of<'a>(self, targets: &[Target<'a>]) -> &'a PackedWeights {
-        let target = &targets[self.target];
-        &target.options.gates.filter(|_| self.is_gate).unwrap_or(target.weights)[self.expert]
-    }
-
-    pub fn gate(self) -> Self {
-        Self { is_gate: true, ..self }
-    }
-}
-
-impl PreparedX {
-    /// The words of so many of its rows.
-    pub fn words(&self, rows: usize) -> usize {
-        rows.next_multiple_of(self.kernel.row_unit) * self.row_words
-    }
-
-    /// Where the list of one of its rows starts.
-    pub fn list(&self, row: usize) -> usize {
-        self.start + self.words(self.rows.len()) + (row - self.rows.start) * self.list_words
-    }
-
-    /// Where the next one starts.
-    pub fn end(&self) -> usize {
-        self.list(self.rows.end).next_multiple_of(LINE_WORDS)
     }
 }
 

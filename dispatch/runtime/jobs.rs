@@ -3,11 +3,12 @@
 //! Handing a job to an ordinary thread pool puts the caller to sleep, and costs as much as a
 //! small model's whole layer. Here the caller starts at once and never waits for a thread to wake:
 //! it posts one ticket for each other worker, and takes back those that no helper has come for.
+//! Tickets lie at several *desks*, so that only a few helpers meet at each.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize, fence};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -29,11 +30,18 @@ const SPINS_PER_YIELD: usize = 32;
 /// Jobs that can be posted at once. More callers than this keep the cores busy by themselves.
 const SLOTS: usize = 4;
 
+/// The tickets at one desk. The last takes all that are left over.
+pub const DESK_TICKETS: usize = 8;
+const DESKS: usize = 32;
+
 #[derive(Debug, Default)]
 pub(super) struct JobQueue {
-    /// Whether a caller has each slot. Helpers keep reading the slots, but seldom these.
-    busy: CachePadded<[AtomicBool; SLOTS]>,
-    slots: [CachePadded<Slot>; SLOTS],
+    /// The tickets that each slot's caller has posted, or zero. Helpers keep reading the slots, but
+    /// seldom these.
+    busy: CachePadded<[AtomicUsize; SLOTS]>,
+    slots: [[CachePadded<Desk>; DESKS]; SLOTS],
+    /// The most desks that a job has had.
+    reach: AtomicUsize,
     /// Helpers that are working, spinning or about to wake.
     awake: AtomicUsize,
     sleepers: Mutex<Sleepers>,
@@ -50,13 +58,12 @@ struct Sleepers {
     are_dismissed: bool,
 }
 
-/// Room for one caller's job.
+/// Some of the tickets of one caller's job.
 #[derive(Debug, Default)]
-struct Slot {
+struct Desk {
     /// Points to the caller's [`Job`], and may be followed only by the holder of a ticket.
     job: AtomicPtr<()>,
-    /// Tickets that nobody has taken. Each one's number is its worker's index. It falls below
-    /// zero when several threads come for the last.
+    /// Tickets that nobody has taken. It falls below zero when several threads come for the last.
     tickets: AtomicIsize,
     /// Tickets whose job has not returned.
     unfinished: AtomicUsize,
@@ -68,32 +75,48 @@ impl JobQueue {
     ///
     /// `is_alive` says whether their threads exist. It is asked only before waking one.
     pub fn run(&self, helpers: usize, is_alive: impl Fn() -> bool, workers: usize, job: Job<'_>) {
-        let mut slots = self.slots.iter().zip(&*self.busy);
-        let tickets = isize::try_from(workers).map_or(0, |workers| workers - 1);
-        let free = slots.find(|(_, busy)| tickets > 0 && !busy.swap(true, SeqCst));
+        let (mut slots, tickets) = (self.slots.iter().zip(&*self.busy), workers.saturating_sub(1));
+        let is_taken =
+            |busy: &AtomicUsize| busy.compare_exchange(0, tickets, SeqCst, SeqCst).is_ok();
+        let free = slots.find(|(_, busy)| {
+            isize::try_from(tickets).is_ok_and(|tickets| tickets > 0) && is_taken(busy)
+        });
         let Some((slot, busy)) = free else { return (0..workers).for_each(job) };
-        // Posting the tickets publishes these two.
-        slot.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        slot.unfinished.store(workers - 1, Relaxed);
-        slot.tickets.store(tickets, SeqCst);
+        let desks = &slot[..tickets.div_ceil(DESK_TICKETS).min(DESKS)];
+        if self.reach.load(SeqCst) < desks.len() {
+            self.reach.fetch_max(desks.len(), SeqCst);
+        }
+        for (index, desk) in desks.iter().enumerate() {
+            let is_last = index + 1 == desks.len();
+            let own = if is_last { tickets - index * DESK_TICKETS } else { DESK_TICKETS };
+            // Posting the tickets publishes these two.
+            desk.job.store((&raw const job).cast_mut().cast(), Relaxed);
+            desk.unfinished.store(own, Relaxed);
+            desk.tickets.store(own as isize, Release);
+        }
+        // A helper that leaves after this sees the tickets.
+        fence(SeqCst);
         // Nothing may unwind from here until every ticket is finished, or `job` would dangle.
-        slot.catching(|| {
+        desks[0].catching(|| {
             self.wake_helpers(helpers, is_alive);
             job(0);
         });
-        while slot.serve_ticket() {}
-        while !spin_until(|| slot.unfinished.load(SeqCst) == 0) {}
+        desks.iter().enumerate().for_each(|(index, desk)| while desk.serve_ticket(index) {});
+        while !spin_until(|| desks.iter().all(|desk| desk.unfinished.load(SeqCst) == 0)) {}
 
-        let panic = lock(&slot.panic).take();
-        busy.store(false, SeqCst);
+        let mut panics = desks.iter().filter_map(|desk| lock(&desk.panic).take());
+        let panic = panics.next();
+        // Dropping them could panic again.
+        panics.for_each(std::mem::forget);
+        busy.store(0, SeqCst);
         if let Some(panic) = panic {
             resume_unwind(panic);
         }
     }
 
-    /// Sees that a helper is awake for each unfinished ticket, as far as there are `helpers`.
+    /// Sees that a helper is awake for each ticket, as far as there are `helpers`.
     fn wake_helpers(&self, helpers: usize, is_alive: impl Fn() -> bool) {
-        let tickets = self.slots.iter().map(|slot| slot.unfinished.load(SeqCst));
+        let tickets = self.busy.iter().map(|busy| busy.load(SeqCst));
         let wanted = tickets.fold(0, usize::saturating_add).min(helpers);
         if self.awake.load(SeqCst) >= wanted || !is_alive() {
             return;
@@ -109,10 +132,13 @@ impl JobQueue {
 
     /// The life of a helper's thread, until [`dismiss`](Self::dismiss). It allocates nothing.
     pub fn serve(&self) {
-        lock(&self.sleepers).arrived += 1;
+        let mut sleepers = lock(&self.sleepers);
+        let own_desk = (sleepers.arrived / DESK_TICKETS).min(DESKS - 1);
+        sleepers.arrived += 1;
+        drop(sleepers);
         self.arrival.notify_one();
         while self.sleep() {
-            self.help();
+            self.help(own_desk);
         }
     }
 
@@ -137,12 +163,14 @@ impl JobQueue {
         self.wake_up.notify_all();
     }
 
-    fn help(&self) {
-        let serve_any = || self.slots.iter().any(|slot| slot.serve_ticket());
-        let is_in_product = || self.busy.iter().any(|busy| busy.load(Relaxed));
+    /// It watches its own desk, and looks at the others only between spins.
+    fn help(&self, own_desk: usize) {
+        let serve_at = |desk: usize| self.slots.iter().any(|slot| slot[desk].serve_ticket(desk));
+        let serve_any = || (0..self.reach.load(SeqCst)).any(serve_at);
+        let is_in_product = || self.busy.iter().any(|busy| busy.load(Relaxed) > 0);
         let (mut idle_since, mut patience) = (Instant::now(), SPIN);
         loop {
-            if spin_until(serve_any) {
+            if spin_until(|| serve_at(own_desk)) || serve_any() {
                 (idle_since, patience) = (Instant::now(), SPIN);
             } else if idle_since.elapsed() >= patience {
                 // The next job follows the end of the caller's last task, not of this helper's.
@@ -158,16 +186,17 @@ impl JobQueue {
     }
 }
 
-impl Slot {
-    /// Takes a ticket and runs its job, if there is one.
-    fn serve_ticket(&self) -> bool {
+impl Desk {
+    /// Takes a ticket and runs its job, if there is one. The desk has this `index` in its slot.
+    fn serve_ticket(&self, index: usize) -> bool {
         if self.tickets.load(SeqCst) <= 0 {
             return false;
         }
         // Helpers all come at once, so most tries to compare and exchange would fail.
-        let Ok(worker @ 1..) = usize::try_from(self.tickets.fetch_sub(1, SeqCst)) else {
+        let Ok(ticket @ 1..) = usize::try_from(self.tickets.fetch_sub(1, SeqCst)) else {
             return false;
         };
+        let worker = index * DESK_TICKETS + ticket;
         // SAFETY: the pointer was stored before this ticket was posted. Its caller neither returns
         // nor frees the slot until `unfinished` has been lowered for the ticket, below.
         self.catching(|| unsafe { (*self.job.load(SeqCst).cast::<Job<'_>>())(worker) });
@@ -189,7 +218,7 @@ impl Slot {
 }
 
 /// Spins briefly for `condition`. If it does not come true, yields the CPU and returns false.
-fn spin_until(condition: impl Fn() -> bool) -> bool {
+pub(super) fn spin_until(condition: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS_PER_YIELD {
         if condition() {
             return true;

@@ -3,6 +3,7 @@
 pub(crate) mod counter;
 mod executor;
 mod jobs;
+mod pipelines;
 mod pool;
 mod queue;
 mod rayon;
@@ -10,6 +11,8 @@ mod scratch;
 mod tiles;
 
 pub use executor::{Executor, SerialExecutor};
+pub use jobs::DESK_TICKETS;
+pub(crate) use pipelines::{Pipelines, Turn};
 pub(crate) use pool::Pool;
 pub(crate) use queue::TaskQueue;
 pub(crate) use scratch::{Memory, Scratch, ScratchPool, WorkerScratch};

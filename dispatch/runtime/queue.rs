@@ -1,7 +1,10 @@
 //! Hands out each task's rectangle of Y, once.
 
-use super::counter::{Claim, Cursor, TaskCounter};
+use std::iter;
+
+use super::counter::TaskCounter;
 use crate::dispatch::plan::{Bounds, Grids, Target};
+use crate::host::current_node;
 use crate::kernels::Destination;
 
 pub(crate) struct TaskQueue<'a> {
@@ -12,31 +15,27 @@ pub(crate) struct TaskQueue<'a> {
 
 impl<'a> TaskQueue<'a> {
     /// The borrow is mutable so that nothing else can share the targets out meanwhile.
+    #[inline]
     pub fn new(targets: &'a mut [Target<'_>], tasks: &'a Grids, workers: usize) -> Self {
-        Self { targets, tasks, counter: TaskCounter::new(tasks.tasks(), workers) }
+        Self { targets, tasks, counter: TaskCounter::new(tasks.tasks(), workers, tasks.nodes()) }
     }
 
     /// What one worker calls for its next task. One that `drains` the queue leaves none.
-    pub fn taker<'q>(&'q self, drains: bool) -> impl FnMut() -> Option<(Bounds, Destination<'q>)> {
-        let mut cursor = Cursor::new(drains);
-        move || self.take(&mut cursor)
-    }
-
-    fn take(&self, cursor: &mut Cursor) -> Option<(Bounds, Destination<'_>)> {
-        loop {
-            let task = match self.counter.claim(cursor) {
-                Claim::Task(number) => self.tasks.bounds(number),
-                Claim::Retry => continue,
-                Claim::Done => return None,
-            };
-            if !task.rows.is_empty() && !task.columns.is_empty() {
-                // SAFETY: no two tasks of a `Grids` overlap, the counter gives each out once, and
-                // nothing but this queue shares these targets out.
-                let y = unsafe {
-                    self.targets[task.target].y.share(task.rows.clone(), task.columns.clone())
-                };
-                return Some((task, y));
-            }
+    pub fn taker<'q>(
+        &'q self,
+        worker: usize,
+        drains: bool,
+    ) -> impl FnMut() -> Option<(Bounds, Destination<'q>)> {
+        let node = (self.tasks.nodes() > 1).then(current_node).flatten().unwrap_or(worker);
+        let mut cursor = self.counter.cursor(worker, node, drains);
+        move || {
+            let numbers = iter::from_fn(|| self.counter.take(&mut cursor));
+            let task = numbers.filter_map(|number| self.tasks.bounds(number)).next()?;
+            let (rows, columns) = (task.rows.clone(), task.columns.clone());
+            // SAFETY: no two tasks of a `Grids` overlap, the counter gives each out once, and
+            // nothing but this queue shares these targets out.
+            let y = unsafe { self.targets[task.target].y.share(rows, columns) };
+            Some((task, y))
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-use crate::dispatch::plan::Plan;
+use super::pipelines::Progress;
+use crate::dispatch::plan::{Plan, Target};
 use crate::host::{CachePadded, lock};
 use crate::quant::{Line, PANEL_COLUMNS};
 use crate::types::memory::Buffer;
@@ -19,8 +20,10 @@ pub(crate) struct Scratch {
 #[derive(Default)]
 pub(crate) struct Memory {
     pub x: Buffer<Line>,
-    /// A mixture's N results for each slot, or an attention's states for each chunk.
-    pub results: Buffer<Line>,
+    /// For each target of a mixture, its N results for each slot. Or an attention's states for each chunk.
+    pub results: [Buffer<Line>; 2],
+    /// For each busy expert.
+    pub progress: Vec<CachePadded<Progress>>,
     /// The locks are never contended unless an executor runs one worker twice at once.
     pub workers: Vec<WorkerScratch>,
     /// So many of the workers have at least so many lines.
@@ -60,21 +63,22 @@ impl ScratchPool {
 }
 
 impl Memory {
-    /// Makes room for `plan`, and for so many rows and columns of results.
-    pub fn grow_to(&mut self, plan: &Plan, [rows, cols]: [usize; 2]) -> Result<()> {
-        let values = rows.checked_mul(cols).ok_or(Error::TooLarge { rows, cols })?;
-        self.results.grow_to(values.div_ceil(PANEL_COLUMNS))?;
+    /// Makes room for `plan`.
+    pub fn grow_to(&mut self, plan: &Plan, targets: &[Target<'_>]) -> Result<()> {
+        for (results, target) in self.results.iter_mut().zip(targets).filter(|_| plan.experts > 0) {
+            let (rows, cols) = (plan.routes.picks.len(), target.y.columns());
+            let values = rows.checked_mul(cols).ok_or(Error::TooLarge { rows, cols })?;
+            results.grow_to(values.div_ceil(PANEL_COLUMNS))?;
+        }
+        grow(&mut self.progress, plan.experts)?;
         self.x.grow_to(plan.x_lines)?;
-        self.grow_workers(plan.team.workers, plan.kernel_lines + 2 * plan.staging_lines)
+        let lines = plan.own_x_lines + plan.kernel_lines + 2 * plan.staging_lines;
+        self.grow_workers(plan.team.workers, lines)
     }
 
     /// Gives so many workers at least so many lines each.
     pub fn grow_workers(&mut self, workers: usize, lines: usize) -> Result<()> {
-        if let Some(missing @ 1..) = workers.checked_sub(self.workers.len()) {
-            let bytes = workers.saturating_mul(size_of::<WorkerScratch>());
-            self.workers.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory { bytes })?;
-            self.workers.resize_with(workers, WorkerScratch::default);
-        }
+        grow(&mut self.workers, workers)?;
         // Looking at a buffer would take its cache line from the worker that locked it last.
         if workers > self.fitted_workers || lines > self.fitted_lines {
             let (workers, lines) = (workers.max(self.fitted_workers), lines.max(self.fitted_lines));
@@ -86,4 +90,13 @@ impl Memory {
         }
         Ok(())
     }
+}
+
+fn grow<T: Default>(values: &mut Vec<T>, len: usize) -> Result<()> {
+    if let Some(missing @ 1..) = len.checked_sub(values.len()) {
+        let bytes = len.saturating_mul(size_of::<T>());
+        values.try_reserve_exact(missing).map_err(|_| Error::OutOfMemory { bytes })?;
+        values.resize_with(len, T::default);
+    }
+    Ok(())
 }

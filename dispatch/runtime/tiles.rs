@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::counter::{Claim, Cursor, TaskCounter};
+use super::counter::TaskCounter;
 use crate::dispatch::plan::Cut;
 use crate::kernels::Destination;
 
@@ -28,7 +28,7 @@ impl<'a> TileQueue<'a> {
             y,
             cuts,
             width,
-            counter: TaskCounter::new(cuts[0].count() * cuts[1].count(), workers),
+            counter: TaskCounter::new(cuts[0].count() * cuts[1].count(), workers, 1),
         }
     }
 
@@ -40,14 +40,10 @@ impl<'a> TileQueue<'a> {
     ///
     /// Tiles of the same heads follow each other, so that workers share those keys in the cache. The
     /// last tokens come first, since under a causal mask they take longest.
-    pub fn taker<'q>(&'q self, drains: bool) -> impl FnMut() -> Option<Tile<'q>> {
-        let (mut cursor, [down, across]) = (Cursor::new(drains), self.cuts);
-        move || loop {
-            let number = match self.counter.claim(&mut cursor) {
-                Claim::Task(number) => number,
-                Claim::Retry => continue,
-                Claim::Done => return None,
-            };
+    pub fn taker<'q>(&'q self, worker: usize, drains: bool) -> impl FnMut() -> Option<Tile<'q>> {
+        let (mut cursor, [down, across]) = (self.counter.cursor(worker, 0, drains), self.cuts);
+        move || {
+            let number = self.counter.take(&mut cursor)?;
             let rows = down.piece(down.count() - 1 - number % down.count());
             let groups = across.piece(number / down.count());
             // SAFETY: no two pieces of a `Cut` overlap, the counter gives each number out once, and
@@ -55,7 +51,7 @@ impl<'a> TileQueue<'a> {
             let y = unsafe {
                 self.y.share(rows.clone(), groups.start * self.width..groups.end * self.width)
             };
-            return Some(Tile { rows, groups, y });
+            Some(Tile { rows, groups, y })
         }
     }
 }

@@ -31,6 +31,7 @@ struct qgemm_description {
     size_t (*bytes_of)(const ggml_tensor *);
     const char * (*type_name)(ggml_type);
     ggml_backend_buffer_usage (*usage_of)(ggml_backend_buffer_t);
+    bool (*is_host)(ggml_backend_buffer_t);
     bool (*would_run_on_gpu)(ggml_backend_buffer_type_t, const ggml_tensor *);
 };
 
@@ -146,7 +147,8 @@ void join() {
         GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID, GGML_OP_FLASH_ATTN_EXT,
         {GGML_OP_NONE, GGML_OP_RESHAPE, GGML_OP_VIEW, GGML_OP_PERMUTE, GGML_OP_TRANSPOSE},
         GGML_MAX_SRC, GGML_BACKEND_BUFFER_USAGE_WEIGHTS, &type,
-        ggml_barrier, ggml_nbytes, ggml_type_name, ggml_backend_buffer_get_usage, would_run_on_gpu,
+        ggml_barrier, ggml_nbytes, ggml_type_name, ggml_backend_buffer_get_usage, ggml_backend_buffer_is_host,
+        would_run_on_gpu,
     };
     extension = qgemm_ggml_new(&description);
     auto & all = ggml_backend_cpu_get_extra_buffer_types();

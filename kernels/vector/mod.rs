@@ -17,6 +17,8 @@ mod method;
 mod prefetch;
 mod prefill;
 mod prepare;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod repack;
 mod store;
 
 pub(super) use lanes::{LANES, Lanes};

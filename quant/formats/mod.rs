@@ -29,7 +29,7 @@ mod tq1_0;
 mod tq2_0;
 
 pub(crate) use iq4_nl::LEVELS as IQ4_LEVELS;
-pub(crate) use mxfp4::{LEVELS as FP4_LEVELS, power_bits};
+pub(crate) use mxfp4::{LEVELS as FP4_LEVELS, exponent_of, power_bits};
 
 use super::codec::Codec;
 use crate::types::Format;

@@ -21,6 +21,11 @@ pub(crate) fn power_bits(exponent: u8) -> u16 {
     if exponent < 2 { 0x20 << exponent } else { u16::from(exponent - 1) << 7 }
 }
 
+/// The inverse.
+pub(crate) fn exponent_of(power: u16) -> u8 {
+    if power <= power_bits(0) { 0 } else { (power >> 7) as u8 + 1 }
+}
+
 impl BlockFormat<32> for Mxfp4 {
     const BYTES: usize = 17;
     const LAYOUT: Layout =
@@ -32,8 +37,7 @@ impl BlockFormat<32> for Mxfp4 {
     }
 
     fn encode(block: &Block<32>, bytes: &mut [u8]) {
-        bytes[0] =
-            if block.scales[0] == power_bits(0) { 0 } else { (block.scales[0] >> 7) as u8 + 1 };
+        bytes[0] = exponent_of(block.scales[0]);
         CodeBits::write(block.codes, bytes);
     }
 

@@ -1,5 +1,7 @@
 //! From a [`Grid`] of codes to packed lines, a 32-bit word at a time.
 
+use bytemuck::{Zeroable, must_cast_slice_mut};
+
 use super::{Grid, Packing};
 use crate::quant::{Codes, Line, PANEL_COLUMNS, RUN_LEN, RUN_QUADS};
 
@@ -52,6 +54,23 @@ pub(super) fn read_panel(grid: &Grid<'_>, first: usize, lanes: usize, k: usize, 
     }
 }
 
+/// Whether each line of a panel is 64 consecutive bytes of the grid, as in GPTQ.
+pub(super) fn lie_whole(grid: &Grid<'_>) -> bool {
+    matches!((grid.packing, grid.bits), (Packing::ColumnWords { .. }, 4 | 8)) && !grid.is_signed
+}
+
+/// Of such a grid, the lines from number `start` on, for sixteen rows from `first` on.
+#[inline(always)]
+pub(super) fn read_whole(grid: &Grid<'_>, first: usize, start: usize, out: &mut [Words]) {
+    for (index, line) in (start..).zip(&mut *out) {
+        let bytes = &grid.bytes[4 * first + index * grid.step()..][..size_of::<Words>()];
+        *line = bytemuck::pod_read_unaligned(bytes);
+    }
+    for word in out.as_flattened_mut() {
+        *word = if grid.bits == 4 { interleave(u32::from_le(*word)) } else { u32::from_le(*word) };
+    }
+}
+
 /// For grids whose words hold neighbouring columns. Each lane's first is at a byte of `starts`.
 fn copy_words(
     grid: &Grid<'_>,
@@ -60,14 +79,7 @@ fn copy_words(
     arrange: impl Fn(u32) -> u32,
 ) {
     let step = grid.step();
-    let is_whole_line = starts == std::array::from_fn(|lane| starts[0] + 4 * lane);
     for (index, line) in out.iter_mut().enumerate() {
-        if is_whole_line {
-            // Each is a cache miss, and with fewer instructions more of them overlap.
-            let bytes = &grid.bytes[starts[0] + index * step..][..size_of::<Words>()];
-            *line = bytemuck::pod_read_unaligned::<Words>(bytes).map(u32::from_le);
-            continue;
-        }
         for (word, start) in line.iter_mut().zip(starts) {
             *word = grid.word(start + index * step);
         }
@@ -93,15 +105,18 @@ fn widen_runs(grid: &Grid<'_>, starts: [usize; PANEL_COLUMNS], out: &mut [Words]
     }
 }
 
-/// Writes a block of `codes` from lines in which each has its [`room`], into lines of zeros.
+/// Writes a block of `codes` from lines in which each has its [`room`].
+#[inline(always)]
 pub(super) fn write_block(codes: Codes, from: &[Words], to: &mut [Line]) {
     if codes == Codes::E4m3 {
         for (line, words) in to.iter_mut().zip(from) {
             (0..PANEL_COLUMNS).for_each(|lane| line.set_halves(lane, words[lane].to_le_bytes()));
         }
     } else if room(codes.bits()) == codes.bits() {
-        to.iter_mut().zip(from).for_each(|(line, words)| line.0 = words.map(u32::to_le_bytes));
+        let words = must_cast_slice_mut::<_, u32>(to).iter_mut();
+        words.zip(from.as_flattened()).for_each(|(to, from)| *to = from.to_le());
     } else {
+        to.fill(Line::zeroed());
         for (lines, quads) in to.chunks_mut(codes.bits()).zip(from.chunks(RUN_QUADS)) {
             for (quad, words) in quads.iter().enumerate() {
                 for part in codes.parts(quad).into_iter().filter(|part| part.mask != 0) {

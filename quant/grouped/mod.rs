@@ -12,7 +12,7 @@ mod quantize;
 pub(crate) use arrangement::Arrangement;
 pub(crate) use grid::{Grid, Packing, Words};
 pub(crate) use numbers::{Nested, Numbers};
-pub(crate) use pack::Packer;
+pub(crate) use pack::{Packer, narrowest_layout};
 pub(crate) use quantize::{GroupQuantizer, NF4};
 
 use super::e4m3::{self, Factor};
@@ -63,10 +63,12 @@ impl Grouped<'_> {
     }
 
     /// One group's scales for the panel that starts at row `first`.
+    #[inline(always)]
     fn panel_scales(&self, first: usize, group: usize) -> [f32; PANEL_COLUMNS] {
         self.scales.of_panel(first, self.n, group, 0.0)
     }
 
+    #[inline(always)]
     fn panel_zeros(&self, first: usize, group: usize) -> [f32; PANEL_COLUMNS] {
         let zeros = self.zeros.map(|zeros| zeros.of_panel(first, self.n, group, self.centre()));
         zeros.unwrap_or([self.centre(); PANEL_COLUMNS])

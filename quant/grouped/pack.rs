@@ -19,49 +19,96 @@ type Sixteen = [f32; PANEL_COLUMNS];
 pub(crate) struct Packer<'a> {
     source: &'a Grouped<'a>,
     arrangement: &'a Arrangement,
-    pub layout: Layout,
+    layout: Layout,
     /// The current panel's codes, in the order of K.
     codes: Vec<Words>,
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(source: &'a Grouped<'a>, arrangement: &'a Arrangement) -> Result<Self> {
-        let layout = narrowest_layout(source, arrangement.block_len);
+    pub fn new(
+        source: &'a Grouped<'a>,
+        arrangement: &'a Arrangement,
+        layout: Layout,
+    ) -> Result<Self> {
         let codes =
             try_filled(source.k.div_ceil(32 / room(source.kind.bits())), [0; PANEL_COLUMNS])?;
         Ok(Self { source, arrangement, layout, codes })
     }
 
-    /// Fills the panel that starts at row `first` of W.
-    pub fn pack_panel(&mut self, first: usize, panel: &mut [Line]) {
+    /// Writes all of `panels`, which start at row `first` of W.
+    #[inline(always)]
+    pub fn pack_panels(&mut self, first: usize, panels: &mut [Line]) {
         let Self { source, arrangement, layout, .. } = *self;
-        let lanes = PANEL_COLUMNS.min(source.n - first);
-        lines::read_panel(&source.codes, first, lanes, source.k, &mut self.codes);
-        let (room, mut block) =
-            (room(layout.codes.bits()), [[0; PANEL_COLUMNS]; MAX_BLOCK_LEN / 4]);
-        let block = &mut block[..layout.block_len * room / 32];
-        for (index, &group) in arrangement.groups.iter().enumerate() {
-            let mut scales = source.panel_scales(first, group);
-            let zeros = match layout.shift {
-                // The code of a zero weight. For floats it has no bits set.
-                Shift::None if layout.codes.are_levels() => [0.0; PANEL_COLUMNS],
-                Shift::None => [layout.centre() as f32; PANEL_COLUMNS],
-                _ => source.panel_zeros(first, group),
-            };
+        let (blocks, room) = (arrangement.groups.len(), room(layout.codes.bits()));
+        let mut block = [[0; PANEL_COLUMNS]; MAX_BLOCK_LEN / 4];
+        let (block, panel_lines) =
+            (&mut block[..layout.block_len * room / 32], layout.lines(blocks));
+        let firsts = (first..).step_by(PANEL_COLUMNS);
+        // In GPTQ's order, neighbouring panels share their pages, so all take a block at a time.
+        let is_plain = arrangement.order.is_none()
+            && arrangement.columns.start.is_multiple_of(layout.block_len)
+            && arrangement.columns.len() == blocks * layout.block_len
+            && first + panels.len() / panel_lines * PANEL_COLUMNS <= source.n
+            && lines::lie_whole(&source.codes);
+        if is_plain {
+            let skipped = arrangement.columns.start / layout.block_len;
+            for index in 0..blocks {
+                for (first, panel) in firsts.clone().zip(panels.chunks_exact_mut(panel_lines)) {
+                    lines::read_whole(&source.codes, first, (skipped + index) * block.len(), block);
+                    self.write_block(first, index, block, &self.zeros(first, index), panel);
+                }
+            }
+            return;
+        }
+        for (first, panel) in firsts.zip(panels.chunks_exact_mut(panel_lines)) {
+            self.pack_panel(first, block, panel);
+        }
+    }
+
+    fn pack_panel(&mut self, first: usize, block: &mut [Words], panel: &mut [Line]) {
+        let lanes = PANEL_COLUMNS.min(self.source.n - first);
+        lines::read_panel(&self.source.codes, first, lanes, self.source.k, &mut self.codes);
+        for index in 0..self.arrangement.groups.len() {
+            let zeros = self.zeros(first, index);
             for (number, words) in (index * block.len()..).zip(&mut *block) {
-                *words = match room {
+                *words = match room(self.layout.codes.bits()) {
                     8 => self.line::<8>(number, &zeros),
                     _ => self.line::<4>(number, &zeros),
                 };
             }
-            if source.has_biases {
-                replace_negligible_scales(layout.scale, block, &zeros, &mut scales);
-            } else if layout.codes.are_integers() {
-                clear_unused_scales(room, block, &zeros, &mut scales);
-            }
-            lines::write_block(layout.codes, block, layout.place(index).codes_mut(panel));
-            write_header(layout.place(index).header_mut(panel), layout, scales, zeros);
+            self.write_block(first, index, block, &zeros, panel);
         }
+    }
+
+    /// Those of block number `index`, in the panel that starts at row `first`.
+    #[inline(always)]
+    fn zeros(&self, first: usize, index: usize) -> Sixteen {
+        match self.layout.shift {
+            // The code of a zero weight. For floats it has no bits set.
+            Shift::None if self.layout.codes.are_levels() => [0.0; PANEL_COLUMNS],
+            Shift::None => [self.layout.centre() as f32; PANEL_COLUMNS],
+            _ => self.source.panel_zeros(first, self.arrangement.groups[index]),
+        }
+    }
+
+    #[inline(always)]
+    fn write_block(
+        &self,
+        first: usize,
+        index: usize,
+        codes: &mut [Words],
+        zeros: &Sixteen,
+        panel: &mut [Line],
+    ) {
+        let (layout, place) = (self.layout, self.layout.place(index));
+        let mut scales = self.source.panel_scales(first, self.arrangement.groups[index]);
+        if self.source.has_biases {
+            replace_negligible_scales(layout.scale, codes, zeros, &mut scales);
+        } else if layout.codes.are_integers() {
+            clear_unused_scales(room(layout.codes.bits()), codes, zeros, &mut scales);
+        }
+        lines::write_block(layout.codes, codes, place.codes_mut(panel));
+        write_header(place.header_mut(panel), layout, scales, *zeros);
     }
 
     /// Line `number` of the panel's codes, in the order of its blocks.
@@ -92,6 +139,7 @@ impl<'a> Packer<'a> {
 
 /// Quantizers give a group of zeros any scale, often 1. `Int8Fast` judges the size of weights by
 /// their scales, and would round its neighbours to nothing.
+#[inline(always)]
 fn clear_unused_scales(room: usize, lines: &[Words], zeros: &Sixteen, scales: &mut Sixteen) {
     let (ones, top) = if room == 8 { (0x0101_0101, 255) } else { (0x1111_1111, 15) };
     // A lane of equal codes is rare, so this is usually all that runs.
@@ -138,7 +186,7 @@ fn padding(source: &Grouped<'_>, zeros: &Sixteen) -> Words {
 }
 
 /// The smallest header that holds every scale and zero point exactly.
-fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
+pub(crate) fn narrowest_layout(source: &Grouped<'_>, block_len: usize) -> Layout {
     if source.kind.are_levels() {
         let layout = Layout { block_len, ..Layout::of_levels(source.kind, FP4_LEVELS) };
         return match source.factor {

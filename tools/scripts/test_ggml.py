@@ -24,10 +24,10 @@ CHECKS = {
     "unloading": "",
     "loading": TOOK,
     "locking": r"(\w+ kernels run 100% .*\n?){6}",
-    "run_as_stock": "took no weights: the program offered none.*",
+    "run_as_stock": "runs only prompts.*: the program offered none.*",
     "beside_a_gpu": r"\w+ kernels run 42% .*; left to the GPU: q5_1",
-    "few_addresses": "took no weights: `ulimit -v`.*",
-    "too_large": r"took no weights: packing would need \d+ MiB, and \d+ are available",
+    "few_addresses": "runs only prompts.*: `ulimit -v`.*",
+    "too_large": r"runs only prompts.*: packing would need \d+ MiB, and \d+ are available",
 }
 
 

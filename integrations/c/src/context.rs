@@ -54,8 +54,8 @@ pub struct qgemm_context(pub(crate) Gemm);
 pub type qgemm_job = Option<unsafe extern "C" fn(job_data: *mut c_void, worker: usize)>;
 
 /// Calls `job(job_data, i)` for each `i` below `workers`, in parallel if it can, and waits for them.
-/// It may skip jobs, which the caller then does. Jobs never wait for each other. It is called from
-/// every thread that runs a product, in that thread's own floating-point mode, and must not throw
+/// It may skip jobs, which the caller then does. No job waits for another to start. It is called
+/// from every thread that runs a product, in that thread's own floating-point mode, and must not throw
 /// or `longjmp`.
 pub type qgemm_executor = Option<
     unsafe extern "C" fn(

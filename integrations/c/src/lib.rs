@@ -8,6 +8,7 @@ pub mod attention;
 pub mod context;
 pub mod matrix;
 mod memory;
+mod mixture;
 mod pointers;
 pub mod product;
 pub mod profile;

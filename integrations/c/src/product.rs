@@ -117,6 +117,23 @@ pub struct qgemm_routing {
     pub slots: usize,
 }
 
+impl qgemm_routing {
+    /// # Safety
+    ///
+    /// The header's rules must hold for its pointers.
+    pub(crate) unsafe fn view(&self, used: &mut Used) -> Result<Routing<'_>> {
+        let shape = [self.tokens, self.slots, 0];
+        // SAFETY: the caller's promise.
+        unsafe {
+            let ids = note(used, "ids", view("ids", self.ids, shape)?);
+            if self.weights.is_null() {
+                return Ok(Routing::new(ids));
+            }
+            Ok(Routing::weighted(ids, note(used, "weights", view("weights", self.weights, shape)?)))
+        }
+    }
+}
+
 /// Writes `x * weights^T` to `y`. `options` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_matmul(
@@ -194,17 +211,8 @@ pub unsafe extern "C" fn qgemm_matmul_experts_calibrated(
     // SAFETY: the header's rules. Y is borrowed only once nothing else is known to overlap it.
     guard(|| unsafe {
         let (context, experts) = (required("context", context)?, required("experts", experts)?);
-        let (routing, y, mut used) =
-            (required("routing", routing)?, *required("y", y)?, Used::new());
-        let shape = [routing.tokens, routing.slots, 0];
-        let ids = note(&mut used, "ids", view("ids", routing.ids, shape)?);
-        let routing = match routing.weights.is_null() {
-            true => Routing::new(ids),
-            false => Routing::weighted(
-                ids,
-                note(&mut used, "weights", view("weights", routing.weights, shape)?),
-            ),
-        };
+        let (y, mut used) = (*required("y", y)?, Used::new());
+        let routing = required("routing", routing)?.view(&mut used)?;
         let (x, (options, label)) =
             (activations(x, calibration, &mut used)?, options_of(options, &mut used)?);
         check_apart("y", &y.addresses("y")?, &used)?;
@@ -221,7 +229,7 @@ const INLINE_TARGETS: usize = 4;
 pub(crate) type Used = SmallVec<[(&'static str, Range<usize>); 1 + 3 * INLINE_TARGETS]>;
 
 /// An empty list that takes `len` items without growing.
-fn list_for<A: Array>(len: usize) -> Result<SmallVec<A>> {
+pub(crate) fn list_for<A: Array>(len: usize) -> Result<SmallVec<A>> {
     Ok(if len > A::size() { SmallVec::from_vec(with_capacity(len)?) } else { SmallVec::new() })
 }
 
@@ -272,7 +280,7 @@ unsafe fn multiply(
 /// # Safety
 ///
 /// As for [`multiply`].
-unsafe fn activations<'a>(
+pub(crate) unsafe fn activations<'a>(
     x: *const qgemm_input,
     calibration: *const qgemm_calibration,
     used: &mut Used,
@@ -315,7 +323,7 @@ unsafe fn calibrated<'a, C: ActivationCode + TryFrom<i32>>(
 /// # Safety
 ///
 /// As for [`multiply`].
-unsafe fn options_of<'a>(
+pub(crate) unsafe fn options_of<'a>(
     given: *const qgemm_options,
     used: &mut Used,
 ) -> Result<(MatmulOptions<'a>, Cow<'a, str>)> {

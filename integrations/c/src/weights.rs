@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use qgemm::{Format, PackedWeights, Shard};
 
+use crate::context::qgemm_context;
 use crate::matrix::{addresses, check_apart, qgemm_input, qgemm_output, with_type};
 use crate::memory::with_capacity;
 use crate::pointers::{checked, free, give, give_handle, optional, required, slice};
@@ -74,7 +75,7 @@ pub const QGEMM_AXIS_N: u32 = 0;
 /// the products of all shards add up to Y.
 pub const QGEMM_AXIS_K: u32 = 1;
 
-/// An N x K matrix that is packed for the kernels, or a stack of them. It serves every context.
+/// An N x K matrix that is packed or borrowed, or a stack of them. It serves every context.
 pub struct qgemm_weights(pub(crate) Vec<PackedWeights>);
 
 impl qgemm_weights {
@@ -120,6 +121,43 @@ pub(crate) unsafe fn shard_of(shard: *const qgemm_shard, n: usize) -> Result<Sha
         Some(&qgemm_shard { axis: QGEMM_AXIS_N, begin, end }) => Ok(Shard::N(begin..end)),
         Some(&qgemm_shard { axis: QGEMM_AXIS_K, begin, end }) => Ok(Shard::K(begin..end)),
         Some(shard) => Err(unknown("axis", shard.axis)),
+    }
+}
+
+/// A GGUF tensor: one matrix, or a stack of them that follow each other.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct qgemm_blocks {
+    /// A `QGEMM_FORMAT_` constant.
+    pub format: u32,
+    /// The blocks, at any alignment.
+    pub data: *const c_void,
+    /// Their bytes.
+    pub size: usize,
+    /// The matrices. There must be at least one.
+    pub count: usize,
+    /// The rows of each.
+    pub n: usize,
+    /// Its columns.
+    pub k: usize,
+}
+
+impl qgemm_blocks {
+    /// # Safety
+    ///
+    /// As for [`slice()`].
+    unsafe fn view<'a>(&self) -> Result<(Format, &'a [u8])> {
+        let (format, Self { size, count, n, k, .. }) =
+            (Format::from_ggml_type(self.format)?, *self);
+        let each = format.byte_len(n, k)?;
+        if count == 0 || each.checked_mul(count) != Some(size) {
+            return Err(invalid(
+                "size",
+                format_args!("is {size}, for {count} matrices of {each} bytes"),
+            ));
+        }
+        // SAFETY: the caller's promise.
+        Ok((format, unsafe { slice("data", self.data.cast(), size)? }))
     }
 }
 
@@ -197,6 +235,7 @@ pub unsafe extern "C" fn qgemm_dequantize(
 
 /// Packs `n` rows of `k` weights in a `QGEMM_FORMAT_`. GGUF's dimensions `[a, b]` are `k` and `n`.
 /// The `size` bytes of `blocks` may have any alignment, and are copied. `shard` may be NULL.
+/// It runs on the calling thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_weights_from_blocks(
     format: u32,
@@ -214,6 +253,58 @@ pub unsafe extern "C" fn qgemm_weights_from_blocks(
                 (Format::from_ggml_type(format)?, slice("blocks", blocks.cast(), size)?);
             let shard = shard_of(shard, n)?;
             qgemm_weights::of(PackedWeights::from_blocks_shard(format, blocks, n, k, shard)?)
+        })
+    }
+}
+
+/// As `qgemm_weights_from_blocks`, on the threads of `context`. Only a single matrix can have a `shard`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_pack_blocks(
+    context: *const qgemm_context,
+    blocks: *const qgemm_blocks,
+    shard: *const qgemm_shard,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe {
+        give_handle(out, || {
+            let (gemm, given) = (&required("context", context)?.0, required("blocks", blocks)?);
+            let ((format, bytes), qgemm_blocks { count, n, k, .. }) = (given.view()?, *given);
+            match count {
+                1 => qgemm_weights::of(gemm.pack_blocks(
+                    format,
+                    bytes,
+                    n,
+                    k,
+                    Some(shard_of(shard, n)?),
+                )?),
+                _ if shard.is_null() => {
+                    Ok(qgemm_weights(gemm.pack_stacked_blocks(format, bytes, count, n, k)?))
+                }
+                _ => Err(invalid("shard", format_args!("is given for a stack of {count}"))),
+            }
+        })
+    }
+}
+
+/// Uses blocks where they lie, such as in a mapped file. They must stay there, unchanged, until the
+/// handle is freed. Products have the same bits as with packed weights, but with few rows are slower.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_borrow_blocks(
+    blocks: *const qgemm_blocks,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    // SAFETY: the header's rules, and the caller's promise that the bytes outlive the handle.
+    unsafe {
+        give_handle(out, || {
+            let given = required("blocks", blocks)?;
+            let ((format, bytes), mut all) = (given.view()?, with_capacity(given.count)?);
+            let each = bytes.len() / given.count;
+            for matrix in 0..given.count {
+                let bytes = &bytes[matrix * each..][..each];
+                all.push(PackedWeights::borrow_blocks(format, bytes, given.n, given.k)?);
+            }
+            Ok(qgemm_weights(all))
         })
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use qgemm::PackedWeights;
 use qgemm::woq::{Dtype, GptqZeros, Layer, NestedAbsmax, Scheme, Tensor};
 
+use crate::context::qgemm_context;
 use crate::matrix::{
     QGEMM_TYPE_BF16, QGEMM_TYPE_F8_E4M3, QGEMM_TYPE_F8_E8M0, QGEMM_TYPE_F16, QGEMM_TYPE_F32,
     QGEMM_TYPE_I8, QGEMM_TYPE_I32, QGEMM_TYPE_U8,
@@ -79,7 +80,7 @@ pub struct qgemm_woq_layer {
     pub next: *const c_void,
 }
 
-/// Packs one layer of a checkpoint. Its tensors are copied. `shard` may be NULL.
+/// Packs one layer of a checkpoint. Its tensors are copied, on the calling thread. `shard` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qgemm_weights_from_woq(
     layer: *const qgemm_woq_layer,
@@ -93,6 +94,31 @@ pub unsafe extern "C" fn qgemm_weights_from_woq(
             qgemm_weights::of(PackedWeights::from_woq_shard(&layer, shard_of(shard, layer.n())?)?)
         })
     }
+}
+
+/// As `qgemm_weights_from_woq`, on the threads of `context`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qgemm_pack_woq(
+    context: *const qgemm_context,
+    layer: *const qgemm_woq_layer,
+    shard: *const qgemm_shard,
+    out: *mut *mut qgemm_weights,
+) -> qgemm_status {
+    // SAFETY: the header's rules.
+    unsafe { give_handle(out, || pack(context, &required("layer", layer)?.view()?, shard)) }
+}
+
+/// # Safety
+///
+/// The header's rules must hold for both pointers.
+unsafe fn pack(
+    context: *const qgemm_context,
+    layer: &Layer<'_>,
+    shard: *const qgemm_shard,
+) -> Result<qgemm_weights> {
+    // SAFETY: the caller's promise.
+    let (context, shard) = unsafe { (required("context", context)?, shard_of(shard, layer.n())?) };
+    qgemm_weights::of(context.0.pack_woq(layer, Some(shard))?)
 }
 
 /// One NF4 or FP4 layer of bitsandbytes. The numbers are in the JSON of its `quant_state`.
@@ -120,9 +146,10 @@ pub struct qgemm_bitsandbytes_layer {
     pub nested_offset: f32,
 }
 
-/// As `qgemm_weights_from_woq`.
+/// As `qgemm_pack_woq`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn qgemm_weights_from_bitsandbytes(
+pub unsafe extern "C" fn qgemm_pack_bitsandbytes(
+    context: *const qgemm_context,
     layer: *const qgemm_bitsandbytes_layer,
     shard: *const qgemm_shard,
     out: *mut *mut qgemm_weights,
@@ -157,7 +184,7 @@ pub unsafe extern "C" fn qgemm_weights_from_bitsandbytes(
                 table?,
                 nested,
             )?;
-            qgemm_weights::of(PackedWeights::from_woq_shard(&layer, shard_of(shard, given.n)?)?)
+            pack(context, &layer, shard)
         })
     }
 }
@@ -185,9 +212,10 @@ pub struct qgemm_minifloat_layer {
     pub factor: f64,
 }
 
-/// As `qgemm_weights_from_woq`.
+/// As `qgemm_pack_woq`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn qgemm_weights_from_minifloats(
+pub unsafe extern "C" fn qgemm_pack_minifloats(
+    context: *const qgemm_context,
     layer: *const qgemm_minifloat_layer,
     shard: *const qgemm_shard,
     out: *mut *mut qgemm_weights,
@@ -210,7 +238,7 @@ pub unsafe extern "C" fn qgemm_weights_from_minifloats(
                 QGEMM_MINIFLOAT_MXFP4 => Layer::mxfp4(codes, scales),
                 other => return Err(unknown("kind", other)),
             }?;
-            qgemm_weights::of(PackedWeights::from_woq_shard(&layer, shard_of(shard, layer.n())?)?)
+            pack(context, &layer, shard)
         })
     }
 }

@@ -256,7 +256,7 @@ static void bitsandbytes(void) {
         {nested_table, sizeof nested_table, QGEMM_TYPE_F32, 1, {256}}, 256, 1,
     };
     qgemm_weights *packed;
-    OK(qgemm_weights_from_bitsandbytes(&layer, NULL, &packed));
+    OK(qgemm_pack_bitsandbytes(context, &layer, NULL, &packed));
     OK(qgemm_weights_read_row(packed, 0, row, 64));
     for (int i = 0; i < 64; i++) EXPECT(row[i] == 3 * table[i % 2 ? codes[i / 2] & 15 : codes[i / 2] >> 4]);
     qgemm_weights_free(packed);
@@ -276,13 +276,13 @@ static void minifloats_and_mlx_read_back(void) {
     qgemm_weights *packed;
     float row[32];
     for (int i = 0; i < 3; i++) {
-        OK(qgemm_weights_from_minifloats(&layers[i], NULL, &packed));
+        OK(qgemm_pack_minifloats(context, &layers[i], NULL, &packed));
         OK(qgemm_weights_read_row(packed, 0, row, 32));
         EXPECT(row[0] == 4 && row[1] == -12);
         qgemm_weights_free(packed);
     }
     layers[1].factor = 0;
-    EXPECT(qgemm_weights_from_minifloats(&layers[1], NULL, &packed) == QGEMM_INVALID_ARGUMENT);
+    EXPECT(qgemm_pack_minifloats(context, &layers[1], NULL, &packed) == QGEMM_INVALID_ARGUMENT);
 
     const qgemm_woq_layer mlx = {
         .layout = QGEMM_LAYOUT_MLX, .bits = 4, .n = 1, .k = 32, .codes = TENSOR(fp4, QGEMM_TYPE_I32, 4),
@@ -295,7 +295,6 @@ static void minifloats_and_mlx_read_back(void) {
 }
 
 int main(int argc, char **argv) {
-    minifloats_and_mlx_read_back();
     EXPECT(argc == 2);
     for (int i = 0; i < M * K; i++) x[i] = i % 16 ? (float)(below(11) - 5) : 127;
     for (int i = 0; i < EXPERTS * N; i++) bias[i] = (float)below(9);
@@ -309,6 +308,7 @@ int main(int argc, char **argv) {
     precision_of_one_call();
     reading_back();
     bitsandbytes();
+    minifloats_and_mlx_read_back();
     formats_and_shards();
     checkpoints();
     chosen_zero_points();

@@ -36,9 +36,7 @@ impl QMatMul {
     /// As [`from_qtensor`](Self::from_qtensor). It does not keep the tensor.
     pub fn from_arc(tensor: Arc<QTensor>) -> Result<Self> {
         let ((n, k), format) = (tensor.shape().dims2()?, format_of(tensor.dtype())?);
-        Self::from_weights(
-            PackedWeights::from_blocks(format, &tensor.data()?, n, k).map_err(Error::wrap)?,
-        )
+        Self::from_blocks(format, &tensor.data()?, n, k)
     }
 
     /// Packs the tensor `name` of a GGUF file, with fewer copies than a [`QTensor`] takes on the
@@ -55,8 +53,12 @@ impl QMatMul {
         let mut blocks = vec![0; length];
         file.seek(SeekFrom::Start(start))?;
         file.read_exact(&mut blocks)?;
-        let weights = PackedWeights::from_blocks(format, &blocks, n, k).map_err(Error::wrap)?;
-        Ok(Self::from_weights(weights)?.with_label(name))
+        Ok(Self::from_blocks(format, &blocks, n, k)?.with_label(name))
+    }
+
+    fn from_blocks(format: qgemm::Format, blocks: &[u8], n: usize, k: usize) -> Result<Self> {
+        let gemm = SHARED.clone().map_err(Error::wrap)?;
+        Self::from_weights(gemm.pack_blocks(format, blocks, n, k, None).map_err(Error::wrap)?)
     }
 
     /// Takes any weights that qgemm can pack, such as GPTQ's or a shard.

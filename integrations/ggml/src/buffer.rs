@@ -22,7 +22,7 @@ use crate::team::Team;
 pub struct Buffer {
     ggml: &'static Ggml,
     state: Mutex<State>,
-    /// If they do not, weights stay as they are, and ggml multiplies them.
+    /// If they do not, weights stay as they are.
     packed_weights_fit: bool,
     /// As in [`Offers`].
     other_sizes: BTreeSet<usize>,
@@ -93,11 +93,23 @@ impl Buffer {
     ///
     /// As for [`Product::compute`].
     pub unsafe fn compute(&self, product: &Product<'_>) -> bool {
-        let Some(matrices) = self.state().store.matrices(&product.stack).cloned() else {
-            return false;
-        };
-        // SAFETY: the caller's promise.
-        unsafe { product.compute(&self.gemm, &matrices) }.is_ok()
+        let matrices = self.state().store.matrices(&product.stack).cloned();
+        // SAFETY: the caller's promise. Weights that are borrowed have been unpacked.
+        unsafe {
+            match matrices {
+                Some(matrices) => product.compute(&self.gemm, &matrices).is_ok(),
+                None if product.is_worth_borrowing() => {
+                    self.give_to_ggml(product.weights);
+                    product.compute_borrowed(&self.gemm).is_ok()
+                }
+                None => false,
+            }
+        }
+    }
+
+    /// Whether it has a product to compute. Mapped weights are left to ggml for few rows.
+    pub fn wants(&self, product: &Product<'_>) -> bool {
+        self.packed_weights_fit || product.is_worth_borrowing()
     }
 
     /// # Safety

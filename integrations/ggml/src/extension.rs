@@ -11,7 +11,7 @@ use crate::attention::Attention;
 use crate::buffer::Buffer;
 use crate::ggml::{Ggml, Opaque, Place, Tensor};
 use crate::messages::say;
-use crate::offers::Offers;
+use crate::offers::{ONLY_PROMPTS, Offers};
 use crate::product::{Product, weights_of};
 use crate::team::{self, Team, Thread};
 use crate::{system, trace};
@@ -55,7 +55,7 @@ impl Extension {
     }
 }
 
-/// What attention runs on. If qgemm cannot run here, it says why, once. The first call may ask the
+/// What attention and borrowed weights run on. If qgemm cannot run here, it says why, once. The first call may ask the
 /// system for AMX.
 fn gemm() -> Option<&'static Gemm> {
     static GEMM: OnceLock<Option<Gemm>> = OnceLock::new();
@@ -76,6 +76,18 @@ fn gemm() -> Option<&'static Gemm> {
         None
     };
     GEMM.get_or_init(start).as_ref()
+}
+
+/// A product with our weights, or one that is worth running on a model's weights where they lie.
+fn our_product(op: Tensor<'_>) -> Option<Product<'_>> {
+    let weights = weights_of(op)?;
+    match weights.place() {
+        Place::Ours(buffer) => Product::of(op).filter(|product| buffer.wants(product)),
+        Place::Elsewhere if weights.is_weights() && weights.is_plain() => {
+            Product::of(op).filter(|product| product.is_worth_borrowing() && gemm().is_some())
+        }
+        _ => None,
+    }
 }
 
 fn sources(op: Tensor<'_>) -> impl Iterator<Item = Tensor<'_>> {
@@ -117,7 +129,7 @@ pub extern "C" fn qgemm_ggml_allocate(extension: &'static Extension, bytes: usiz
     if needed > available {
         let [needed, available] = [needed, available].map(|bytes| bytes >> 20);
         say(format_args!(
-            "took no weights: packing would need {needed} MiB, and {available} are available"
+            "{ONLY_PROMPTS}: packing would need {needed} MiB, and {available} are available"
         ));
     } else if offers.taken > 0 {
         offers.report();
@@ -144,8 +156,7 @@ pub unsafe extern "C" fn qgemm_ggml_claims(extension: &Extension, op: Opaque) ->
     if extension.owes_report.load(Relaxed) && weights_of(op).is_some_and(Tensor::is_weights) {
         extension.report_taking_none();
     }
-    let is_ours = weights_of(op).is_some_and(|weights| matches!(weights.place(), Place::Ours(_)))
-        && Product::of(op).is_some();
+    let is_ours = our_product(op).is_some();
     for tensor in sources(op).skip(is_ours.into()).chain([op]) {
         if let Place::Ours(buffer) = tensor.place() {
             // SAFETY: it is that buffer's, and the operation is in a graph.
@@ -176,8 +187,11 @@ pub unsafe extern "C" fn qgemm_ggml_compute(
             return !wants_reference
                 && together(&|| in_default_float_mode(|| attention.compute(gemm)).is_ok());
         }
-        let Some(product) = Product::of(op) else { return false };
-        let Place::Ours(buffer) = product.weights.place() else { return false };
+        let Some(product) = our_product(op) else { return false };
+        let Place::Ours(buffer) = product.weights.place() else {
+            let compute = || gemm().is_some_and(|gemm| product.compute_borrowed(gemm).is_ok());
+            return !wants_reference && together(&compute);
+        };
         let is_done = together(&|| buffer.compute(&product));
         if !is_done {
             buffer.give_to_ggml(product.weights);

@@ -55,6 +55,7 @@ pub struct Ggml {
     pub bytes_of: unsafe extern "C" fn(tensor: Opaque) -> usize,
     pub type_name: unsafe extern "C" fn(kind: u32) -> *const c_char,
     pub usage_of: unsafe extern "C" fn(buffer: Opaque) -> c_int,
+    pub is_host: unsafe extern "C" fn(buffer: Opaque) -> bool,
     /// Whether a GPU would run this product, if our buffer type did not take its weights.
     pub would_run_on_gpu: unsafe extern "C" fn(buffer_type: Opaque, op: Opaque) -> bool,
 }
@@ -201,6 +202,12 @@ impl<'a> Tensor<'a> {
         // SAFETY: a buffer outlives the use of its tensors.
         self.buffer()
             .is_some_and(|raw| unsafe { (self.ggml.usage_of)(raw) } == self.ggml.usage_weights)
+    }
+
+    /// Whether its buffer holds it as plain bytes. ggml's own extra buffers do not.
+    pub fn is_plain(self) -> bool {
+        // SAFETY: a buffer outlives the use of its tensors.
+        self.buffer().is_some_and(|raw| unsafe { (self.ggml.is_host)(raw) })
     }
 
     pub fn place(self) -> Place<'a> {

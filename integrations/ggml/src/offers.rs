@@ -9,6 +9,9 @@ use crate::ggml::Tensor;
 use crate::messages::say;
 use crate::system;
 
+/// How a report starts if no weights are packed.
+pub const ONLY_PROMPTS: &str = "runs only prompts and attention, and packs no weights";
+
 /// Only matrices that are offered for products count.
 #[derive(Default)]
 pub struct Offers {
@@ -54,12 +57,12 @@ impl Offers {
     pub fn report(&self) {
         if self.lacks_addresses {
             return say(format_args!(
-                "took no weights: `ulimit -v` or the like leaves too little room"
+                "{ONLY_PROMPTS}: `ulimit -v` or the like leaves too little room"
             ));
         }
         let Some(share) = (100 * self.taken).checked_div(self.taken + self.left) else {
             return say(format_args!(
-                "took no weights: the program offered none, as with --no-repack or beside a GPU"
+                "{ONLY_PROMPTS}: the program offered none, as with --no-repack or beside a GPU"
             ));
         };
         let backend = Backend::ALL.iter().rfind(|backend| backend.check().is_ok());

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use anyhow::{Result, ensure};
-use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Precision, Routing};
+use qgemm::{Format, Gemm, MatMut, MatRef, MatmulOptions, Precision, Routing, Weights};
 
 use crate::ggml::{TYPE_F32, TYPE_I32, Tensor};
 use crate::siblings;
@@ -12,6 +12,9 @@ use crate::store::Matrices;
 
 /// The id of a slot that has no expert, and whose result is zero.
 const NO_EXPERT: u32 = u32::MAX;
+
+/// With fewer rows for each matrix, ggml is faster than packing weights on the way.
+const FEWEST_BORROWED_ROWS: usize = 8;
 
 const FLOAT: usize = size_of::<f32>();
 
@@ -59,10 +62,39 @@ impl<'a> Product<'a> {
         }
     }
 
+    /// Whether it pays to multiply the weights where they lie.
+    pub fn is_worth_borrowing(&self) -> bool {
+        let rows = self.y.sizes()[1..].iter().product::<usize>();
+        rows >= FEWEST_BORROWED_ROWS * self.stack.count
+    }
+
+    /// # Safety
+    ///
+    /// As for [`compute`](Self::compute). The weights must lie at their address as plain bytes.
+    pub unsafe fn compute_borrowed(&self, gemm: &Gemm) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.multiply(gemm, &self.stack.borrow(&*elements(self.weights)?)?, None) }
+    }
+
     /// # Safety
     ///
     /// X, the ids and Y must have their data, and nothing else may use Y or write the others.
     pub unsafe fn compute(&self, gemm: &Gemm, matrices: &Matrices) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.multiply(gemm, matrices, Some(matrices)) }
+    }
+
+    /// The `matrices` can have siblings only if they are also `shared`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`compute`](Self::compute).
+    unsafe fn multiply(
+        &self,
+        gemm: &Gemm,
+        matrices: &[Weights<'_>],
+        shared: Option<&Matrices>,
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
         let (x, y) = unsafe { (&*elements(self.x)?, &mut *elements(self.y)?) };
         let (x, n) = (Rows::new(self.x, x), self.stack.n);
@@ -73,13 +105,11 @@ impl<'a> Product<'a> {
             // SAFETY: the caller's promise.
             Some(ids) => read_ids(ids, unsafe { &*elements(ids)? })?,
             None if matrices.len() > 1 => self.matrix_of_each_row()?,
-            None if x.count() <= siblings::MOST_ROWS
-                && self.x.is_contiguous(1, FLOAT)
-                && self.precision().is_none() =>
-            {
-                return siblings::multiply(gemm, x.values, matrices, y, options);
-            }
             None => {
+                let is_small = x.count() <= siblings::MOST_ROWS && self.x.is_contiguous(1, FLOAT);
+                if let Some(shared) = shared.filter(|_| is_small && self.precision().is_none()) {
+                    return siblings::multiply(gemm, x.values, shared, y, options);
+                }
                 let y = MatMut::new(y, x.count(), n)?;
                 gemm.matmul_with(x.all(&mut copies)?, &matrices[0], y, options)?;
                 return Ok(());

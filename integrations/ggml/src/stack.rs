@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::thread;
 
 use anyhow::Result;
-use qgemm::{Executor, Format, PackedWeights};
+use qgemm::{Executor, Format, Gemm, PackedWeights, Weights};
 
 use crate::ggml::Tensor;
 
@@ -46,7 +46,17 @@ impl Stack {
 
     pub fn pack(&self, bytes: &[u8]) -> Result<Vec<PackedWeights>> {
         let Self { format, count, n, k, .. } = *self;
-        Ok(PackedWeights::from_stacked_blocks(format, bytes, count, n, k, &BriefThreads)?)
+        let gemm = Gemm::builder().executor(BriefThreads).build()?;
+        Ok(gemm.pack_stacked_blocks(format, bytes, count, n, k)?)
+    }
+
+    pub fn borrow<'a>(&self, bytes: &'a [u8]) -> Result<Vec<Weights<'a>>> {
+        let mut matrices = Vec::new();
+        matrices.try_reserve_exact(self.count)?;
+        for blocks in bytes.chunks_exact(self.matrix_bytes) {
+            matrices.push(Weights::borrow_blocks(self.format, blocks, self.n, self.k)?);
+        }
+        Ok(matrices)
     }
 
     pub fn unpack(&self, matrices: &[PackedWeights], bytes: &mut [u8]) {
@@ -61,10 +71,8 @@ struct BriefThreads;
 
 impl Executor for BriefThreads {
     fn workers(&self) -> usize {
-        /// More than it takes to fill the memory bus.
-        const MOST: usize = 16;
         static CPUS: OnceLock<usize> = OnceLock::new();
-        *CPUS.get_or_init(|| thread::available_parallelism().map_or(1, NonZero::get).min(MOST))
+        *CPUS.get_or_init(|| thread::available_parallelism().map_or(1, NonZero::get))
     }
 
     fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync)) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use qgemm::{PackedWeights, Shard};
+use qgemm::{Gemm, PackedWeights, Shard};
 
 use crate::converted::{Converted, Role};
 use crate::error::{invalid, unsupported};
@@ -65,14 +65,67 @@ impl<'a> Layer<'a> {
     /// Packs the matrix, and lets the system have its pages of the file back. So a model that is
     /// packed layer by layer takes about the memory of its file.
     ///
-    /// A product with it leaves out the [`bias`](Self::bias).
+    /// A product with it leaves out the [`bias`](Self::bias). It runs on the calling thread.
     ///
     /// # Errors
     ///
     /// As [`weights`](Self::weights).
     pub fn pack(&self) -> Result<PackedWeights> {
+        self.pack_with(|weights| weights.pack_shard(Shard::N(0..weights.n())))
+    }
+
+    /// [`pack`](Self::pack), on the threads of `gemm`.
+    ///
+    /// # Errors
+    ///
+    /// As [`weights`](Self::weights).
+    pub fn pack_on(&self, gemm: &Gemm) -> Result<PackedWeights> {
+        self.pack_with(|weights| weights.pack_on(gemm, None))
+    }
+
+    /// Packs each matrix of a stack, or the only one, as [`pack_on`](Self::pack_on) does. A GGUF
+    /// tensor's then share their huge pages, and each lies on one memory node.
+    ///
+    /// # Errors
+    ///
+    /// As [`weights`](Self::weights) of any of them.
+    pub fn pack_experts(&self, gemm: &Gemm) -> Result<Vec<PackedWeights>> {
+        let Some(count) = self.experts() else { return Ok(vec![self.pack_on(gemm)?]) };
+        match self.expert(0).weights()? {
+            Weights::Blocks { format, n, k, .. } if !self.info.is_transposed => {
+                let bytes = self.first().blocks()?;
+                let packed = gemm.pack_stacked_blocks(format, bytes, count, n, k);
+                self.first().release(bytes);
+                packed.map_err(|error| self.blame(error.into()))
+            }
+            _ => (0..count).map(|index| self.expert(index).pack_on(gemm)).collect(),
+        }
+    }
+
+    /// The matrix where it lies in the file, for a model that does not fit in memory: see
+    /// [`qgemm::Weights::borrow_blocks`].
+    ///
+    /// # Errors
+    ///
+    /// As [`weights`](Self::weights), and if it is not in one of GGUF's formats.
+    pub fn borrow(&self) -> Result<qgemm::Weights<'a>> {
+        match self.weights()? {
+            Weights::Blocks { format, bytes, n, k } if !self.info.is_transposed => {
+                let bytes = &self.first().blocks()?[self.index()? * bytes.len()..][..bytes.len()];
+                Ok(qgemm::Weights::borrow_blocks(format, bytes, n, k)?)
+            }
+            other => {
+                Err(self.blame(unsupported(format_args!("borrowing {other:?} as it is stored"))))
+            }
+        }
+    }
+
+    fn pack_with(
+        &self,
+        pack: impl FnOnce(&Weights<'_>) -> Result<PackedWeights>,
+    ) -> Result<PackedWeights> {
         let weights = self.weights()?;
-        let packed = weights.pack_shard(Shard::N(0..weights.n()));
+        let packed = pack(&weights);
         match weights {
             Weights::Blocks { bytes, .. } if !self.info.is_transposed => {
                 self.first().release(bytes)

@@ -9,10 +9,11 @@
 //! for layer in model.layers() {
 //!     println!("{}", layer.name());
 //! }
-//! let weights = model.layer("layer")?.pack()?;
+//! let gemm = Gemm::new();
+//! let weights = model.layer("layer")?.pack_on(&gemm)?;
 //! let (n, k) = (weights.n(), weights.k());
 //! let (x, mut y) = (vec![1.0_f32; k], vec![0.0_f32; n]);
-//! Gemm::new().matmul(MatRef::new(&x, 1, k)?, &weights, MatMut::new(&mut y, 1, n)?)?;
+//! gemm.matmul(MatRef::new(&x, 1, k)?, &weights, MatMut::new(&mut y, 1, n)?)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!

@@ -33,6 +33,7 @@ pub(crate) struct Contents {
     pub tensors: Vec<TensorInfo>,
     pub layers: Vec<LayerInfo>,
     pub settings: Settings,
+    pub active_experts: Option<usize>,
 }
 
 /// Choices that a checkpoint may leave to its reader.
@@ -98,6 +99,11 @@ impl Model {
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         let files = self.contents.files.iter().map(|file| &file.path);
         files.chain(&self.contents.other_paths).map(PathBuf::as_path)
+    }
+
+    /// How many experts each token goes to, if it is a mixture and its files say.
+    pub fn active_experts(&self) -> Option<usize> {
+        self.contents.active_experts.filter(|&count| count > 0)
     }
 
     /// All that may be multiplied: each tensor of two dimensions or more, except that the tensors of

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use qgemm::{Format, PackedWeights, Shard, woq};
+use qgemm::{Format, Gemm, PackedWeights, Shard, woq};
 
 /// The N × K weights of a [`Layer`](crate::Layer), in the form that [`qgemm`] takes them.
 #[derive(Clone, Copy)]
@@ -53,6 +53,18 @@ impl Weights<'_> {
                 PackedWeights::from_blocks_shard(format, bytes, n, k, shard)
             }
             Self::Groups(layer) => PackedWeights::from_woq_shard(&layer, shard),
+        }?)
+    }
+
+    /// Packs all of it, or a shard, on the threads of `gemm`.
+    ///
+    /// # Errors
+    ///
+    /// As [`pack_shard`](Self::pack_shard).
+    pub fn pack_on(&self, gemm: &Gemm, shard: Option<Shard>) -> crate::Result<PackedWeights> {
+        Ok(match *self {
+            Self::Blocks { format, bytes, n, k } => gemm.pack_blocks(format, bytes, n, k, shard),
+            Self::Groups(layer) => gemm.pack_woq(&layer, shard),
         }?)
     }
 }

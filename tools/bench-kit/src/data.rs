@@ -41,6 +41,7 @@ fn random_blocks(format: Format, n: usize, k: usize) -> Result<Vec<u8>> {
 }
 
 /// N × K random weights. Rows repeat, which keeps large matrices quick to make.
+#[derive(Clone)]
 pub struct Sample {
     kind: Kind,
     n: usize,

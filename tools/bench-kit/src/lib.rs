@@ -5,6 +5,7 @@ pub mod ceiling;
 pub mod cores;
 pub mod data;
 pub mod kind;
+pub mod mixture;
 pub mod source;
 pub mod table;
 pub mod timing;

@@ -1,8 +1,9 @@
 //! A matrix of weights before it is packed.
 
 use anyhow::Result;
+use qgemm::unstable::Unpacked;
 use qgemm::woq::Layer;
-use qgemm::{Format, MatMut, PackedWeights};
+use qgemm::{Format, Gemm, MatMut, PackedWeights};
 
 use crate::data;
 use crate::kind::{Extras, Kind};
@@ -58,6 +59,24 @@ impl<'a> Source<'a> {
                 PackedWeights::from_blocks(*format, blocks, self.n, self.k)
             }
             Stored::Layer(layer) => PackedWeights::from_woq(layer),
+        }
+    }
+
+    /// The same on the threads of `gemm`.
+    pub fn pack_on(&self, gemm: &Gemm) -> qgemm::Result<PackedWeights> {
+        match self.unpacked() {
+            Unpacked::Blocks(format, blocks) => {
+                gemm.pack_blocks(format, blocks, self.n, self.k, None)
+            }
+            Unpacked::Groups(layer) => gemm.pack_woq(layer, None),
+        }
+    }
+
+    /// What is packed.
+    pub fn unpacked(&self) -> Unpacked<'_> {
+        match &self.stored {
+            Stored::Blocks(format, blocks) => Unpacked::Blocks(*format, blocks),
+            Stored::Layer(layer) => Unpacked::Groups(layer),
         }
     }
 

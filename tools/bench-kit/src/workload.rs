@@ -5,21 +5,24 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use qgemm::unstable::COLD_BYTES;
-use qgemm::{Gemm, MatMut, MatRef, MatmulOptions, PackedWeights, Report};
+use qgemm::{Gemm, MatMut, MatRef, MatmulOptions, Report, Weights};
 
 use crate::data;
 use crate::source::Source;
 use crate::timing::{Contender, repeated};
 
-/// Source weights and their packed copies.
+/// A matrix so small that this many copies stay in the cache takes no time worth measuring.
+const MOST_COPIES: usize = 1 << 16;
+
+/// Source weights and their packed or borrowed copies.
 pub struct Workload<'a> {
     /// The weights as a file stores them.
     pub source: Source<'a>,
     /// How fast they were packed, page faults included, in GB/s of source.
     pub pack_gb_per_s: f64,
-    copies: Vec<PackedWeights>,
+    copies: Vec<Weights<'a>>,
     /// Contenders share it, or one would find in the cache what another has just read.
     turn: AtomicUsize,
 }
@@ -27,12 +30,36 @@ pub struct Workload<'a> {
 impl<'a> Workload<'a> {
     /// Packs `source`. A `cold` workload has enough copies for each to leave every cache.
     pub fn new(source: Source<'a>, cold: bool) -> Result<Self> {
+        Self::packed_by(source, if cold { COLD_BYTES } else { 0 }, || source.pack())
+    }
+
+    /// Packs copies of `source` on the threads of `gemm`, until they take so many `bytes`.
+    pub fn filling(bytes: usize, source: Source<'a>, gemm: &Gemm) -> Result<Self> {
+        Self::packed_by(source, bytes, || source.pack_on(gemm))
+    }
+
+    /// Borrows each of the `copies` of the blocks of `source`, which follow each other.
+    pub fn borrowing(source: Source<'a>, copies: Option<&'a [u8]>) -> Result<Self> {
+        let (format, blocks) = source.blocks().with_context(|| {
+            format!("--borrowed needs one of GGUF's formats, and {} is not", source.kind)
+        })?;
+        let borrow = |blocks| Weights::borrow_blocks(format, blocks, source.n, source.k);
+        let copies = copies.unwrap_or(blocks).chunks(blocks.len()).map(borrow);
+        let copies = copies.collect::<Result<_, _>>()?;
+        Ok(Self { source, pack_gb_per_s: 0.0, copies, turn: AtomicUsize::new(1) })
+    }
+
+    fn packed_by(
+        source: Source<'a>,
+        wanted_bytes: usize,
+        pack: impl Fn() -> qgemm::Result<Weights<'a>>,
+    ) -> Result<Self> {
         let start = Instant::now();
-        let mut copies = vec![source.pack()?];
+        let mut copies = vec![pack()?];
         // Padding counts only where it is most of a matrix, which keeps tiny ones affordable.
         let bytes = source.bytes.max(copies[0].packed_bytes() / 2).max(1);
-        while cold && copies.len() * bytes < COLD_BYTES {
-            copies.push(source.pack()?);
+        while copies.len() * bytes < wanted_bytes && copies.len() < MOST_COPIES {
+            copies.push(pack()?);
         }
         let pack_gb_per_s =
             (copies.len() * source.bytes) as f64 / start.elapsed().as_nanos().max(1) as f64;
@@ -40,12 +67,12 @@ impl<'a> Workload<'a> {
     }
 
     /// The first copy.
-    pub fn weights(&self) -> &PackedWeights {
+    pub fn weights(&self) -> &Weights<'a> {
         &self.copies[0]
     }
 
     /// The copy whose turn it is, without end.
-    pub fn turns(&self) -> impl Iterator<Item = &PackedWeights> {
+    pub fn turns(&self) -> impl Iterator<Item = &Weights<'a>> {
         iter::repeat_with(|| &self.copies[self.turn.fetch_add(1, Relaxed) % self.copies.len()])
     }
 

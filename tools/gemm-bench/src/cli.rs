@@ -31,7 +31,7 @@ pub enum Command {
     },
     /// Time products of random matrices
     Run(Run),
-    /// Check and time each distinct matrix shape of a model
+    /// Check and time each distinct matrix shape of a model, and say how fast it would run
     Model(Model),
     /// Check every kernel that this CPU has against the reference
     Verify,
@@ -93,6 +93,9 @@ pub struct Run {
     /// Rotate through at least 512 MB of weights, so that they come from memory
     #[arg(long)]
     pub cold: bool,
+    /// Read the weights where they lie, without packing them, and time packed ones beside
+    #[arg(long)]
+    pub borrowed: bool,
     /// Add the error against f64, and run every precision unless --precision names one
     #[arg(long)]
     pub errors: bool,
@@ -112,6 +115,9 @@ pub struct Model {
     /// Rows of X, separated by commas
     #[arg(short, value_delimiter = ',', default_value = "1,512", value_parser = dimension)]
     pub m: Vec<usize>,
+    /// The experts that each token goes to [default: as the model says]
+    #[arg(long, value_name = "N", value_parser = dimension)]
+    pub active_experts: Option<usize>,
     #[command(flatten)]
     pub reading: Reading,
 }
@@ -130,6 +136,9 @@ pub struct Matmul {
     /// Gets f32 values with the input's leading dimensions, and N last
     #[arg(long, value_name = "Y.npy")]
     pub output: PathBuf,
+    /// Read the weights where they lie, without packing them
+    #[arg(long)]
+    pub borrowed: bool,
     #[command(flatten)]
     pub reading: Reading,
 }

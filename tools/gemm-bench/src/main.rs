@@ -5,12 +5,15 @@ mod cli;
 mod commands;
 mod emulation;
 mod file;
+mod forecast;
 mod interruption;
+mod inventory;
 mod layers;
 mod measure;
 mod memory;
 mod npy;
 mod profiler;
+mod roles;
 mod settings;
 
 use std::io::{ErrorKind, Write};

@@ -18,12 +18,15 @@ pub struct Measurement {
     /// Of source weights, or of a cache.
     pub gb_per_s: f64,
     ceiling_gops: Option<f64>,
-    read_ceiling_gb_per_s: Option<f64>,
+    pub read_ceiling_gb_per_s: Option<f64>,
+    /// Of what it was timed beside.
+    pub rival_seconds: Option<f64>,
 }
 
 /// One call that is to be timed.
 pub struct Call<'a> {
     pub contender: Contender<'a>,
+    pub rival: Option<Contender<'a>>,
     pub report: Report,
     /// A call that has the ceiling's instructions.
     pub like: Report,
@@ -40,29 +43,37 @@ pub fn measure(
     read: Option<&ReadCeiling>,
     seconds: f64,
 ) -> Result<Measurement> {
-    let weights = workload.weights();
-    let m = x.len() / weights.k();
-    let (report, contender) =
-        (settings.gemm.plan(m, weights)?, workload.contender(&settings.gemm, x, m)?);
-    let operations = 2.0 * m as f64 * weights.n() as f64 * weights.k() as f64;
-    Call { contender, report, like: report, m, operations, bytes: workload.source.bytes }
-        .time(settings, read, seconds)
+    Call::product(settings, workload, x)?.time(settings, read, seconds)
 }
 
 impl<'a> Call<'a> {
+    pub fn product(
+        settings: &'a Settings,
+        workload: &'a Workload<'_>,
+        x: &'a [f32],
+    ) -> Result<Self> {
+        let (weights, bytes) = (workload.weights(), workload.source.bytes);
+        let m = x.len() / weights.k();
+        let (report, contender) =
+            (settings.gemm.plan(m, weights)?, workload.contender(&settings.gemm, x, m)?);
+        let operations = 2.0 * m as f64 * weights.n() as f64 * weights.k() as f64;
+        Ok(Self { contender, rival: None, report, like: report, m, operations, bytes })
+    }
+
     pub fn time(
         self,
         settings: &Settings,
         read: Option<&'a ReadCeiling>,
         seconds: f64,
     ) -> Result<Measurement> {
-        let Self { contender, report, like, m, operations, bytes } = self;
+        let Self { contender, rival, report, like, m, operations, bytes } = self;
         let ceiling =
             ceiling::arithmetic(like, report.threads())?.filter(|_| !settings.options.emulate_amx);
-        let has_ceiling = ceiling.is_some();
+        let (has_ceiling, has_rival) = (ceiling.is_some(), rival.is_some());
 
         let mut contenders = vec![contender];
         contenders.extend(ceiling);
+        contenders.extend(rival);
         contenders.extend(read.map(ReadCeiling::contender));
         let medians = alternate(&mut contenders, seconds);
         let (seconds, billions) = (medians[0], |seconds_each: f64| 1e-9 / seconds_each);
@@ -73,6 +84,7 @@ impl<'a> Call<'a> {
             gops: operations * billions(seconds),
             gb_per_s: bytes as f64 * billions(seconds),
             ceiling_gops: has_ceiling.then(|| billions(medians[1])),
+            rival_seconds: has_rival.then(|| medians[1 + usize::from(has_ceiling)]),
             read_ceiling_gb_per_s: read.map(|_| billions(medians[medians.len() - 1])),
         })
     }

@@ -35,6 +35,7 @@ pub struct Profiler<'a> {
     summing: Option<Arc<Recorder>>,
     tracing: Option<(Arc<Recorder>, PathBuf)>,
     summaries: Vec<(String, Summary)>,
+    last_words: Option<String>,
 }
 
 impl<'a> Profiler<'a> {
@@ -52,7 +53,7 @@ impl<'a> Profiler<'a> {
         let recorder = || Recorder::with_capacity(settings.threads, bytes).map(Arc::new);
         let summing = profile.then(recorder).transpose()?;
         let tracing = trace.map(|path| recorder().map(|recorder| (recorder, path))).transpose()?;
-        Ok(Self { settings, summing, tracing, summaries: Vec::new() })
+        Ok(Self { settings, summing, tracing, summaries: Vec::new(), last_words: None })
     }
 
     pub fn is_on(&self) -> bool {
@@ -133,6 +134,11 @@ impl<'a> Profiler<'a> {
         self.replay(format_args!("{kind} {m} × {n} × {k}, {weights}"), 1, product)
     }
 
+    /// Has `text` printed after the summaries.
+    pub fn end_with(&mut self, text: String) {
+        self.last_words = Some(text);
+    }
+
     /// Writes the trace, and prints the summaries.
     pub fn finish(self) -> Result<()> {
         let mut notice = None;
@@ -150,7 +156,8 @@ impl<'a> Profiler<'a> {
             self.settings.say(format_args!("\nProfile of {title}\n\n{summary}"))?;
             self.settings.line(to_json(title, summary))?;
         }
-        notice.map_or(Ok(()), |notice| self.settings.note(notice))
+        notice.map_or(Ok(()), |notice| self.settings.note(notice))?;
+        self.last_words.map_or(Ok(()), |text| self.settings.say(text))
     }
 
     fn traced<T>(&self, work: impl FnOnce() -> T) -> T {

@@ -5,6 +5,7 @@ use candle_core::{Device, Tensor};
 use candle_nn::kv_cache::KvCache;
 use candle_nn::ops::rms_norm;
 use candle_nn::rotary_emb::rope_i;
+use indicatif::{ProgressBar, ProgressFinish, ProgressIterator};
 
 use crate::attention::attend;
 use crate::file::ModelFile;
@@ -65,6 +66,7 @@ impl Llama {
             embedding.clone()
         };
         let blocks = (0..layers)
+            .progress_with(ProgressBar::new(layers as u64).with_finish(ProgressFinish::AndClear))
             .map(|layer| Block::load(file, layer, sizes, kernels))
             .collect::<Result<_>>()?;
 

@@ -111,6 +111,7 @@ impl Abi {
                 bytes_of: library.function("ggml_nbytes")?,
                 type_name: library.function("ggml_type_name")?,
                 usage_of: library.function("ggml_backend_buffer_get_usage")?,
+                is_host: library.function("ggml_backend_buffer_is_host")?,
                 would_run_on_gpu: super::classes::would_run_on_gpu,
             };
             Ok(Self {

@@ -24,6 +24,10 @@ const SIDE_FILES: [&str; 4] = [
     "hf_quant_config.json",
 ];
 
+/// What models call the number of experts that a token goes to.
+const ACTIVE_EXPERTS: [&str; 5] =
+    ["num_experts_per_tok", "num_experts_per_token", "experts_per_token", "top_k_experts", "moe_k"];
+
 pub const METHOD: &[&str] = &["quant_method", "method"];
 pub const BITS: &[&str] = &["bits", "w_bit", "wbits"];
 pub const GROUP_SIZE: &[&str] = &["group_size", "q_group_size", "groupsize"];
@@ -32,6 +36,7 @@ pub const GROUP_SIZE: &[&str] = &["group_size", "q_group_size", "groupsize"];
 pub struct Settings {
     places: Vec<Place>,
     may_be_swizzled: bool,
+    pub active_experts: Option<usize>,
 }
 
 struct Place {
@@ -94,6 +99,10 @@ impl Settings {
             let mut json: Value = files::read_json(&path)?;
             let has_nested = self.add_nested(name, "", &mut json, is_layer);
             if name == "config.json" {
+                self.active_experts = [&json, &json["text_config"]]
+                    .iter()
+                    .flat_map(|part| ACTIVE_EXPERTS.map(|key| &part[key]))
+                    .find_map(|count| count.as_u64()?.try_into().ok());
                 // MLX's.
                 let values = json.get_mut("quantization").map(Value::take).unwrap_or_default();
                 self.add(format!("{name}'s quantization"), values, is_layer);

@@ -35,6 +35,7 @@ pub struct Header {
     pub parts: u16,
     /// The tensors, of any part, that are stored for an X that the model rotates first.
     pub rotated: Vec<String>,
+    pub active_experts: Option<usize>,
 }
 
 /// Every tensor of `file`, each checked to lie inside it. The file starts with `GGUF`.
@@ -51,7 +52,7 @@ pub fn read(file: &[u8]) -> Result<Header> {
     let key_count = within(reader.size()?, MAX_KEYS, "metadata keys")?;
 
     let (mut alignment, mut part, mut parts) = (DEFAULT_ALIGNMENT, 0, 1);
-    let (mut true_shapes, mut rotated) = (HashMap::new(), Vec::new());
+    let (mut true_shapes, mut rotated, mut active_experts) = (HashMap::new(), Vec::new(), None);
     for _ in 0..key_count {
         match (reader.string()?, reader.u32()?) {
             (b"general.alignment", U32) => alignment = reader.u32()? as usize,
@@ -65,6 +66,9 @@ pub fn read(file: &[u8]) -> Result<Header> {
             }
             (b"prism.hadamard.weight_names" | b"prism.hadamard.inverse_weight_names", ARRAY) => {
                 rotated.extend(reader.names()?);
+            }
+            (key, U32 | I32) if key.ends_with(b".expert_used_count") => {
+                active_experts = Some(reader.u32()? as usize);
             }
             (_, value_type) => reader.skip_values(value_type, 1, 0)?,
         }
@@ -83,7 +87,7 @@ pub fn read(file: &[u8]) -> Result<Header> {
     let data_start = (file.len() - reader.0.len()).checked_next_multiple_of(alignment);
     let data_start = data_start.ok_or_else(|| invalid("general.alignment is zero"))?;
     place_in_file(&mut tensors, data_start, file.len())?;
-    Ok(Header { tensors, part, parts, rotated })
+    Ok(Header { tensors, part, parts, rotated, active_experts })
 }
 
 fn within(count: usize, limit: usize, what: &str) -> Result<usize> {

@@ -37,7 +37,14 @@ pub fn read(shards: Shards) -> Result<Contents> {
     let is_layer = |name: &str| is_listed(name) || is_listed(&format!("{name}.weight"));
     let mut other_paths = settings.add_files(&shards.paths[0].with_file_name(""), &is_layer)?;
     other_paths.extend(shards.index_path);
-    Ok(Contents { files, other_paths, tensors, layers, settings })
+    Ok(Contents {
+        files,
+        other_paths,
+        tensors,
+        layers,
+        active_experts: settings.active_experts,
+        settings,
+    })
 }
 
 /// A patched upload leaves old tensors in their shards, and points the index at the new ones.

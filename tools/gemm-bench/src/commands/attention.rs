@@ -52,6 +52,7 @@ fn time(settings: &Settings, profiler: &mut Profiler<'_>, shapes: &AttentionShap
         let (contender, operations) =
             (attention.contender(&settings.gemm)?, attention.operations());
         let call = Call {
+            rival: None,
             contender,
             report,
             like,

@@ -12,7 +12,7 @@ use crate::profiler::Profiler;
 use crate::settings::Settings;
 
 pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matmul) -> Result<()> {
-    let Matmul { weights, tensor: name, input, output, reading } = arguments;
+    let Matmul { weights, tensor: name, input, output, borrowed, reading } = arguments;
     let model = layers::open(weights, *reading)?;
     check_writable(output)?;
     let is_model = model.paths().any(|part| is_same(part, output));
@@ -31,8 +31,13 @@ pub fn matmul(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Matm
     );
     let m = x.values.len() / k;
     npy::check_result(m, n)?;
-    let (mut values, report) = profiler
-        .record(name, || Workload::new(source, false)?.product(&settings.gemm, &x.values, m))?;
+    let (mut values, report) = profiler.record(name, || {
+        let workload = match borrowed {
+            true => Workload::borrowing(source, None),
+            false => Workload::filling(0, source, &settings.gemm),
+        };
+        workload?.product(&settings.gemm, &x.values, m)
+    })?;
     values.iter_mut().for_each(|value| *value *= factor);
     let y = Array { shape: [&x.shape[..x.shape.len() - 1], &[n]].concat(), values };
     write_whole(output, |out| npy::write(out, &y))

@@ -4,14 +4,16 @@ use anyhow::Result;
 use bench_kit::ceiling::ReadCeiling;
 use bench_kit::data::{self, Sample};
 use bench_kit::kind::Kind;
+use bench_kit::table::percent;
 use bench_kit::timing;
 use bench_kit::workload::Workload;
 use qgemm::Precision;
+use qgemm::unstable::COLD_BYTES;
 use serde_json::json;
 
 use crate::check::{check, sample_rows};
 use crate::cli::Run;
-use crate::measure::{Measurement, measure};
+use crate::measure::{Call, Measurement};
 use crate::profiler::Profiler;
 use crate::settings::{Settings, merged};
 
@@ -39,10 +41,15 @@ pub fn run(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Run) ->
     let progress = timing::progress(shapes.len() * arguments.m.len());
     for (format, n, k) in shapes {
         let sample = Sample::new(format, n, k)?;
-        let workload = Workload::new(sample.source()?, arguments.cold)?;
-        profiler.show_packing(&workload.source)?;
-        let size = workload.weights().packed_bytes() as f64 / workload.source.bytes as f64;
-        let speed = workload.pack_gb_per_s;
+        let bytes = if arguments.cold { COLD_BYTES } else { 0 };
+        let packed = Workload::filling(bytes, sample.source()?, &settings.gemm)?;
+        let copies = arguments.borrowed.then(|| sample.codes.repeat(packed.copies()));
+        let borrow = |copies| Workload::borrowing(packed.source, Some(copies));
+        let borrowed = copies.as_deref().map(borrow).transpose()?;
+        let workload = borrowed.as_ref().unwrap_or(&packed);
+        profiler.show_packing(&packed.source)?;
+        let size = packed.weights().packed_bytes() as f64 / packed.source.bytes as f64;
+        let speed = packed.pack_gb_per_s;
         packing +=
             &format!("\nPacked {format} {n} × {k} at {speed:.1} GB/s, to {size:.3}× its source.");
         for &m in &arguments.m {
@@ -57,13 +64,21 @@ pub fn run(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Run) ->
                 }
                 ran.push(precision);
                 let error =
-                    arguments.errors.then(|| check(&variant.gemm, &workload, &x, &sample_rows(m)));
+                    arguments.errors.then(|| check(&variant.gemm, workload, &x, &sample_rows(m)));
                 let error = error.transpose()?;
-                let result = measure(variant, &workload, &x, read.as_ref(), SECONDS_EACH)?;
-                let extra = merged(result.json(), json!({ "error": error }));
+                let rival = borrowed.as_ref().map(|_| packed.contender(&variant.gemm, &x, m));
+                let call =
+                    Call { rival: rival.transpose()?, ..Call::product(variant, workload, &x)? };
+                let result = call.time(variant, read.as_ref(), SECONDS_EACH)?;
+                let mut extra = merged(result.json(), json!({ "error": error }));
+                if let Some(seconds) = result.rival_seconds {
+                    extra = merged(extra, json!({ "borrowed": true, "packed_seconds": seconds }));
+                    let share = percent(Some(seconds / result.seconds));
+                    packing += &format!("\nBorrowed, M = {m} runs at {share} of the packed speed.");
+                }
                 progress.suspend(|| settings.record(m, &workload.source, result.report, extra))?;
-                result.add_to(&mut table, &workload, error);
-                profiler.replay_product(variant, &workload, &x)?;
+                result.add_to(&mut table, workload, error);
+                profiler.replay_product(variant, workload, &x)?;
             }
             progress.inc(1);
         }
