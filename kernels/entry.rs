@@ -125,6 +125,13 @@ impl<'a> Rows<'a> {
         self.x.row(self.picks.map_or(place, |picks| picks[place]))
     }
 
+    /// If rows are picked: how many values further on the next one starts. It wraps.
+    #[inline(always)]
+    pub fn jump_after(&self, row: usize) -> Option<usize> {
+        let &[this, next] = self.picks?.get(self.first + row..)?.first_chunk()?;
+        Some(next.wrapping_sub(this).wrapping_mul(self.x.shape.stride))
+    }
+
     /// All the rows, with those before `first`.
     #[inline(always)]
     pub fn count(&self) -> usize {

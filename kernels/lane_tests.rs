@@ -63,6 +63,7 @@ fn results<L: Products>(l: L, words: [Words; 3]) -> Vec<(&'static str, Vec<u32>)
         ("splat", int_bits(l, l.splat(words[0][0]))),
         ("bits", int_bits(l, l.bits(bytes, words[1][0] % 32, words[1][1]))),
         ("bits_up", int_bits(l, l.bits_up(bytes, words[1][0] % 32, words[1][1]))),
+        ("xor_rotated", int_bits(l, l.xor_rotated(odd, bytes, words[1][0] % 32, words[1][1]))),
         ("e4m3_as_float", positions(4, &|position| l.e4m3_as_float(bytes, position))),
         ("look_up_bytes", int_bits(l, l.look_up_bytes(words[1].map(|word| word as u8), nibbles))),
         ("load_i8", int_bits(l, l.load_i8(&words[0].map(|word| word as i8)))),

@@ -17,7 +17,6 @@ mod entry_points;
 mod lane_tests;
 mod nonlinear;
 pub(crate) mod outliers;
-mod plain;
 pub(crate) mod post_ops;
 mod repack;
 mod run;

@@ -1,7 +1,8 @@
 //! The post-ops: activation functions, gates, sums over experts, and adding to Y.
+//!
+//! They are plain code, compiled once for any CPU and once for AVX2, which every vector back end has.
 
 use super::nonlinear::{gelu, gelu_tanh, silu};
-use super::plain::vectorized;
 use super::{Cpu, Destination};
 use crate::types::element::FloatsMut;
 use crate::types::halves::widen_f16;
@@ -28,9 +29,7 @@ impl PostOps {
         function: Option<Nonlinearity>,
         mut y: Destination<'_>,
     ) {
-        vectorized(
-            self.cpu,
-            self.backend,
+        self.enter(
             #[inline(always)]
             move || {
                 let mut gate_rows = gate.map(|gate| gate.chunks_exact_mut(y.columns()));
@@ -52,9 +51,7 @@ impl PostOps {
         addends: impl Fn(usize) -> T,
         mut y: Destination<'_>,
     ) {
-        vectorized(
-            self.cpu,
-            self.backend,
+        self.enter(
             #[inline(always)]
             move || {
                 for row in 0..y.rows() {
@@ -86,6 +83,18 @@ impl PostOps {
             FloatsMut::Bf16(y) => add(values, &y[start..], f32::from),
         }
         y.narrow(start, values);
+    }
+
+    #[inline(always)]
+    fn enter(self, body: impl FnOnce()) {
+        #[cfg(target_arch = "x86_64")]
+        if self.backend > Backend::Scalar
+            && self.cpu.features().contains(crate::types::Features::AVX2_BACKEND)
+        {
+            use super::vector::Lanes;
+            return <super::avx2::Avx2>::new(self.cpu).enter(body);
+        }
+        body();
     }
 }
 

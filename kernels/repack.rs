@@ -3,10 +3,14 @@
 use bytemuck::Zeroable;
 
 use super::Cpu;
-use super::plain::vectorized;
 use crate::quant::grouped::Packer;
 use crate::quant::{Blocks, Line, PANEL_COLUMNS};
 use crate::types::Backend;
+#[cfg(target_arch = "x86_64")]
+use {
+    super::vector::{Lanes, repack, repack_groups},
+    super::{avx2::Avx2, avx512::Avx512},
+};
 
 /// What packs weights.
 #[derive(Clone, Copy)]
@@ -27,29 +31,31 @@ impl Repacker {
 
     /// Writes all of `panels`, which start at row `first` of W.
     pub fn pack_groups(self, packer: &mut Packer<'_>, first: usize, panels: &mut [Line]) {
-        vectorized(
-            self.cpu,
-            self.backend,
-            #[inline(always)]
-            || packer.pack_panels(first, panels),
-        );
+        #[cfg(target_arch = "x86_64")]
+        if let Some(grid) = packer.word_grid(first, panels.len()) {
+            if let Some(lanes) = self.lanes::<Avx512>() {
+                return repack_groups::pack_panels(lanes, (packer, grid), first, panels);
+            } else if let Some(lanes) = self.lanes::<Avx2>() {
+                return repack_groups::pack_panels(lanes, (packer, grid), first, panels);
+            }
+        }
+        packer.pack_panels(first, panels);
     }
 
     fn pack_panel(self, blocks: Blocks<'_>, panel: &mut [Line]) {
         #[cfg(target_arch = "x86_64")]
-        {
-            use super::vector::{Lanes, repack::pack_panel};
-            use super::{avx2::Avx2, avx512::Avx512};
-
-            let has =
-                |backend, needs| self.backend >= backend && self.cpu.features().contains(needs);
-            if has(Backend::Avx512, <Avx512>::NEEDS) {
-                return pack_panel(<Avx512>::new(self.cpu), blocks, panel);
-            } else if has(Backend::Avx2, <Avx2>::NEEDS) {
-                return pack_panel(<Avx2>::new(self.cpu), blocks, panel);
-            }
+        if let Some(lanes) = self.lanes::<Avx512>() {
+            return repack::pack_panel(lanes, blocks, panel);
+        } else if let Some(lanes) = self.lanes::<Avx2>() {
+            return repack::pack_panel(lanes, blocks, panel);
         }
         panel.fill(Line::zeroed());
         (blocks.format.codec().pack_panel)(blocks.bytes, blocks.stride, blocks.k, panel);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn lanes<L: Lanes>(self) -> Option<L> {
+        let can_run = self.backend >= L::BACKEND && self.cpu.features().contains(L::NEEDS);
+        can_run.then(|| L::new(self.cpu))
     }
 }

@@ -38,3 +38,14 @@ impl Line {
         bytemuck::must_cast_mut(self)
     }
 }
+
+/// `map` for a value of each column. It is always inlined, and so vectorized inside a kernel.
+#[inline(always)]
+pub(crate) fn each<T: Copy, U: Copy + Default>(
+    values: [T; PANEL_COLUMNS],
+    change: impl Fn(T) -> U,
+) -> [U; PANEL_COLUMNS] {
+    let mut changed = [U::default(); PANEL_COLUMNS];
+    changed.iter_mut().zip(values).for_each(|(changed, value)| *changed = change(value));
+    changed
+}

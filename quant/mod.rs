@@ -37,7 +37,7 @@ pub(crate) use layout::{
     Layout, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PanelBlock, SUPER_BLOCK_LEN, Spot,
     UNIT_LEN,
 };
-pub(crate) use line::{LINE_BYTES, Line, PANEL_COLUMNS};
+pub(crate) use line::{LINE_BYTES, Line, PANEL_COLUMNS, each};
 pub(crate) use moves::{MAX_STEP_BYTES, MAX_STEP_LINES, Moves, raise_powers};
 pub(crate) use panels::{Panels, Stored, Table};
 pub use scheme::Scheme;

@@ -72,7 +72,8 @@ impl<'a> Panels<'a> {
 
     /// The panels from `first` on. Any past the end repeat the last, and their sums are not stored.
     pub fn group<const PANELS: usize>(&self, first: usize) -> [&'a [Line]; PANELS] {
-        std::array::from_fn(|panel| self.panel((first + panel).min(self.count() - 1)))
+        let (length, last) = (self.panel_lines(), self.count() - 1);
+        std::array::from_fn(|panel| &self.lines[(first + panel).min(last) * length..][..length])
     }
 
     /// The blocks of `len` that cover K.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::dispatch::ops::Packing;
+use crate::dispatch::ops::{MOST_BATCH, Packing};
 use crate::environment::environment_cap;
 use crate::host::SMALL_ALLOCATIONS;
 use crate::profile::{self, Audience};
-use crate::quant::grouped::{Arrangement, Packer, narrowest_layout};
+use crate::quant::grouped::{self, Arrangement, Packer, narrowest_layout};
 use crate::quant::{
     Blocks, Description, Home, Layout, Line, PANEL_COLUMNS, Shift, Source, Storage,
 };
@@ -190,7 +190,7 @@ impl Packing<'_> {
         self.run(description, count, || Ok(fill))
     }
 
-    pub(crate) fn woq(self, layer: &Layer<'_>, shard: Shard) -> Result<PackedWeights> {
+    pub(crate) fn woq(mut self, layer: &Layer<'_>, shard: Shard) -> Result<PackedWeights> {
         let (source, parts) = (Source::Scheme(layer.scheme()), &layer.parts);
         let unit = if parts.has_runs_of_groups() { parts.group_size } else { 1 };
         let [rows, columns] = shard.within(parts.n, parts.k, unit)?;
@@ -205,6 +205,9 @@ impl Packing<'_> {
         let layout = narrowest_layout(parts, arrangement.block_len);
         (description.layout, description.table) = (layout, parts.table);
         description.blocks = arrangement.groups.len();
+        if let grouped::Packing::ColumnWords { .. } = parts.codes.packing {
+            self.batch = MOST_BATCH;
+        }
         let lines = self.run(&description, 1, || {
             let mut packer = Packer::new(parts, &arrangement, layout)?;
             Ok(move |_, first: usize, panels: &mut [Line]| {

@@ -116,6 +116,24 @@ fn warm_fused_calls_allocate_nothing() {
 }
 
 #[test]
+fn a_warm_layer_of_borrowed_experts_allocates_nothing() {
+    let blocks = Case::random(Format::Q4K, [0, 256, 256], 0).blocks();
+    let expert = qgemm::Weights::borrow_blocks(Format::Q4K, &blocks, 256, 256).unwrap();
+    let experts = [Some(&expert), None, Some(&expert)];
+    on_every_cpu(|cpu| {
+        let (gemm, mut y) = (cpu.on(InTurn), [0.0_f32; 3 * 256]);
+        let mut run = || {
+            let routing = Routing::new(MatRef::new(&[2, 1, 0], 1, 3).unwrap());
+            let (x, y) = (MatRef::new(&[1.0_f32; 256], 1, 256), MatMut::new(&mut y, 3, 256));
+            let options = MatmulOptions::new().gates(&experts).downs(&experts);
+            gemm.matmul_experts(x.unwrap(), &experts, routing, y.unwrap(), options).unwrap();
+        };
+        assert!(requested_by(&mut run) > 0);
+        assert_eq!(requested_by(&mut run), 0);
+    });
+}
+
+#[test]
 fn attention_allocates_nothing_as_its_cache_grows() {
     look_for_observers();
     let (gemm, row) = (serial(), [0.5; 16]);

@@ -11,4 +11,4 @@ pub(crate) mod stopwatch;
 
 pub(crate) use attention::HeadCall;
 pub(crate) use call::Call;
-pub(crate) use pack::{Packing, sum_borrowed_rows};
+pub(crate) use pack::{MOST_BATCH, Packing, sum_borrowed_rows};

@@ -17,8 +17,11 @@ use crate::quant::{Description, Line, PANEL_COLUMNS, Panels, Storage, Weights};
 use crate::types::memory::{Buffer, check_room, try_filled};
 use crate::types::{Activations, Backend, Error, MatRef, Precision, Result};
 
-/// Panels that are summed at a time: as many as a decode kernel reads at once.
+/// Panels that are filled and summed at a time: as many as a decode kernel reads at once.
 const BATCH: usize = 8;
+
+/// A source that has K outermost is read in runs of so many panels: half a page.
+pub(crate) const MOST_BATCH: usize = 32;
 
 /// A worker is worth waking for so many bytes.
 const BYTES_PER_WORKER: usize = 256 << 10;
@@ -41,6 +44,8 @@ struct Batch<'a> {
 pub(crate) struct Packing<'a> {
     selector: Selector,
     executor: &'a dyn Executor,
+    /// The panels that are filled at a time.
+    pub batch: usize,
     /// For a benchmark: memory of the right size, to use in place of fresh pages.
     pub memory: Option<Buffer<Line>>,
 }
@@ -48,7 +53,7 @@ pub(crate) struct Packing<'a> {
 impl<'a> Packing<'a> {
     pub fn new(cap: Option<Backend>, executor: &'a dyn Executor) -> Self {
         let selector = Selector::new(cpu::cpu().features(), cap, Precision::Int8);
-        Self { selector, executor, memory: None }
+        Self { selector, executor, batch: BATCH, memory: None }
     }
 
     pub fn repacker(&self) -> Repacker {
@@ -70,7 +75,7 @@ impl<'a> Packing<'a> {
         let len = description.checked_lines()?.checked_mul(count).ok_or(too_large)?;
         let mut lines = self.memory.take().map_or_else(|| Buffer::zeroed(len), Ok)?;
         let (nodes, bytes) = (lines.spread(), size_of_val(lines.as_slice()));
-        let total = count * description.n.div_ceil(BATCH * PANEL_COLUMNS);
+        let total = count * description.n.div_ceil(self.batch * PANEL_COLUMNS);
         let workers = match total.min(bytes / BYTES_PER_WORKER) {
             0 | 1 => 1,
             useful => self.executor.workers().clamp(1, useful),
@@ -78,7 +83,7 @@ impl<'a> Packing<'a> {
         let runs = bytes.div_ceil(MOST_RUN_BYTES).next_multiple_of(workers);
         let run = total.div_ceil(runs).min(MOST_RUN_BATCHES);
 
-        let all = Mutex::new(batches(description, lines.as_mut_slice(), count));
+        let all = Mutex::new(batches(description, lines.as_mut_slice(), count, self.batch));
         let take_run = || {
             let mut all = lock(&all);
             let batches: [_; MOST_RUN_BATCHES] =
@@ -110,7 +115,7 @@ impl<'a> Packing<'a> {
         for Batch { matrix, first, panels, sums } in batches {
             fill(matrix, first, panels);
             if let Some(sum_rows) = &mut sum_rows {
-                let columns = (description.n - first).min(BATCH * PANEL_COLUMNS);
+                let columns = (description.n - first).min(self.batch * PANEL_COLUMNS);
                 sum_rows(description.panels(columns, panels), must_cast_slice_mut(sums));
             }
         }
@@ -144,13 +149,14 @@ fn batches<'a>(
     description: &Description,
     lines: &'a mut [Line],
     count: usize,
+    batch: usize,
 ) -> impl Iterator<Item = Batch<'a>> {
     let (panel_lines, sum_lines) = (description.panel_lines(), description.sum_lines());
     lines.chunks_exact_mut(lines.len() / count).enumerate().flat_map(move |(matrix, lines)| {
         let (sums, panels) = lines.split_at_mut(sum_lines);
-        let mut sums = sums.chunks_mut(BATCH);
-        let firsts = (0..).step_by(BATCH * PANEL_COLUMNS);
-        firsts.zip(panels.chunks_mut(BATCH * panel_lines)).map(move |(first, panels)| Batch {
+        let mut sums = sums.chunks_mut(batch);
+        let firsts = (0..).step_by(batch * PANEL_COLUMNS);
+        firsts.zip(panels.chunks_mut(batch * panel_lines)).map(move |(first, panels)| Batch {
             matrix,
             first,
             panels,
@@ -169,7 +175,8 @@ fn row_summer(
     let (kernel, k) = (selector.select(layout, 1), blocks * layout.block_len);
     let params = selector.tuning.params(kernel, 1);
     let weights = Panels { k, order: None, ..description.panels(0, &[]) };
-    let mut scratch = try_filled(kernel.scratch_for(&weights, params, 1, BATCH), Line::zeroed())?;
+    let mut scratch =
+        try_filled(kernel.scratch_for(&weights, params, 1, MOST_BATCH), Line::zeroed())?;
     let mut activations = try_filled(kernel.row_unit * (kernel.row_words)(layout, blocks), 0)?;
 
     let ones = try_filled(k, 1_i8)?;

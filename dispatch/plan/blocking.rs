@@ -12,7 +12,9 @@ use crate::types::{Backend, Precision};
 const CHUNK_BYTES: usize = 8 << 20;
 
 /// A mixture reads its experts again for each chunk, of which each expert gets only a few rows.
+/// So it may take this much scratch, or this share of the experts' own size if that is more.
 const MIXTURE_CHUNK_BYTES: usize = 64 << 20;
+const MIXTURE_CHUNK_DIVISOR: usize = 4;
 
 /// The most tasks for each worker. With more, a slow or late one leaves less for the others to
 /// wait for, but tasks smaller than [`LINES_PER_TASK`] do not pay.
@@ -202,8 +204,9 @@ pub(super) fn chunk_rows(m: usize, row_words: usize, kernel: &Kernel) -> usize {
 }
 
 /// The tokens of a mixture's chunk, each of which takes so many words of scratch.
-pub(super) fn chunk_tokens(tokens: usize, token_words: usize) -> usize {
-    even_size(tokens, MIXTURE_CHUNK_BYTES / size_of::<u32>() / token_words.max(1), 1)
+pub(super) fn chunk_tokens(tokens: usize, token_words: usize, expert_bytes: usize) -> usize {
+    let bytes = MIXTURE_CHUNK_BYTES.max(expert_bytes / MIXTURE_CHUNK_DIVISOR);
+    even_size(tokens, bytes / size_of::<u32>() / token_words.max(1), 1)
 }
 
 /// The size that cuts `total` into the fewest nearly equal parts of about `most` or less.

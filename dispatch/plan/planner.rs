@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::blocking::{self, Load, Team};
 use super::prepared::LINE_WORDS;
 use super::{Grids, LARGE_TEAM, MOST_NODES, Operand, PreparedX, Routes, Selector, Target};
-use crate::quant::{Home, Layout, PANEL_COLUMNS, Panels};
+use crate::quant::{Experts, Home, Layout, PANEL_COLUMNS, Panels, Weights};
 use crate::types::memory::clear_for;
 use crate::types::{Report, Result, Routing};
 
@@ -173,14 +173,23 @@ impl Plan {
         targets: &[Target<'_>],
         first: usize,
     ) -> Result<()> {
-        let slot_words = targets.iter().map(|Target { weights, options, .. }| {
-            // No prepared row is much larger than one of floats.
-            let (copies, first) = (1 + usize::from(options.gates.is_some()), weights.first());
-            first.k().saturating_mul(copies).saturating_add(first.n())
-        });
-        let token_words =
-            slot_words.fold(0, usize::saturating_add).saturating_mul(routing.ids.cols());
-        let tokens = blocking::chunk_tokens(problem.rows(), token_words);
+        let (mut slot_words, mut bytes) = (0_usize, 0_usize);
+        for Target { weights, options, .. } in targets {
+            let (first, gate) = (weights.first(), options.gates.map(Experts::first));
+            // The first expert stands for all.
+            let own_gate = gate.filter(|gate| !read_alike(gate.panels(), first.panels()));
+            for panels in [Some(first), own_gate].into_iter().flatten().map(Weights::panels) {
+                let kernel = problem.selector.select(panels.layout, problem.rows());
+                let words =
+                    (kernel.row_words)(panels.layout, panels.blocks) + kernel.list_words(&panels);
+                slot_words = slot_words.saturating_add(words);
+            }
+            slot_words = slot_words.saturating_add(first.n());
+            let each = first.packed_bytes() + gate.map_or(0, Weights::packed_bytes);
+            bytes = bytes.saturating_add(each.saturating_mul(weights.len()));
+        }
+        let token_words = slot_words.saturating_mul(routing.ids.cols());
+        let tokens = blocking::chunk_tokens(problem.rows(), token_words, bytes);
         self.chunk = first..problem.rows().min(first.saturating_add(tokens));
         self.routes.sort(routing, self.chunk.clone(), targets[0].weights, problem.x_rows)?;
         for target in 0..targets.len() {

@@ -117,6 +117,16 @@ impl<const VNNI: bool> Lanes for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn xor_rotated(self, sum: Self::Ints, ints: Self::Ints, by: u32, mask: u32) -> Self::Ints {
+        let (up, down) = (self.bits_up(ints, by, u32::MAX), self.bits(ints, 32 - by, u32::MAX));
+        let mask = self.splat(mask);
+        both!(self, |i| _mm256_xor_si256(
+            sum[i],
+            _mm256_and_si256(_mm256_or_si256(up[i], down[i]), mask[i])
+        ))
+    }
+
+    #[inline(always)]
     fn look_up_bytes(self, levels: Levels, indices: Self::Ints) -> Self::Ints {
         both!(self, |i| _mm256_shuffle_epi8(
             _mm256_broadcastsi128_si256(must_cast(levels)),

@@ -130,6 +130,14 @@ impl<const VNNI: bool, const BF16: bool, const VBMI: bool> Lanes for Avx512<VNNI
     }
 
     #[inline(always)]
+    fn xor_rotated(self, sum: __m512i, ints: __m512i, by: u32, mask: u32) -> __m512i {
+        avx512!(self, {
+            let rotated = _mm512_rolv_epi32(ints, self.splat(by));
+            _mm512_xor_si512(sum, _mm512_and_si512(rotated, self.splat(mask)))
+        })
+    }
+
+    #[inline(always)]
     fn look_up_bytes(self, levels: Levels, indices: __m512i) -> __m512i {
         avx512!(self, _mm512_shuffle_epi8(_mm512_broadcast_i32x4(must_cast(levels)), indices))
     }

@@ -198,6 +198,11 @@ impl Lanes for Model {
     }
 
     #[inline(never)]
+    fn xor_rotated(self, sum: Ints, ints: Ints, by: u32, mask: u32) -> Ints {
+        std::array::from_fn(|lane| sum[lane] ^ ints[lane].rotate_left(by) & mask as i32)
+    }
+
+    #[inline(never)]
     fn look_up_bytes(self, levels: Levels, indices: Ints) -> Ints {
         must_cast(each(must_cast::<_, Bytes>(indices), |index| levels[usize::from(index)]))
     }

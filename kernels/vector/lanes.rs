@@ -41,6 +41,8 @@ pub(crate) trait Lanes: Copy {
     fn bits(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints;
     /// Each lane, moved up by `shift` and masked.
     fn bits_up(self, ints: Self::Ints, shift: u32, mask: u32) -> Self::Ints;
+    /// `sum`, with the bits flipped that each lane has in `mask` once it is rotated upwards.
+    fn xor_rotated(self, sum: Self::Ints, ints: Self::Ints, by: u32, mask: u32) -> Self::Ints;
     /// The level for each byte, which must be below 16.
     fn look_up_bytes(self, levels: Levels, indices: Self::Ints) -> Self::Ints;
     fn load_i8(self, values: &[i8; LANES]) -> Self::Ints;

@@ -19,6 +19,8 @@ mod prefill;
 mod prepare;
 #[cfg(target_arch = "x86_64")]
 pub(super) mod repack;
+#[cfg(target_arch = "x86_64")]
+pub(super) mod repack_groups;
 mod store;
 
 pub(super) use lanes::{LANES, Lanes};

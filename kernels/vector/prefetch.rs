@@ -16,6 +16,13 @@ pub(crate) fn prefetch<L: Lanes>(lanes: L, address: *const Line) {
     }
 }
 
+#[inline(always)]
+pub(super) fn prefetch_words<L: Lanes>(lanes: L, first: *const u32, count: usize) {
+    for line in 0..count.div_ceil(super::LANES) {
+        prefetch(lanes, first.wrapping_add(line * super::LANES).cast());
+    }
+}
+
 /// Whether decoding prefetches every line as the tuning says. AVX2 has twice the instructions for
 /// each line already, so there each method prefetches only where that pays.
 pub(super) const fn prefetches_every_line<L: Lanes>() -> bool {

@@ -12,7 +12,7 @@ use bytemuck::Zeroable;
 
 use super::int8::outliers::{Tiles, add_outliers};
 use super::macros::with_height;
-use super::prefetch::prefetch;
+use super::prefetch::{prefetch, prefetch_words};
 use super::store::store_tiles;
 use super::{LANES, Lanes, Method};
 use crate::kernels::{Cpu, Epilogue, Task};
@@ -183,13 +183,6 @@ impl Pass<'_> {
                 }
             },
         );
-    }
-}
-
-#[inline(always)]
-fn prefetch_words<L: Lanes>(lanes: L, first: *const u32, count: usize) {
-    for line in 0..count.div_ceil(LANES) {
-        prefetch(lanes, first.wrapping_add(line * LANES).cast());
     }
 }
 

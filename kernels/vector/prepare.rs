@@ -6,7 +6,7 @@ use std::slice::ChunksExactMut;
 use super::int8::outliers::take_out;
 use super::int8::{Rounding, Scales};
 use super::method::{Block, RowWords};
-use super::prefetch::prefetch;
+use super::prefetch::{prefetch, prefetch_words};
 use super::{LANES, Lanes, Method};
 use crate::kernels::outliers::{List, Lists};
 use crate::kernels::{Cpu, Rows};
@@ -60,6 +60,11 @@ pub(super) fn prepare<M: Method>(
                     places.len(),
                 );
                 for row in 0..height {
+                    // The next tile's scratch may have left the cache.
+                    if rows.count() > most {
+                        let next = tile.as_ptr().wrapping_add((height + row) * blocks * words);
+                        prefetch_words(lanes, next, blocks * words);
+                    }
                     reader.read_row(
                         M::PRECISION,
                         places.start + row,
@@ -110,6 +115,12 @@ impl<'a, L: Lanes> BlockReader<'a, L> {
         let rounds = precision.rounds_to_int8();
         let x_len = if rounds { layout.x_block_len() } else { layout.block_len };
         let (block_units, x_units, mut done) = (layout.block_len / LANES, x_len / LANES, 0);
+        let ahead = rows.jump_after(row).unwrap_or(2 * BATCH_LEN);
+        prefetch_words(
+            lanes,
+            lists.words.as_ptr().wrapping_add((row + 1) * lists.row_words),
+            2 * LANES,
+        );
         let mut list = lists.start(row).filter(|_| calibration.is_none());
         while done < weights.blocks * layout.block_len {
             let batch = batch(lanes, values, weights, done, x_len, buffer);
@@ -132,7 +143,7 @@ impl<'a, L: Lanes> BlockReader<'a, L> {
                     copies = (blocks.trim(lanes, &rows.weights.layout, scales, list, out), out);
                 }
                 for (index, mut units) in units.chunks(x_units).enumerate() {
-                    prefetch_x(lanes, units);
+                    prefetch_x(lanes, units, ahead);
                     if copies.0 >> index & 1 != 0 {
                         units = &copies.1[index * x_units..][..units.len()];
                     }
@@ -201,9 +212,9 @@ impl Suspects<'_> {
 
 /// Measuring reads X in bursts, which would each wait for memory.
 #[inline(always)]
-fn prefetch_x<L: Lanes>(lanes: L, units: &[[f32; LANES]]) {
+fn prefetch_x<L: Lanes>(lanes: L, units: &[[f32; LANES]], ahead: usize) {
     for unit in units {
-        prefetch(lanes, unit.as_ptr().wrapping_add(2 * BATCH_LEN).cast());
+        prefetch(lanes, unit.as_ptr().wrapping_add(ahead).cast());
     }
 }
 

@@ -7,11 +7,14 @@ use bytemuck::{Zeroable, bytes_of_mut, must_cast, must_cast_mut, must_cast_slice
 
 use super::{LANES, Lanes};
 use crate::quant::{
-    Blocks, LINE_BYTES, Line, MAX_STEP_BYTES, MAX_STEP_LINES, Moves, Quarter, raise_powers,
+    Blocks, LINE_BYTES, Line, MAX_STEP_BYTES, MAX_STEP_LINES, Moves, Quarter, each, raise_powers,
 };
 
 /// The words of a step: a line for each. A power of two spares the moves their bounds checks.
 type Words = [Line; (MAX_STEP_BYTES / 4).next_power_of_two()];
+
+/// How many lines ahead of its writes a panel is prefetched.
+pub(super) const WRITE_AHEAD: usize = 64;
 
 /// Columns beyond the rows of `blocks` repeat the last.
 pub(crate) fn pack_panel<L: Lanes>(lanes: L, blocks: Blocks<'_>, panel: &mut [Line]) {
@@ -22,10 +25,10 @@ pub(crate) fn pack_panel<L: Lanes>(lanes: L, blocks: Blocks<'_>, panel: &mut [Li
         true => &bytes[row.min(last) * stride..],
         false => blocks.row(row.min(last)),
     });
-    let mut words: Words = Zeroable::zeroed();
     lanes.enter(
         #[inline(always)]
         move || {
+            let mut words: Words = Zeroable::zeroed();
             for (step, lines) in panel.chunks_mut(moves.step_lines).enumerate() {
                 let start = step * moves.step_bytes;
                 let len = moves.step_bytes.min(row_bytes - start);
@@ -37,19 +40,19 @@ pub(crate) fn pack_panel<L: Lanes>(lanes: L, blocks: Blocks<'_>, panel: &mut [Li
                         load_edge(&rows, at, start + len, square);
                     } else {
                         for (line, row) in square.iter_mut().zip(rows) {
-                            let part = &row[at..at + LINE_BYTES];
-                            lanes.prefetch_l2(part.as_ptr().wrapping_add(LANES * stride).cast());
-                            *line = bytemuck::pod_read_unaligned(part);
+                            *line = bytemuck::pod_read_unaligned(&row[at..at + LINE_BYTES]);
                         }
                     }
                     lanes.transpose(square);
                 }
+                let next_panel = bytes.as_ptr().wrapping_add(LANES * (stride + start));
+                let ahead = [next_panel.cast(), lines.as_ptr().wrapping_add(WRITE_AHEAD)];
                 if len == moves.step_bytes {
-                    make_moves(moves, &words, lines);
+                    make_moves(lanes, moves, &words, ahead, lines);
                     raise_powers(layout, lines);
                 } else {
                     let whole = &mut [Line::zeroed(); MAX_STEP_LINES][..moves.step_lines];
-                    make_moves(moves, &words, whole);
+                    make_moves(lanes, moves, &words, ahead, whole);
                     raise_powers(layout, whole);
                     lines.copy_from_slice(&whole[..lines.len()]);
                 }
@@ -67,32 +70,34 @@ fn load_edge(rows: &[&[u8]; LANES], at: usize, end: usize, square: &mut [Line; L
     }
 }
 
+/// For each line that it writes, it prefetches one from each place `ahead`.
 #[inline(always)]
-fn make_moves(all: &Moves, words: &Words, lines: &mut [Line]) {
+fn make_moves<L: Lanes>(
+    lanes: L,
+    all: &Moves,
+    words: &Words,
+    ahead: [*const Line; 2],
+    lines: &mut [Line],
+) {
     let (quarters, mut rest) = (must_cast_slice_mut::<_, Quarter>(lines), &all.moves[..]);
     for output in &all.outputs {
         let (moves, later) = rest.split_at(output.moves.into());
-        let mut values = [output.constant; LANES];
-        for one in moves {
-            let word: [u32; LANES] = must_cast(words[usize::from(one.word) % words.len()]);
-            for (value, word) in values.iter_mut().zip(word) {
-                *value ^= word.rotate_left(one.rotation) & one.mask;
-            }
+        for first in ahead {
+            lanes.prefetch_l2(first.cast::<Quarter>().wrapping_add(output.start.into()).cast());
         }
+        let (mut sum, mut line) = (lanes.splat(output.constant), Line::zeroed());
+        for one in moves {
+            let word = lanes.load(&words[usize::from(one.word) % words.len()]);
+            sum = lanes.xor_rotated(sum, word, one.rotation, one.mask);
+        }
+        lanes.store(sum, &mut line);
+        let values: [u32; LANES] = must_cast(line);
         let out = &mut quarters[output.start.into()..];
         match output.bytes {
             4 => *must_cast_mut(&mut out.as_chunks_mut::<4>().0[0]) = values,
-            2 => *must_cast_mut(&mut out.as_chunks_mut::<2>().0[0]) = narrow(values, |v| v as u16),
-            _ => *must_cast_mut(&mut out[0]) = narrow(values, |value| value as u8),
+            2 => *must_cast_mut(&mut out.as_chunks_mut::<2>().0[0]) = each(values, |v| v as u16),
+            _ => *must_cast_mut(&mut out[0]) = each(values, |value| value as u8),
         }
         rest = later;
     }
-}
-
-/// `map`, which is not always inlined.
-#[inline(always)]
-fn narrow<T: Copy + Default>(values: [u32; LANES], cut: impl Fn(u32) -> T) -> [T; LANES] {
-    let mut narrow = [T::default(); LANES];
-    narrow.iter_mut().zip(values).for_each(|(narrow, value)| *narrow = cut(value));
-    narrow
 }

@@ -33,9 +33,52 @@ pub(crate) struct Grid<'a> {
     pub is_signed: bool,
 }
 
+/// Nibbles or bytes, where each word holds neighbouring columns of one row, from its lowest bits.
+#[derive(Clone, Copy)]
+pub(crate) struct WordGrid<'a> {
+    pub bytes: &'a [u8],
+    /// From one row to the next, and from one word of a row to the next. One of them is four.
+    pub row_bytes: usize,
+    pub word_bytes: usize,
+    pub has_nibbles: bool,
+    /// The bits to flip, which make signed bytes unsigned.
+    pub signs: u32,
+}
+
 impl<'a> Grid<'a> {
     pub fn new(bytes: &'a [u8], bits: usize, packing: Packing) -> Self {
         Self { bytes, bits, packing, is_signed: false }
+    }
+
+    /// Its fields from `column` on, if they are such words.
+    pub(super) fn words_from(&self, column: usize) -> Option<WordGrid<'a>> {
+        let row_bytes = match (self.packing, self.bits) {
+            (Packing::ColumnWords { .. }, 4 | 8) => 4,
+            (Packing::Rows { stride }, 4 | 8) if stride % 8 == 0 && stride > 32 => stride / 8,
+            _ => return None,
+        };
+        (column * self.bits).is_multiple_of(32).then(|| WordGrid {
+            bytes: &self.bytes[self.bit(0, column) / 8..],
+            row_bytes,
+            word_bytes: self.step(),
+            has_nibbles: self.bits == 4,
+            signs: u32::from(self.is_signed) * 0x8080_8080,
+        })
+    }
+
+    /// One column's nibbles for sixteen rows from `first` on, if they are two whole words, to each of
+    /// which this `addend` has been added.
+    #[inline(always)]
+    pub(super) fn nibbles(&self, first: usize, column: usize, addend: u32) -> Option<[u32; 16]> {
+        let (Packing::RowWords(_), 4, 0) = (self.packing, self.bits, first % 8) else {
+            return None;
+        };
+        let word = |row: usize| self.word(self.bit(row, column) / 8).wrapping_add(addend);
+        let (words, mut nibbles) = ([word(first), word(first + 8)], [0; 16]);
+        for (row, nibble) in nibbles.iter_mut().enumerate() {
+            *nibble = words[row / 8] >> (row % 8 * 4) & 0xf;
+        }
+        Some(nibbles)
     }
 
     pub(super) fn mask(&self) -> u8 {

@@ -54,23 +54,6 @@ pub(super) fn read_panel(grid: &Grid<'_>, first: usize, lanes: usize, k: usize, 
     }
 }
 
-/// Whether each line of a panel is 64 consecutive bytes of the grid, as in GPTQ.
-pub(super) fn lie_whole(grid: &Grid<'_>) -> bool {
-    matches!((grid.packing, grid.bits), (Packing::ColumnWords { .. }, 4 | 8)) && !grid.is_signed
-}
-
-/// Of such a grid, the lines from number `start` on, for sixteen rows from `first` on.
-#[inline(always)]
-pub(super) fn read_whole(grid: &Grid<'_>, first: usize, start: usize, out: &mut [Words]) {
-    for (index, line) in (start..).zip(&mut *out) {
-        let bytes = &grid.bytes[4 * first + index * grid.step()..][..size_of::<Words>()];
-        *line = bytemuck::pod_read_unaligned(bytes);
-    }
-    for word in out.as_flattened_mut() {
-        *word = if grid.bits == 4 { interleave(u32::from_le(*word)) } else { u32::from_le(*word) };
-    }
-}
-
 /// For grids whose words hold neighbouring columns. Each lane's first is at a byte of `starts`.
 fn copy_words(
     grid: &Grid<'_>,

@@ -10,7 +10,7 @@ mod pack;
 mod quantize;
 
 pub(crate) use arrangement::Arrangement;
-pub(crate) use grid::{Grid, Packing, Words};
+pub(crate) use grid::{Grid, Packing, WordGrid, Words};
 pub(crate) use numbers::{Nested, Numbers};
 pub(crate) use pack::{Packer, narrowest_layout};
 pub(crate) use quantize::{GroupQuantizer, NF4};

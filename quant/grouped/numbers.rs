@@ -3,8 +3,8 @@
 use half::{bf16, f16};
 
 use super::Grid;
-use crate::quant::{PANEL_COLUMNS, ScaleType, e4m3};
-use crate::types::halves::{narrow_f16, widen_f16};
+use crate::quant::{PANEL_COLUMNS, ScaleType, e4m3, each};
+use crate::types::halves::widen_f16;
 
 /// Scales or zero points, by row and group.
 #[derive(Clone, Copy)]
@@ -48,6 +48,7 @@ pub(crate) struct Nested<'a> {
 
 impl Numbers<'_> {
     /// One group's numbers for the panel that starts at row `first` of `n`.
+    #[inline(always)]
     pub fn of_panel(
         &self,
         first: usize,
@@ -55,16 +56,47 @@ impl Numbers<'_> {
         group: usize,
         rest: f32,
     ) -> [f32; PANEL_COLUMNS] {
-        let mut values = [rest; PANEL_COLUMNS];
-        if let Self::Floats { bytes, kind: ScaleType::F16, down, across } = *self {
-            // Apart from the gathering, the widening is vectorized.
-            let mut halves = [narrow_f16(rest); PANEL_COLUMNS];
-            for (half, row) in halves.iter_mut().zip(first..n) {
-                *half = f16::from_le_bytes(bytes.as_chunks().0[row * down + group * across]);
+        let whole =
+            if first + PANEL_COLUMNS <= n { self.of_whole_panel(first, group) } else { None };
+        whole.unwrap_or_else(|| self.one_by_one(first, n, group, rest))
+    }
+
+    /// For the kinds that most checkpoints have, in a few vector instructions.
+    #[inline(always)]
+    fn of_whole_panel(&self, first: usize, group: usize) -> Option<[f32; PANEL_COLUMNS]> {
+        let (grid, to_words, to_fields) = match *self {
+            Self::Floats {
+                bytes,
+                kind: kind @ (ScaleType::F16 | ScaleType::Bf16),
+                down,
+                across,
+            } => {
+                let (pairs, mut bits) =
+                    (&bytes.as_chunks().0[first * down + group * across..], [0; _]);
+                if down == 1 {
+                    bits = each(*pairs.first_chunk()?, u16::from_le_bytes);
+                } else {
+                    for (row, bits) in bits.iter_mut().enumerate() {
+                        *bits = u16::from_le_bytes(pairs[row * down]);
+                    }
+                }
+                return Some(match kind {
+                    ScaleType::F16 => each(bits, |bits| widen_f16(f16::from_bits(bits))),
+                    _ => each(bits, |bits| bf16::from_bits(bits).into()),
+                });
             }
-            values.iter_mut().zip(halves).for_each(|(value, half)| *value = widen_f16(half));
-            return values;
-        }
+            Self::Integers(grid) => (grid, 0, 0),
+            Self::LessOneBorrowing(grid) => (grid, 0x1111_1111, 0),
+            Self::LessOneWrapping(grid) => (grid, 0, 1),
+            _ => return None,
+        };
+        let nibbles = grid.nibbles(first, group, to_words)?;
+        Some(each(nibbles, |nibble| ((nibble + to_fields) & 0xf) as i32 as f32))
+    }
+
+    #[inline(never)]
+    fn one_by_one(&self, first: usize, n: usize, group: usize, rest: f32) -> [f32; PANEL_COLUMNS] {
+        let mut values = [rest; PANEL_COLUMNS];
         let places = values.iter_mut().zip(first..n);
         // The usual kinds get loops of their own.
         match *self {

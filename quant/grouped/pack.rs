@@ -4,9 +4,10 @@ use bytemuck::Pod;
 use half::bf16;
 
 use super::lines::{self, Words, bit_of, room};
-use super::{Arrangement, Grouped, Numbers};
+use super::{Arrangement, Grouped, Numbers, WordGrid};
 use crate::quant::formats::power_bits;
 use crate::quant::header::Header;
+use crate::quant::line::each;
 use crate::quant::{
     Codes, FP4_LEVELS, Layout, Line, MAX_BLOCK_LEN, PANEL_COLUMNS, ScaleType, Shift, e4m3,
 };
@@ -35,33 +36,30 @@ impl<'a> Packer<'a> {
         Ok(Self { source, arrangement, layout, codes })
     }
 
-    /// Writes all of `panels`, which start at row `first` of W.
+    /// The blocks in a panel, the lines that each one's codes take with their [`room`], and the lines
+    /// in a panel.
     #[inline(always)]
+    pub fn sizes(&self) -> [usize; 3] {
+        let (layout, blocks) = (self.layout, self.arrangement.groups.len());
+        [blocks, layout.block_len * room(layout.codes.bits()) / 32, layout.lines(blocks)]
+    }
+
+    /// The codes, if so many `lines` of panels from row `first` on have no padding, and are in order.
+    pub fn word_grid(&self, first: usize, lines: usize) -> Option<WordGrid<'a>> {
+        let ([blocks, _, panel_lines], Arrangement { columns, order, .. }) =
+            (self.sizes(), self.arrangement);
+        let is_plain = order.is_none()
+            && columns.len() == blocks * self.layout.block_len
+            && first + lines / panel_lines * PANEL_COLUMNS <= self.source.n;
+        is_plain.then(|| self.source.codes.words_from(columns.start))?
+    }
+
+    /// Writes all of `panels`, which start at row `first` of W.
     pub fn pack_panels(&mut self, first: usize, panels: &mut [Line]) {
-        let Self { source, arrangement, layout, .. } = *self;
-        let (blocks, room) = (arrangement.groups.len(), room(layout.codes.bits()));
-        let mut block = [[0; PANEL_COLUMNS]; MAX_BLOCK_LEN / 4];
-        let (block, panel_lines) =
-            (&mut block[..layout.block_len * room / 32], layout.lines(blocks));
-        let firsts = (first..).step_by(PANEL_COLUMNS);
-        // In GPTQ's order, neighbouring panels share their pages, so all take a block at a time.
-        let is_plain = arrangement.order.is_none()
-            && arrangement.columns.start.is_multiple_of(layout.block_len)
-            && arrangement.columns.len() == blocks * layout.block_len
-            && first + panels.len() / panel_lines * PANEL_COLUMNS <= source.n
-            && lines::lie_whole(&source.codes);
-        if is_plain {
-            let skipped = arrangement.columns.start / layout.block_len;
-            for index in 0..blocks {
-                for (first, panel) in firsts.clone().zip(panels.chunks_exact_mut(panel_lines)) {
-                    lines::read_whole(&source.codes, first, (skipped + index) * block.len(), block);
-                    self.write_block(first, index, block, &self.zeros(first, index), panel);
-                }
-            }
-            return;
-        }
-        for (first, panel) in firsts.zip(panels.chunks_exact_mut(panel_lines)) {
-            self.pack_panel(first, block, panel);
+        let ([_, block_lines, panel_lines], mut block) =
+            (self.sizes(), [[0; _]; MAX_BLOCK_LEN / 4]);
+        for (index, panel) in panels.chunks_exact_mut(panel_lines).enumerate() {
+            self.pack_panel(first + index * PANEL_COLUMNS, &mut block[..block_lines], panel);
         }
     }
 
@@ -82,7 +80,7 @@ impl<'a> Packer<'a> {
 
     /// Those of block number `index`, in the panel that starts at row `first`.
     #[inline(always)]
-    fn zeros(&self, first: usize, index: usize) -> Sixteen {
+    pub fn zeros(&self, first: usize, index: usize) -> Sixteen {
         match self.layout.shift {
             // The code of a zero weight. For floats it has no bits set.
             Shift::None if self.layout.codes.are_levels() => [0.0; PANEL_COLUMNS],
@@ -91,8 +89,9 @@ impl<'a> Packer<'a> {
         }
     }
 
+    /// Writes that block, given its codes in the order of K.
     #[inline(always)]
-    fn write_block(
+    pub fn write_block(
         &self,
         first: usize,
         index: usize,
@@ -248,24 +247,31 @@ fn fit_f16(values: Sixteen) -> bool {
     values.iter().fold(true, |all, &value| all & (widen_f16(narrow_f16(value)) == value))
 }
 
+#[inline(always)]
 fn write_header(header: &mut Header, layout: Layout, scales: Sixteen, zeros: Sixteen) {
+    #[inline(always)]
     fn put<T: Pod, const SIZE: usize>(header: &mut Header, at: usize, values: [T; PANEL_COLUMNS]) {
         *header.field_mut::<T, SIZE>(at) = values;
     }
-    let mut put_floats = |at, values: Sixteen| match layout.scale {
-        ScaleType::F16 => put::<_, 2>(header, at, values.map(narrow_f16)),
-        ScaleType::Bf16 => put::<_, 2>(header, at, values.map(bf16::from_f32)),
-        ScaleType::F32 => put::<_, 4>(header, at, values),
-        ScaleType::Power => {
-            put::<_, 2>(header, at, values.map(|power| power_bits((power.to_bits() >> 23) as u8)))
+    #[inline(always)]
+    fn put_floats(header: &mut Header, at: usize, kind: ScaleType, values: Sixteen) {
+        match kind {
+            ScaleType::F16 => put::<_, 2>(header, at, each(values, narrow_f16)),
+            ScaleType::Bf16 => put::<_, 2>(header, at, values.map(bf16::from_f32)),
+            ScaleType::F32 => put::<_, 4>(header, at, values),
+            ScaleType::Power => put::<_, 2>(
+                header,
+                at,
+                values.map(|power| power_bits((power.to_bits() >> 23) as u8)),
+            ),
+            ScaleType::E4m3 => put::<_, 1>(header, at, values.map(e4m3::narrow)),
+            ScaleType::None => {}
         }
-        ScaleType::E4m3 => put::<_, 1>(header, at, values.map(e4m3::narrow)),
-        ScaleType::None => {}
-    };
-    put_floats(0, scales);
+    }
+    put_floats(header, 0, layout.scale, scales);
     match layout.shift {
-        Shift::Bias => put_floats(layout.scale.quarters(), zeros),
-        Shift::Zero => put::<_, 1>(header, layout.scale.quarters(), zeros.map(|zero| zero as u8)),
+        Shift::Bias => put_floats(header, layout.scale.quarters(), layout.scale, zeros),
+        Shift::Zero => put::<_, 1>(header, layout.scale.quarters(), each(zeros, |zero| zero as u8)),
         Shift::FloatZero => put::<_, 4>(header, layout.scale.quarters(), zeros),
         Shift::None | Shift::Offset => {}
     }

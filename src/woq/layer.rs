@@ -253,11 +253,21 @@ pub(super) fn check_range(
     [n, groups]: [usize; 2],
     largest: f32,
 ) -> Result<()> {
+    // Any finite f16 is within the usual limit, which its exponent alone shows.
+    let is_finite = |&bits: &[u8; 2]| u16::from_le_bytes(bits) & 0x7c00 != 0x7c00;
+    if let Numbers::Floats { bytes, kind: ScaleType::F16, .. } = numbers
+        && largest >= crate::f16::MAX.to_f32_const()
+        && bytes.as_chunks().0.iter().fold(true, |all, bits| all & is_finite(bits))
+    {
+        return Ok(());
+    }
     for first in (0..if groups == 0 { 0 } else { n }).step_by(PANEL_COLUMNS) {
         for group in 0..groups {
             let values = numbers.of_panel(first, n, group, 0.0);
-            if let Some(lane) = values.iter().position(|value| !(..=largest).contains(&value.abs()))
-            {
+            let fits = |value: &f32| value.abs() <= largest;
+            // Without a branch for each, the test is vectorized.
+            if !values.iter().fold(true, |all, value| all & fits(value)) {
+                let lane = values.iter().take_while(|value| fits(value)).count();
                 let (value, row) = (values[lane], first + lane);
                 let place = format_args!("for row {row}, group {group}");
                 let reason = format_args!("has {value:?} {place}, but the limit is {largest:?}");

@@ -250,7 +250,7 @@ fn a_bad_mixture_is_refused_and_leaves_y_untouched() {
     }
 
     let (experts, ids) = (some(2, Format::Q8_0, [4, 32], rng), MatRef::new(&[0, 1], 1, 2).unwrap());
-    let refusal = |experts, routing, options| -> Error {
+    let refusal = |experts: &[PackedWeights], routing, options| -> Error {
         let (x, y) = (MatRef::new(&[0.0_f32; 32], 1, 32).unwrap(), &mut [0.0_f32; 4]);
         serial()
             .matmul_experts(x, experts, routing, MatMut::new(y, 1, 4).unwrap(), options)
@@ -260,7 +260,7 @@ fn a_bad_mixture_is_refused_and_leaves_y_untouched() {
         |slots| Routing::weighted(ids, MatRef::new(&[0.5; 2][..slots], 1, slots).unwrap());
     let plain = MatmulOptions::new();
     for (error, message) in [
-        (refusal(&[], weighted(2), plain), "`experts` is empty"),
+        (refusal(&[], weighted(2), plain), "`experts` has none that is present"),
         (refusal(&experts, weighted(1), plain), "`routing weights` has 1 columns, but needs 2"),
         (refusal(&experts, Routing::new(ids), plain), "`y` has 1 rows, but needs 2"),
         (

@@ -3,6 +3,8 @@
 //! A kernel that this CPU lacks is reported as ignored. Its body runs on the lane model, and AMX
 //! and AVX-VNNI kernels run whole on the emulator. With `--ignored`, so do the AVX-512 ones.
 
+#[cfg(unix)]
+mod borrowed;
 mod calibrated;
 #[path = "../common/mod.rs"]
 mod common;
@@ -144,6 +146,10 @@ fn main() {
             if matches!(kind, Kind::Groups(groups) if groups.has_biases) {
                 checks.push(values::BIAS_CHECKS);
             }
+            #[cfg(unix)]
+            if matches!(kind, Kind::Blocks(_)) {
+                checks.push(borrowed::CHECKS);
+            }
             if matches!(kind, Kind::Blocks(Format::Mxfp4)) {
                 checks.push(values::POWER_CHECKS);
             }
@@ -164,6 +170,7 @@ fn main() {
                 let is_brief = kernel.backend() == Backend::Avx2;
                 let is_wanted = !is_brief
                     || name.starts_with("heights")
+                    || name.starts_with("borrowed")
                     || name.starts_with("extreme_activation");
                 trials.extend((is_emulated && is_wanted).then(|| trial("-emulated")));
             }

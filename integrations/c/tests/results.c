@@ -196,6 +196,27 @@ static void profile(const char *path) {
 }
 
 // It uses the weights up.
+// Experts 0 and 1 are a borrowed stack, the next is absent, and the last is packed on the context's threads.
+static void experts_that_lie_apart(void) {
+    static unsigned char blocks[2][N * K / 32 * 34];
+    for (int i = 0; i < 2; i++) OK(qgemm_weights_read_blocks(weights[i], blocks[i], sizeof blocks[i]));
+    qgemm_weights *borrowed, *packed;
+    qgemm_blocks tensor = {QGEMM_FORMAT_Q8_0, blocks, sizeof blocks, 2, N, K};
+    OK(qgemm_borrow_blocks(&tensor, &borrowed));
+    EXPECT(qgemm_pack_blocks(context, &tensor, &(qgemm_shard){QGEMM_AXIS_N, 0, 1}, &packed) == QGEMM_INVALID_ARGUMENT);
+    OK(qgemm_pack_blocks(context, &tensor, NULL, &packed));
+    const qgemm_mixture apart = {.count = 3, .experts = (const qgemm_weights *[]){borrowed, NULL, packed}};
+    const qgemm_routing routing = {(uint32_t[]){1, 2, 3}, NULL, 1, 3};
+    OK(qgemm_matmul_mixture(context, IN(x, 1, K), &apart, &routing, OUT(y, 3, N), NULL));
+    for (int i = 0; i < N; i++) EXPECT(y[i] == dot(0, 1, i) && y[N + i] == 0 && y[2 * N + i] == dot(0, 0, i));
+    const qgemm_options gated = {.gate = packed};
+    EXPECT(qgemm_matmul_mixture(context, IN(x, 1, K), &apart, &routing, OUT(y, 3, N), &gated) == QGEMM_INVALID_ARGUMENT);
+    qgemm_weights_free(borrowed);
+    qgemm_weights_free(packed);
+    tensor.count = 3;
+    EXPECT(qgemm_borrow_blocks(&tensor, &borrowed) == QGEMM_INVALID_ARGUMENT);
+}
+
 static void mixture(void) {
     uint32_t ids[M * SLOTS];
     float shares[M * SLOTS];
@@ -288,7 +309,7 @@ static void minifloats_and_mlx_read_back(void) {
         .layout = QGEMM_LAYOUT_MLX, .bits = 4, .n = 1, .k = 32, .codes = TENSOR(fp4, QGEMM_TYPE_I32, 4),
         .scales = one_float, .zero_points = {&bias, sizeof bias, QGEMM_TYPE_F32, 1, {1}},
     };
-    OK(qgemm_weights_from_woq(&mlx, NULL, &packed));
+    OK(qgemm_pack_woq(context, &mlx, NULL, &packed));
     OK(qgemm_weights_read_row(packed, 0, row, 32));
     EXPECT(row[0] == 2 * 4 + 1 && row[1] == 13 * 4 + 1);
     qgemm_weights_free(packed);
@@ -313,6 +334,7 @@ int main(int argc, char **argv) {
     checkpoints();
     chosen_zero_points();
     profile(argv[1]);
+    experts_that_lie_apart();
     mixture();
     qgemm_context_free(context);
     return 0;

@@ -37,9 +37,9 @@ struct Model {
         ggml_set_name(weights, "a \"name\"");
     }
 
-    Floats run(const Graph & graph, int threads = 3) const {
+    Floats run(const Graph & graph, int threads = 3, bool is_reference = false) const {
         const auto inputs = new_context();
-        return compute(inputs.get(), graph(inputs.get(), weights), threads);
+        return compute(inputs.get(), graph(inputs.get(), weights), threads, is_reference);
     }
 };
 
@@ -83,15 +83,24 @@ void products() {
             for (const auto & graph : graphs) {
                 current_case = ggml_type_name(type) + (" in graph " + std::to_string(&graph - graphs));
                 if (graph.first == count) {
-                    const Floats expected = stock.run(graph.second), actual = ours.run(graph.second);
+                    const Floats expected = stock.run(graph.second, 3, true), actual = ours.run(graph.second);
                     // ggml sums in another order, so its own bits would mean that it did the work.
                     EXPECT(is_close(actual, expected) && actual != expected);
                     EXPECT(ours.run(graph.second, 1) == actual);
                 }
             }
+            // Weights that were not offered are multiplied where they lie, unless there are few rows.
+            const Graph many = count > 1 ? mixture(1, 2, 90) : product(40), few = count > 1 ? mixture(1, 2, 1) : product(1);
+            EXPECT(stock.run(many) == ours.run(many) && stock.run(few) != ours.run(few));
             EXPECT(get<char>(ours.weights) == blocks);
         }
     }
+    // What ggml has repacked is no longer in its type's order.
+    const Model stock(ggml_backend_cpu_buffer_type(), GGML_TYPE_Q4_0), repacked(extra_buffer_type("CPU_REPACK"), GGML_TYPE_Q4_0);
+    for (const Model * model : {&stock, &repacked}) {
+        set(model->weights, random_blocks(model->weights));
+    }
+    EXPECT(is_close(repacked.run(product(40)), stock.run(product(40), 3, true)));
 }
 
 // Anything else that is done with our weights gives ggml's very bits, and so does a product after it.
@@ -279,6 +288,8 @@ void too_large() {
     EXPECT(munmap(mapping, header + blocks.size()) == 0 && close(file) == 0 && unlink(path) == 0);
 
     EXPECT(stock.run([&](auto c, auto) { return product(2)(c, weights); }) == stock.run(product(2)));
+    const Floats borrowed = stock.run([&](auto c, auto) { return product(40)(c, weights); });
+    EXPECT(borrowed == stock.run(product(40)) && borrowed != stock.run(product(40), 3, true));
     const Graph on_rows = [](auto c, auto w) { return product(2)(c, ggml_view_2d(c, w, k, 9, w->nb[1], w->nb[1])); };
     EXPECT(stock.run([&](auto c, auto) { return product(2)(c, rows); }) == stock.run(on_rows));
 }
