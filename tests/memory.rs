@@ -269,6 +269,8 @@ fn weights_on_huge_pages_take_no_more_addresses_than_their_size() {
 fn packing_allocates_one_copy_and_a_row_of_x() {
     look_for_observers();
     for &format in Format::ALL {
+        // A format's list of moves is made once for the process.
+        Case::random(format, [0, 1, 1], 0);
         for (n, k) in [(192, 576), (576, 1536), (4096, 96), (1000, 4096)] {
             let k = Kind::from(format).k(k);
             let blocks = vec![0; format.byte_len(n, k).unwrap()];

@@ -1,5 +1,6 @@
 //! The loops around every kernel: prepare a chunk of X, then compute its tasks.
 
+use std::iter;
 use std::mem::take;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -40,15 +41,15 @@ impl<P: Probe> Chunk<'_, P> {
             let mut scratch = lock(&workers[worker % workers.len()]);
             let (own, scratch) = scratch.as_mut_slice().split_at_mut(plan.own_x_lines);
             let (own, mut take) = (must_cast_slice_mut(own), queue.taker(worker, drains));
-            let mut first = take();
-            let has_own = first.is_some() && !own.is_empty();
-            if has_own {
+            let Some(first) = take() else { return };
+            if !own.is_empty() {
                 self.prepare(queue.targets, own);
             }
-            let all: &[u32] = if has_own { own } else { shared };
+            let all: &[u32] = if own.is_empty() { shared } else { own };
+            let mut tasks = iter::once(first).chain(iter::from_fn(take));
             let prepared = |x: usize| &all[plan.prepared[x].start..];
             let compute = |(task, y)| self.compute(queue.targets, task, y, prepared, scratch);
-            probe.compute(even_share, || first.take().or_else(&mut take), compute);
+            probe.compute(even_share, || tasks.next(), compute);
         });
     }
 

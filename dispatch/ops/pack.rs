@@ -42,7 +42,7 @@ struct Batch<'a> {
 
 /// The kernels and the threads that weights are packed with.
 pub(crate) struct Packing<'a> {
-    selector: Selector,
+    cap: Option<Backend>,
     executor: &'a dyn Executor,
     /// The panels that are filled at a time.
     pub batch: usize,
@@ -52,12 +52,11 @@ pub(crate) struct Packing<'a> {
 
 impl<'a> Packing<'a> {
     pub fn new(cap: Option<Backend>, executor: &'a dyn Executor) -> Self {
-        let selector = Selector::new(cpu::cpu().features(), cap, Precision::Int8);
-        Self { selector, executor, batch: BATCH, memory: None }
+        Self { cap, executor, batch: BATCH, memory: None }
     }
 
     pub fn repacker(&self) -> Repacker {
-        Repacker { cpu: self.selector.cpu(), backend: self.selector.cap.unwrap_or(Backend::Avx512) }
+        Repacker { cpu: cpu::cpu(), backend: self.cap.unwrap_or(Backend::Avx512) }
     }
 
     /// The lines of `count` matrices that are not empty, and how many memory nodes share them.
@@ -110,7 +109,7 @@ impl<'a> Packing<'a> {
         let Some(has_sums) = batches.peek().map(|batch| !batch.sums.is_empty()) else {
             return Ok(());
         };
-        let mut sum_rows = has_sums.then(|| row_summer(description, self.selector)).transpose()?;
+        let mut sum_rows = has_sums.then(|| row_summer(description, self.cap)).transpose()?;
         let mut fill = start()?;
         for Batch { matrix, first, panels, sums } in batches {
             fill(matrix, first, panels);
@@ -132,7 +131,7 @@ pub(crate) fn sum_borrowed_rows(weights: &Weights<'_>, packing: &Packing<'_>) ->
     }
     let mut all = Buffer::zeroed(description.sum_lines())?;
     let mut lines = try_filled(BATCH * description.panel_lines(), Line::zeroed())?;
-    let mut sum_rows = row_summer(description, packing.selector)?;
+    let mut sum_rows = row_summer(description, packing.cap)?;
     for (first, sums) in
         (0..).step_by(BATCH * PANEL_COLUMNS).zip(all.as_mut_slice().chunks_mut(BATCH))
     {
@@ -169,8 +168,9 @@ fn batches<'a>(
 /// padding included, so it rounds just as the products that it corrects.
 fn row_summer(
     description: &Description,
-    selector: Selector,
+    cap: Option<Backend>,
 ) -> Result<impl FnMut(Panels<'_>, &mut [f32])> {
+    let selector = Selector::new(cpu::cpu().features(), cap, Precision::Int8);
     let (cpu, &Description { layout, blocks, .. }) = (selector.cpu(), description);
     let (kernel, k) = (selector.select(layout, 1), blocks * layout.block_len);
     let params = selector.tuning.params(kernel, 1);

@@ -73,8 +73,8 @@ impl Grids {
             self.all.last().is_none_or(|last| (last.target, last.rows.end) <= (target, rows.start))
         );
         let (first, tail) = (self.tasks(), tail.unwrap_or(TailSplit { tasks: 0, size }));
-        let part_columns = columns.div_ceil(PANEL_COLUMNS).div_ceil(self.nodes) * PANEL_COLUMNS;
-        let part_columns = part_columns.min(columns);
+        let part_panels = columns.div_ceil(PANEL_COLUMNS).div_ceil(self.nodes);
+        let part_columns = part_panels.saturating_mul(PANEL_COLUMNS).min(columns);
         let mut grid = Grid { target, rows, columns, part_columns, size, tail, numbers: 0..0 };
         let (all, (whole, splits)) = (grid.unsplit_tasks(), grid.counts());
         grid.numbers = first..first + (whole + (all - whole) * splits) * self.nodes;

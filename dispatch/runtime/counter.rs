@@ -80,8 +80,8 @@ impl TaskCounter {
     /// That of a worker on this `node`. One that `drains` the queue is done only when no task is left.
     pub fn cursor(&self, worker: usize, node: usize, drains: bool) -> Cursor {
         // This fills all shards, whether a node's workers are consecutive or take turns with others.
-        let home = (worker + worker / self.shards_per_node) % self.shards_per_node;
-        Cursor { node, home, visit: 0, tasks: 0, drains }
+        let home = worker.wrapping_add(worker / self.shards_per_node) % self.shards_per_node;
+        Cursor { node: node % self.nodes, home, visit: 0, tasks: 0, drains }
     }
 
     /// The shard that `cursor` is at, and whether at its reserved tasks.
@@ -94,19 +94,24 @@ impl TaskCounter {
 
     /// Writes to one counter.
     pub fn claim(&self, cursor: &mut Cursor) -> Claim {
+        let visits = 2 * self.nodes * self.shards_per_node;
+        if cursor.visit == visits {
+            return Claim::Done;
+        }
         // Among many workers, most tries to compare and exchange would fail.
         if let Some(number) = self.number(cursor, |tries| tries.fetch_add(1, Relaxed)) {
             cursor.tasks += 1;
             return Claim::Task(number);
         }
         let is_slow = cursor.tasks < self.enough && !cursor.drains;
-        while cursor.visit + 1 < 2 * self.nodes * self.shards_per_node {
-            cursor.visit += 1;
+        for visit in cursor.visit + 1..visits {
+            cursor.visit = visit;
             let is_barred = is_slow && self.place(cursor).1;
             if !is_barred && self.number(cursor, |tries| tries.load(Relaxed)).is_some() {
                 return Claim::Retry;
             }
         }
+        cursor.visit = visits;
         Claim::Done
     }
 
@@ -170,7 +175,9 @@ mod tests {
             let cursor = if number < 2 { &mut slow } else { &mut fast };
             assert_eq!(counter.claim(cursor), Claim::Task(number));
         }
-        assert_eq!([&mut slow, &mut late].map(|cursor| counter.take(cursor)), [None; 2]);
+        for _ in 0..2 {
+            assert_eq!([&mut slow, &mut late].map(|cursor| counter.take(cursor)), [None; 2]);
+        }
         assert_eq!([(); 2].map(|()| counter.claim(&mut fast)), [Claim::Retry, Claim::Task(32)]);
     }
 

@@ -1,9 +1,12 @@
 """Time llama.cpp with qgemm beside stock llama.cpp and ik_llama.cpp, each built for this CPU."""
 
 import argparse
+import contextlib
 import functools
 import itertools
 import json
+import os
+import re
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +19,10 @@ from programs import ROOT, Run, expect, library, native_llama_cpp, run
 
 LLAMA, QWEN = "Llama-3-8B", "Qwen3-30B-A3B"
 GENERATED = 64
+BATCHED, JSONL = "llama-batched-bench", "--output-format jsonl"
+
+# Whether qgemm is preloaded.
+BOTH = (False, True)
 
 # A round is dropped if the machine's ceiling moved by more than this during it.
 MOST_DRIFT = 1.15
@@ -46,6 +53,12 @@ def pair(text: str) -> Rates:
     return prompt, generating
 
 
+def batched(result: Run) -> Rates:
+    """Those of its last test."""
+    line = json.loads([line for line in result.out.splitlines() if line.startswith("{")][-1])
+    return line["speed_pp"], line["speed_tg"]
+
+
 @dataclass
 class Bench:
     threads: int
@@ -56,7 +69,7 @@ class Bench:
         if not on_qgemm:
             return run(*command, *options.split())
         result = run(*command, *options.split(), LD_PRELOAD=library())
-        expect("kernels run" in result.log, f"qgemm was not used: {result.said()}")
+        expect(re.search("kernels run|runs only prompts", result.log), f"qgemm was not used: {result.said()}")
         return result
 
     def short(self, on_qgemm: bool, model: Path) -> Rates:
@@ -66,11 +79,7 @@ class Bench:
     def long(self, on_qgemm: bool, model: Path, prompt: int, kind: str) -> Rates:
         """This program generates after its prompt, where llama-bench would read that again."""
         options = f"-npp {prompt} -ntg {GENERATED} -npl 1 -c {prompt + 256} -ctk {kind} -ctv {kind}"
-        result = self.llama(
-            on_qgemm, "llama-batched-bench", model, f"{options} --output-format jsonl"
-        )
-        line = json.loads(next(line for line in result.out.splitlines() if line.startswith("{")))
-        return line["speed_pp"], line["speed_tg"]
+        return batched(self.llama(on_qgemm, BATCHED, model, f"{options} {JSONL}"))
 
     def ik(self, model: Path, repacks: bool, prompt: int = 512, kind: str = "") -> Rates:
         """With a type of cache, it runs as `long` does."""
@@ -176,12 +185,67 @@ def loading(bench: Bench) -> None:
             )
 
 
-STEPS = {step.__name__: step for step in (speed, codebooks, context, loading)}
+def unpacked(bench: Bench) -> None:
+    """With --no-repack, which only this program of llama.cpp's timing ones takes."""
+    print("\n| Model, with `--no-repack` | Prompt | Stock | qgemm | Lead |\n|---|--:|--:|--:|--:|")
+    for name, kind in ((LLAMA, "Q4_K"), (LLAMA, "Q8_0"), (QWEN, "Q4_K")):
+        model = make_models.random_layers(name, kind)
+        for prompt in (32, 512):
+            options = f"--no-repack -npp {prompt},{prompt},{prompt} -ntg 1 -npl 1 -c 1024"
+            turns = [
+                [batched(bench.llama(on, BATCHED, model, f"{options} {JSONL}"))[0] for on in BOTH]
+                for _ in range(bench.rounds)
+            ]
+            stock, ours = (median(rates) for rates in zip(*turns, strict=True))
+            print(f"| {name} layers, {kind} | {prompt} | {stock:.0f} | {ours:.0f} | {ours / stock:.2f}× |")
+
+
+@contextlib.contextmanager
+def memory_limit(limit: int) -> Iterator[None]:
+    """Puts this process in a new control group inside its own. It needs version 1, and root."""
+    lines = (line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines())
+    own = next((f"/sys/fs/cgroup/memory{path}" for _, kind, path in lines if kind == "memory"), "")
+    expect(own, "the step `limited` needs version 1 of the memory controller")
+    group = Path(own) / f"qgemm-{os.getpid()}"
+    group.mkdir()
+    try:
+        (group / "memory.limit_in_bytes").write_text(str(limit))
+        (group / "cgroup.procs").write_text("0")
+        yield
+    finally:
+        (group.parent / "cgroup.procs").write_text("0")
+        group.rmdir()
+
+
+def limited(bench: Bench) -> None:
+    """A mapped model that is twice the memory which the program may use."""
+    print("\n| Model | Prompt: stock | qgemm | Generating: stock | qgemm |\n|---|--:|--:|--:|--:|")
+    library()
+    for name, kind in ((LLAMA, "Q8_0"), (QWEN, "Q4_K")):
+        model = make_models.random_layers(name, kind)
+
+        def rates(on_qgemm: bool, model: Path = model) -> Rates:
+            with model.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            # Stock's own repacking would be killed.
+            options = "-npp 512 -ntg 8 -npl 1 -c 768" + ("" if on_qgemm else " --no-repack")
+            with memory_limit(model.stat().st_size // 2):
+                return batched(bench.llama(on_qgemm, BATCHED, model, f"{options} {JSONL}"))
+
+        turns = [[rates(on) for on in BOTH] for _ in range(bench.rounds)]
+        medians = (median(turn[on][phase] for turn in turns) for phase in (0, 1) for on in BOTH)
+        print(f"| {name} layers, {kind} | {' | '.join(f'{rate:.1f}' for rate in medians)} |")
+
+
+USUAL = (speed, codebooks, context, loading, unpacked)
+STEPS = {step.__name__: step for step in (*USUAL, limited)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS, help="steps to run")
+    usual = [step.__name__ for step in USUAL]
+    parser.add_argument("--only", nargs="+", choices=STEPS, default=usual, help="steps to run")
     parser.add_argument("--threads", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
     arguments = parser.parse_args()

@@ -257,7 +257,7 @@ typedef struct qgemm_recorder qgemm_recorder;
 // What a recorder has recorded.
 typedef struct qgemm_recording qgemm_recording;
 
-// An N x K matrix that is packed for the kernels, or a stack of them. It serves every context.
+// An N x K matrix that is packed or borrowed, or a stack of them. It serves every context.
 typedef struct qgemm_weights qgemm_weights;
 
 // `QGEMM_OK`, or a kind of failure. Later versions may have more kinds.
@@ -337,8 +337,8 @@ typedef struct qgemm_input {
 typedef void (*qgemm_job)(void *job_data, size_t worker);
 
 // Calls `job(job_data, i)` for each `i` below `workers`, in parallel if it can, and waits for them.
-// It may skip jobs, which the caller then does. Jobs never wait for each other. It is called from
-// every thread that runs a product, in that thread's own floating-point mode, and must not throw
+// It may skip jobs, which the caller then does. No job waits for another to start. It is called
+// from every thread that runs a product, in that thread's own floating-point mode, and must not throw
 // or `longjmp`.
 typedef void (*qgemm_executor)(void *executor_data, size_t workers, qgemm_job job, void *job_data);
 
@@ -369,6 +369,38 @@ typedef struct qgemm_plan {
   // The kernel's name. It is for people, and may change.
   char kernel[64];
 } qgemm_plan;
+
+// The experts of a mixture, as lists of handles. A handle stands for all the matrices of its stack, in
+// order. NULL stands for one expert that this process lacks, whose slots have a result of zeros.
+typedef struct qgemm_mixture {
+  // The handles in each list.
+  size_t count;
+  // The matrices that multiply X.
+  const struct qgemm_weights *const *experts;
+  // NULL, or their gates. This takes the place of the options' `gate`.
+  const struct qgemm_weights *const *gates;
+  // NULL, or the matrices that multiply each expert's result, in the same call. Y has their N.
+  const struct qgemm_weights *const *downs;
+  // NULL, or N values for each of those, present or not.
+  const float *down_bias;
+  // How many that is.
+  size_t down_bias_len;
+  // Must be NULL. Later versions may chain more settings here.
+  const void *next;
+} qgemm_mixture;
+
+// The router's choices. Each token has some slots, and each slot names an expert.
+typedef struct qgemm_routing {
+  // `tokens` x `slots` ids.
+  const uint32_t *ids;
+  // NULL, and Y has a row for each slot. Or as many weights as ids, and Y has each token's
+  // weighted sum.
+  const float *weights;
+  // The rows of `ids`.
+  size_t tokens;
+  // Its columns.
+  size_t slots;
+} qgemm_routing;
 
 // What a product has beyond `v = X * W^T`. In order: `v += bias`; then `v = f(v)`, or with a gate
 // `v *= f(X * gate^T + gate_bias)`; then the flags.
@@ -414,19 +446,6 @@ typedef struct qgemm_calibration {
   uint32_t dtype;
 } qgemm_calibration;
 
-// The router's choices. Each token has some slots, and each slot names an expert.
-typedef struct qgemm_routing {
-  // `tokens` x `slots` ids.
-  const uint32_t *ids;
-  // NULL, and Y has a row for each slot. Or as many weights as ids, and Y has each token's
-  // weighted sum.
-  const float *weights;
-  // The rows of `ids`.
-  size_t tokens;
-  // Its columns.
-  size_t slots;
-} qgemm_routing;
-
 // The part of a matrix that one process holds.
 typedef struct qgemm_shard {
   // A `QGEMM_AXIS_` constant.
@@ -436,6 +455,22 @@ typedef struct qgemm_shard {
   // The one after its last.
   size_t end;
 } qgemm_shard;
+
+// A GGUF tensor: one matrix, or a stack of them that follow each other.
+typedef struct qgemm_blocks {
+  // A `QGEMM_FORMAT_` constant.
+  uint32_t format;
+  // The blocks, at any alignment.
+  const void *data;
+  // Their bytes.
+  size_t size;
+  // The matrices. There must be at least one.
+  size_t count;
+  // The rows of each.
+  size_t n;
+  // Its columns.
+  size_t k;
+} qgemm_blocks;
 
 // The size of packed weights.
 typedef struct qgemm_shape {
@@ -602,6 +637,14 @@ qgemm_status qgemm_context_plan(const struct qgemm_context *context,
                                 const struct qgemm_weights *weights,
                                 struct qgemm_plan *out);
 
+// As `qgemm_matmul_experts`. If some experts are absent, Y gets the share of the others.
+qgemm_status qgemm_matmul_mixture(const struct qgemm_context *context,
+                                  const struct qgemm_input *x,
+                                  const struct qgemm_mixture *mixture,
+                                  const struct qgemm_routing *routing,
+                                  const struct qgemm_output *y,
+                                  const struct qgemm_options *options);
+
 // Writes `x * weights^T` to `y`. `options` may be NULL.
 qgemm_status qgemm_matmul(const struct qgemm_context *context,
                           const struct qgemm_input *x,
@@ -692,6 +735,7 @@ qgemm_status qgemm_dequantize(uint32_t format,
 
 // Packs `n` rows of `k` weights in a `QGEMM_FORMAT_`. GGUF's dimensions `[a, b]` are `k` and `n`.
 // The `size` bytes of `blocks` may have any alignment, and are copied. `shard` may be NULL.
+// It runs on the calling thread.
 qgemm_status qgemm_weights_from_blocks(uint32_t format,
                                        const void *blocks,
                                        size_t size,
@@ -699,6 +743,17 @@ qgemm_status qgemm_weights_from_blocks(uint32_t format,
                                        size_t k,
                                        const struct qgemm_shard *shard,
                                        struct qgemm_weights **out);
+
+// As `qgemm_weights_from_blocks`, on the threads of `context`. Only a single matrix can have a `shard`.
+qgemm_status qgemm_pack_blocks(const struct qgemm_context *context,
+                               const struct qgemm_blocks *blocks,
+                               const struct qgemm_shard *shard,
+                               struct qgemm_weights **out);
+
+// Uses blocks where they lie, such as in a mapped file. They must stay there, unchanged, until the
+// handle is freed. Products have the same bits as with packed weights, but with few rows are slower.
+qgemm_status qgemm_borrow_blocks(const struct qgemm_blocks *blocks,
+                                 struct qgemm_weights **out);
 
 // Stacks `count` weights of one shape, as the experts of a mixture. If it succeeds, they have been
 // moved into `out`, and their handles are freed.
@@ -723,20 +778,28 @@ qgemm_status qgemm_weights_read_blocks(const struct qgemm_weights *weights,
                                        void *blocks,
                                        size_t size);
 
-// Packs one layer of a checkpoint. Its tensors are copied. `shard` may be NULL.
+// Packs one layer of a checkpoint. Its tensors are copied, on the calling thread. `shard` may be NULL.
 qgemm_status qgemm_weights_from_woq(const struct qgemm_woq_layer *layer,
                                     const struct qgemm_shard *shard,
                                     struct qgemm_weights **out);
 
-// As `qgemm_weights_from_woq`.
-qgemm_status qgemm_weights_from_bitsandbytes(const struct qgemm_bitsandbytes_layer *layer,
-                                             const struct qgemm_shard *shard,
-                                             struct qgemm_weights **out);
+// As `qgemm_weights_from_woq`, on the threads of `context`.
+qgemm_status qgemm_pack_woq(const struct qgemm_context *context,
+                            const struct qgemm_woq_layer *layer,
+                            const struct qgemm_shard *shard,
+                            struct qgemm_weights **out);
 
-// As `qgemm_weights_from_woq`.
-qgemm_status qgemm_weights_from_minifloats(const struct qgemm_minifloat_layer *layer,
-                                           const struct qgemm_shard *shard,
-                                           struct qgemm_weights **out);
+// As `qgemm_pack_woq`.
+qgemm_status qgemm_pack_bitsandbytes(const struct qgemm_context *context,
+                                     const struct qgemm_bitsandbytes_layer *layer,
+                                     const struct qgemm_shard *shard,
+                                     struct qgemm_weights **out);
+
+// As `qgemm_pack_woq`.
+qgemm_status qgemm_pack_minifloats(const struct qgemm_context *context,
+                                   const struct qgemm_minifloat_layer *layer,
+                                   const struct qgemm_shard *shard,
+                                   struct qgemm_weights **out);
 
 #ifdef __cplusplus
 }  // extern "C"

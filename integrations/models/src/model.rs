@@ -33,7 +33,7 @@ pub(crate) struct Contents {
     pub tensors: Vec<TensorInfo>,
     pub layers: Vec<LayerInfo>,
     pub settings: Settings,
-    pub active_experts: Option<usize>,
+    pub metadata: Vec<(String, String)>,
 }
 
 /// Choices that a checkpoint may leave to its reader.
@@ -103,7 +103,14 @@ impl Model {
 
     /// How many experts each token goes to, if it is a mixture and its files say.
     pub fn active_experts(&self) -> Option<usize> {
-        self.contents.active_experts.filter(|&count| count > 0)
+        let in_gguf = self.metadata().find(|(key, _)| key.ends_with(".expert_used_count"));
+        let count = in_gguf.and_then(|(_, count)| count.parse().ok());
+        count.or(self.contents.settings.active_experts).filter(|&count| count > 0)
+    }
+
+    /// The keys of a GGUF file whose values are single numbers or short strings, with those as text.
+    pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.contents.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// All that may be multiplied: each tensor of two dimensions or more, except that the tensors of

@@ -1,4 +1,4 @@
-//! The header of one GGUF file, version 2 or 3. Metadata is skipped, not stored.
+//! The header of one GGUF file, version 2 or 3. Arrays and long strings of its metadata are skipped.
 
 use std::collections::HashMap;
 
@@ -35,7 +35,7 @@ pub struct Header {
     pub parts: u16,
     /// The tensors, of any part, that are stored for an X that the model rotates first.
     pub rotated: Vec<String>,
-    pub active_experts: Option<usize>,
+    pub metadata: Vec<(String, String)>,
 }
 
 /// Every tensor of `file`, each checked to lie inside it. The file starts with `GGUF`.
@@ -52,7 +52,7 @@ pub fn read(file: &[u8]) -> Result<Header> {
     let key_count = within(reader.size()?, MAX_KEYS, "metadata keys")?;
 
     let (mut alignment, mut part, mut parts) = (DEFAULT_ALIGNMENT, 0, 1);
-    let (mut true_shapes, mut rotated, mut active_experts) = (HashMap::new(), Vec::new(), None);
+    let (mut true_shapes, mut rotated, mut metadata) = (HashMap::new(), Vec::new(), Vec::new());
     for _ in 0..key_count {
         match (reader.string()?, reader.u32()?) {
             (b"general.alignment", U32) => alignment = reader.u32()? as usize,
@@ -67,10 +67,10 @@ pub fn read(file: &[u8]) -> Result<Header> {
             (b"prism.hadamard.weight_names" | b"prism.hadamard.inverse_weight_names", ARRAY) => {
                 rotated.extend(reader.names()?);
             }
-            (key, U32 | I32) if key.ends_with(b".expert_used_count") => {
-                active_experts = Some(reader.u32()? as usize);
+            (key, value_type) => {
+                let value = reader.text(value_type)?.filter(|_| key.len() <= MAX_NAME_BYTES);
+                metadata.extend(value.map(|value| (String::from_utf8_lossy(key).into(), value)));
             }
-            (_, value_type) => reader.skip_values(value_type, 1, 0)?,
         }
     }
     // Merging a split model leaves a count of zero.
@@ -87,7 +87,7 @@ pub fn read(file: &[u8]) -> Result<Header> {
     let data_start = (file.len() - reader.0.len()).checked_next_multiple_of(alignment);
     let data_start = data_start.ok_or_else(|| invalid("general.alignment is zero"))?;
     place_in_file(&mut tensors, data_start, file.len())?;
-    Ok(Header { tensors, part, parts, rotated, active_experts })
+    Ok(Header { tensors, part, parts, rotated, metadata })
 }
 
 fn within(count: usize, limit: usize, what: &str) -> Result<usize> {
@@ -124,6 +124,23 @@ impl<'a> Reader<'a> {
     fn string(&mut self) -> Result<&'a [u8]> {
         let length = self.size()?;
         self.bytes(length)
+    }
+
+    /// A number or a short string, as text. Anything else is skipped.
+    fn text(&mut self, value_type: u32) -> Result<Option<String>> {
+        Ok(Some(match value_type {
+            0 | 7 => self.array::<1>()?[0].to_string(),
+            U16 => self.u16()?.to_string(),
+            U32 => self.u32()?.to_string(),
+            I32 => self.u32()?.cast_signed().to_string(),
+            6 => f32::from_bits(self.u32()?).to_string(),
+            10 => self.size()?.to_string(),
+            STRING => {
+                let short = Some(self.string()?).filter(|text| text.len() <= MAX_NAME_BYTES);
+                return Ok(short.map(|text| String::from_utf8_lossy(text).into()));
+            }
+            _ => return self.skip_values(value_type, 1, 0).map(|()| None),
+        }))
     }
 
     fn skip_values(&mut self, value_type: u32, count: usize, depth: usize) -> Result<()> {

@@ -34,7 +34,7 @@ pub fn read(path: &Path) -> Result<Contents> {
         if [header.part, header.parts].map(usize::from) != [index, count] {
             return refuse(format!("it is not part {} of {count}", index + 1));
         }
-        contents.active_experts = contents.active_experts.or(header.active_experts);
+        contents.metadata.extend(header.metadata);
         for tensor in header.tensors {
             if !names.insert(tensor.name.clone()) {
                 return refuse(format!("it repeats the tensor {}", tensor.name));

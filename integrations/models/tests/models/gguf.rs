@@ -108,6 +108,13 @@ fn a_stack_is_packed_an_expert_at_a_time() {
         assert_eq!(weights_of(&expert).unwrap(), expected()[32..]);
         assert_eq!(expert.bias().unwrap(), Some(vec![1.0]));
     }
+    let (packed, borrowed) =
+        (stack.pack_experts(&qgemm::Gemm::new()).unwrap(), stack.expert(1).borrow().unwrap());
+    for weights in [&packed[1], &borrowed] {
+        let mut row = [0.0_f32; 32];
+        weights.read_row(0, &mut row).unwrap();
+        assert_eq!(row, expected()[32..]);
+    }
     assert_refused(stack.pack(), Unsupported, &["a stack of 3", "up.weight[0]"]);
     assert_refused(stack.expert(3).pack(), NotFound, &["only 3 matrices"]);
 }
@@ -226,4 +233,15 @@ fn tensors_for_a_rotated_x_are_refused() {
         let model = Model::open(folder.path("")).unwrap();
         assert_refused(model.layer("turned").unwrap().pack(), Unsupported, &["rotation"]);
     }
+}
+
+#[test]
+fn single_values_of_the_metadata_are_kept() {
+    let (folder, keys) = (Folder::new(), [("qwen3moe.expert_used_count", 8)]);
+    let model = Model::open(
+        folder.put("m.gguf", gguf_part(&[counting("up", &[32, 2], 0)], &keys)).path(""),
+    )
+    .unwrap();
+    assert!(model.metadata().eq([("qwen3moe.expert_used_count", "8")]));
+    assert_eq!(model.active_experts(), Some(8));
 }
