@@ -31,7 +31,7 @@ pub(crate) use codes::{Bits, Codes, Levels, RUN_LEN, RUN_QUADS};
 pub(crate) use compact::Compact;
 pub use experts::Expert;
 pub(crate) use experts::Experts;
-pub(crate) use formats::{FP4_LEVELS, IQ4_LEVELS};
+pub(crate) use formats::{FP4_LEVELS, IQ4_LEVELS, exponent_of};
 pub(crate) use header::{Field, Quarter, ScaleType, Shift, SubHeader};
 pub(crate) use layout::{
     Layout, MAX_BLOCK_LEN, MAX_GROUP_BLOCK_LEN, MAX_SUB_BLOCKS, PanelBlock, SUPER_BLOCK_LEN, Spot,

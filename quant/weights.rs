@@ -65,6 +65,8 @@ pub(crate) struct Description {
     pub blocks: usize,
     pub order: Option<Vec<u32>>,
     pub table: Table,
+    /// The group of each block, if there is an `order`.
+    pub groups: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,7 +82,17 @@ impl Description {
             Source::Format(format) => ShortName::new(format),
             Source::Scheme(scheme) => ShortName::new(scheme),
         };
-        Self { source, name, n, k, layout, blocks: 0, order: None, table: [0.0; 16] }
+        Self {
+            source,
+            name,
+            n,
+            k,
+            layout,
+            blocks: 0,
+            order: None,
+            table: [0.0; 16],
+            groups: Vec::new(),
+        }
     }
 
     pub fn of_blocks(format: Format, n: usize, k: usize) -> Self {

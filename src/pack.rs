@@ -214,6 +214,9 @@ impl Packing<'_> {
                 repacker.pack_groups(&mut packer, rows.start + first, panels)
             })
         })?;
-        Ok(PackedWeights::owning(Description { order: arrangement.order, ..description }, lines))
+        if arrangement.order.is_some() {
+            (description.order, description.groups) = (arrangement.order, arrangement.groups);
+        }
+        Ok(PackedWeights::owning(description, lines))
     }
 }

@@ -268,6 +268,8 @@ fn weights_on_huge_pages_take_no_more_addresses_than_their_size() {
 #[test]
 fn packing_allocates_one_copy_and_a_row_of_x() {
     look_for_observers();
+    // The first large matrix finds the memory nodes.
+    Case::random(Format::F32, [0, 1024, 1024], 0);
     for &format in Format::ALL {
         // A format's list of moves is made once for the process.
         Case::random(format, [0, 1, 1], 0);

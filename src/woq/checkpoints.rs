@@ -116,11 +116,15 @@ impl<'a> Layer<'a> {
         let codes =
             rows(weight.check("weight", &[Dtype::I32], &[n, words])?, scheme.bits(), 4 * words);
         let scales = floats_by_row("scales", scales, n, scheme.groups(k))?;
-        let biases = floats_by_row("biases", biases, n, scheme.groups(k))?;
-        let mut layer = Self::assemble(scheme, [n, k], codes, scales, None)?;
-        check_range(biases, [n, scheme.groups(k)], LARGEST_SCALE)?;
-        (layer.parts.zeros, layer.parts.has_biases) = (Some(biases.1), true);
-        Ok(layer)
+        Self::assemble(scheme, [n, k], codes, scales, None)?.with_biases(biases)
+    }
+
+    pub(super) fn with_biases(mut self, biases: Tensor<'a>) -> Result<Self> {
+        let shape @ [n, groups] = [self.n(), self.parts.groups()];
+        let biases = floats_by_row("biases", biases, n, groups)?;
+        check_range(biases, shape, LARGEST_SCALE)?;
+        (self.parts.zeros, self.parts.has_biases) = (Some(biases.1), true);
+        Ok(self)
     }
 
     /// The inputs of ONNX Runtime's `MatMulNBits`, in 4 or 8 bits. `block_size` is the group size.

@@ -31,6 +31,7 @@ mod gptq;
 mod layer;
 mod minifloats;
 mod quantizer;
+mod read_back;
 mod tensor;
 
 pub use crate::quant::Scheme;
@@ -38,4 +39,5 @@ pub use bitsandbytes::NestedAbsmax;
 pub use gptq::GptqZeros;
 pub use layer::Layer;
 pub use quantizer::{Quantized, Quantizer};
+pub use read_back::NamedTensor;
 pub use tensor::{Dtype, Tensor};

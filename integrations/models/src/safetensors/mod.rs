@@ -37,14 +37,7 @@ pub fn read(shards: Shards) -> Result<Contents> {
     let is_layer = |name: &str| is_listed(name) || is_listed(&format!("{name}.weight"));
     let mut other_paths = settings.add_files(&shards.paths[0].with_file_name(""), &is_layer)?;
     other_paths.extend(shards.index_path);
-    Ok(Contents {
-        files,
-        other_paths,
-        tensors,
-        layers,
-        active_experts: settings.active_experts,
-        settings,
-    })
+    Ok(Contents { files, other_paths, tensors, layers, metadata: Vec::new(), settings })
 }
 
 /// A patched upload leaves old tensors in their shards, and points the index at the new ones.
