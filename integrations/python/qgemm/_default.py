@@ -1,0 +1,5 @@
+"""What the functions for arrays run on."""
+
+from . import _native
+
+GEMM = _native.Gemm()
