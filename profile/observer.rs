@@ -12,7 +12,8 @@ use super::{RangeEnd, RangeInfo};
 ///
 /// A method may call back into the library. What it does there is not observed, and its products
 /// run on its own thread alone. If a method panics, the product goes on, and the observer is never
-/// called again.
+/// called again. It must not wait for another worker or run the executor's jobs, since they may be
+/// waiting for its task.
 ///
 /// ```
 /// use std::sync::Arc;

@@ -81,8 +81,8 @@ impl<'a> MatmulOptions<'a> {
     /// Multiplies each result of a mixture by its expert's matrix here, so that one call runs a whole
     /// feed-forward layer. Their K is the experts' N, and Y has their N.
     ///
-    /// The bits are those of two calls with f32 between them. But no expert waits for another, and its
-    /// results are still in the cache.
+    /// The bits are those of two calls with f32 between them, both in the precision that X gets. But no
+    /// expert waits for another, and its results are still in the cache.
     pub fn downs(mut self, downs: &'a [impl Expert]) -> Self {
         self.downs = Some(Experts::new(downs));
         self

@@ -69,7 +69,10 @@ class Bench:
         if not on_qgemm:
             return run(*command, *options.split())
         result = run(*command, *options.split(), LD_PRELOAD=library())
-        expect(re.search("kernels run|runs only prompts", result.log), f"qgemm was not used: {result.said()}")
+        expect(
+            re.search("kernels run|runs only prompts", result.log),
+            f"qgemm was not used: {result.said()}",
+        )
         return result
 
     def short(self, on_qgemm: bool, model: Path) -> Rates:
@@ -197,7 +200,9 @@ def unpacked(bench: Bench) -> None:
                 for _ in range(bench.rounds)
             ]
             stock, ours = (median(rates) for rates in zip(*turns, strict=True))
-            print(f"| {name} layers, {kind} | {prompt} | {stock:.0f} | {ours:.0f} | {ours / stock:.2f}× |")
+            print(
+                f"| {name} layers, {kind} | {prompt} | {stock:.0f} | {ours:.0f} | {ours / stock:.2f}× |"
+            )
 
 
 @contextlib.contextmanager

@@ -4,7 +4,8 @@
  * nothing, except that a handle it was to make is NULL. NULL and misaligned pointers, wrong sizes
  * and unknown constants are such failures. A pointer may be NULL where its comment says so, or
  * where it points to nothing. Any other must be valid for the size that comes with it. No pointer
- * is kept after a call, except those of a qgemm_executor.
+ * is kept after a call, except those of a qgemm_executor and the bytes of qgemm_borrow_blocks,
+ * which no call may be given to write.
  *
  * Any number of threads may use a handle at once, until one frees it.
  *

@@ -24,6 +24,7 @@ class Weights:
     def source(self) -> dict[str, NDArray[Any]]: ...
 
 def stack(matrices: Sequence[Weights]) -> Weights: ...
+
 @final
 class Gemm:
     def __new__(cls, torch: Sequence[int] | None = None) -> Gemm: ...
@@ -34,24 +35,61 @@ class Gemm:
     ) -> Weights: ...
     def from_source(self, source: Mapping[str, _Array]) -> Weights: ...
     def matmul(
-        self, x: _Array, weights: Weights, *, bias: _Array = None, gate: Weights | None = None,
-        gate_bias: _Array = None, activation: _Activation | None = None, residual: _Array = None,
-        precision: str | None = None, label: str = "", out: _Array = None,
+        self,
+        x: _Array,
+        weights: Weights,
+        *,
+        bias: _Array = None,
+        gate: Weights | None = None,
+        gate_bias: _Array = None,
+        activation: _Activation | None = None,
+        residual: _Array = None,
+        precision: str | None = None,
+        label: str = "",
+        out: _Array = None,
     ) -> NDArray[Any]: ...
     def matmul_many(
-        self, x: _Array, weights: Sequence[Weights], *, biases: Sequence[_Array] | None = None,
-        precision: str | None = None, label: str = "",
+        self,
+        x: _Array,
+        weights: Sequence[Weights],
+        *,
+        biases: Sequence[_Array] | None = None,
+        precision: str | None = None,
+        label: str = "",
     ) -> list[NDArray[Any]]: ...
     def matmul_experts(
-        self, x: _Array, experts: Weights, ids: _Array, weights: _Array = None, *, bias: _Array = None,
-        gate: Weights | None = None, gate_bias: _Array = None, activation: _Activation | None = None,
-        down: Weights | None = None, down_bias: _Array = None, residual: _Array = None,
-        precision: str | None = None, label: str = "", out: _Array = None,
+        self,
+        x: _Array,
+        experts: Weights,
+        ids: _Array,
+        weights: _Array = None,
+        *,
+        bias: _Array = None,
+        gate: Weights | None = None,
+        gate_bias: _Array = None,
+        activation: _Activation | None = None,
+        down: Weights | None = None,
+        down_bias: _Array = None,
+        residual: _Array = None,
+        precision: str | None = None,
+        label: str = "",
+        out: _Array = None,
     ) -> NDArray[Any]: ...
     def attention(
-        self, q: _Array, k: _Array, v: _Array, *, causal: bool = False, window: int | None = None,
-        mask: _Array = None, scale: float | None = None, soft_cap: float | None = None,
-        slopes: _Array = None, sinks: _Array = None, precision: str | None = None, label: str = "",
+        self,
+        q: _Array,
+        k: _Array,
+        v: _Array,
+        *,
+        causal: bool = False,
+        window: int | None = None,
+        mask: _Array = None,
+        scale: float | None = None,
+        soft_cap: float | None = None,
+        slopes: _Array = None,
+        sinks: _Array = None,
+        precision: str | None = None,
+        label: str = "",
         out: _Array = None,
     ) -> NDArray[Any]: ...
     def _panic(self) -> None: ...
@@ -74,6 +112,7 @@ def range_push(name: str) -> None: ...
 def range_pop() -> None: ...
 def mark(name: str) -> None: ...
 def is_available() -> bool: ...
+
 @final
 class Recorder:
     def __new__(cls) -> Recorder: ...

@@ -3,7 +3,8 @@
 use pyo3::prelude::*;
 use qgemm::{AttentionOptions, Heads};
 
-use crate::array::{Array, Shape, with_float};
+use crate::array::{Array, Shape};
+use crate::dtype::with_float;
 use crate::error::{Result, detached};
 use crate::gemm::Object;
 

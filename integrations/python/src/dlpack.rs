@@ -8,8 +8,9 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule};
 use pyo3::{ffi, intern};
 
-use crate::array::{Dtype, Layout};
-use crate::error::{Result, value_error};
+use crate::array::Layout;
+use crate::dtype::Dtype;
+use crate::error::{Result, type_error, value_error};
 
 /// `DLTensor`.
 #[repr(C)]
@@ -48,6 +49,12 @@ pub fn capsule_of<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py,
         return Ok(Some(object.clone()));
     }
     let Some(export) = object.getattr_opt(intern!(py, "__dlpack__"))? else { return Ok(None) };
+    // PyTorch exports the values of a lazily negated tensor without their sign.
+    if let Some(is_negated) = object.getattr_opt(intern!(py, "is_neg"))?
+        && is_negated.call0()?.is_truthy()?
+    {
+        return Err(PyTypeError::new_err("it is a negated view, so call `resolve_neg` first"));
+    }
     match export.call((), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
         // The protocol has consumers try again without it.
         Err(error) if error.is_instance_of::<PyTypeError>(py) => export.call0(),
@@ -98,6 +105,9 @@ pub fn layout_of(name: &str, capsule: &Bound<'_, PyAny>) -> Result<Layout> {
         count @ 1.. => unsafe { slice::from_raw_parts(start, count as usize) },
         _ => &[],
     };
+    if tensor.data.is_null() && !numbers(tensor.shape).contains(&0) {
+        return Err(type_error(format!("`{name}` has no memory of its own, but must be an array")));
+    }
     let shape = numbers(tensor.shape).iter().map(|&size| size as usize).collect();
     let data = tensor.data.wrapping_add(tensor.byte_offset as usize);
     let mut layout = Layout::in_order(data, dtype, shape, flags & READ_ONLY == 0);

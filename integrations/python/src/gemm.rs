@@ -12,7 +12,8 @@ use qgemm::{
     Routing, Target,
 };
 
-use crate::array::{Array, Dtype, Shape, with_float};
+use crate::array::{Array, Shape};
+use crate::dtype::{Dtype, with_float};
 use crate::error::{Result, detached, value_error};
 use crate::quantize::Recipe;
 use crate::threads::TorchThreads;

@@ -3,6 +3,7 @@
 mod array;
 mod attention;
 mod dlpack;
+mod dtype;
 mod error;
 mod gemm;
 mod model;

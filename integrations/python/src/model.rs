@@ -7,7 +7,8 @@ use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use qgemm_models::{Layer, Options, Tensor};
 
-use crate::array::{Array, Dtype};
+use crate::array::Array;
+use crate::dtype::Dtype;
 use crate::error::{Result, detached};
 use crate::gemm::Gemm;
 use crate::weights::Weights;

@@ -10,7 +10,8 @@ use pyo3::types::{PyDict, PyMapping};
 use qgemm::woq::{self, Layer, Tensor};
 use qgemm::{Format, PackedWeights};
 
-use crate::array::{Array, Dtype};
+use crate::array::Array;
+use crate::dtype::Dtype;
 use crate::error::{Result, detached, value_error};
 use crate::weights::{Weights, format_of};
 

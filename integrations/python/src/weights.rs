@@ -6,7 +6,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use qgemm::PackedWeights;
 
-use crate::array::{Array, Dtype, Shape, with_float};
+use crate::array::{Array, Shape};
+use crate::dtype::{Dtype, with_float};
 use crate::error::{Result, detached, value_error};
 use crate::source;
 

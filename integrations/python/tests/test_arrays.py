@@ -75,19 +75,39 @@ def test_any_layout_gives_the_same_bits(rng):
         assert np.array_equal(qgemm.matmul(view, weights), expected)
         if view.flags.aligned:
             assert np.array_equal(qgemm.matmul(OnlyDlpack(view), weights), expected)
-    assert np.array_equal(qgemm.matmul(OnlyDlpack(x[..., :64], True), weights), qgemm.matmul(x[..., :64], weights))
+    assert np.array_equal(
+        qgemm.matmul(OnlyDlpack(x[..., :64], True), weights), qgemm.matmul(x[..., :64], weights)
+    )
 
 
 def test_weights_may_be_empty(rng):
-    assert qgemm.matmul(floats(rng, 3, 32), qgemm.quantize(floats(rng, 0, 32), "q4_0")).shape == (3, 0)
+    assert qgemm.matmul(floats(rng, 3, 32), qgemm.quantize(floats(rng, 0, 32), "q4_0")).shape == (
+        3,
+        0,
+    )
     assert not qgemm.matmul(floats(rng, 3, 0), qgemm.quantize(floats(rng, 5, 0), "int4")).any()
 
 
 def test_endings_are_fused(rng):
     up, gate = (qgemm.quantize(floats(rng, 40, 64) / 8, format) for format in ("q8_0", "int4"))
-    x, bias, gate_bias, residual = floats(rng, 3, 64), floats(rng, 40), floats(rng, 40), floats(rng, 3, 40)
+    x, bias, gate_bias, residual = (
+        floats(rng, 3, 64),
+        floats(rng, 40),
+        floats(rng, 40),
+        floats(rng, 3, 40),
+    )
     out = np.empty((3, 40), np.float32)
-    y = qgemm.matmul(x, up, bias=bias, gate=gate, gate_bias=gate_bias, activation="silu", residual=residual, precision="f32", out=out)
+    y = qgemm.matmul(
+        x,
+        up,
+        bias=bias,
+        gate=gate,
+        gate_bias=gate_bias,
+        activation="silu",
+        residual=residual,
+        precision="f32",
+        out=out,
+    )
     assert y is out
     assert_close(y, (exact(x, up) + bias) * silu(exact(x, gate) + gate_bias) + residual)
     gelu = exact(x, up) * (1 + np.vectorize(math.erf)(exact(x, up) / math.sqrt(2))) / 2
@@ -98,14 +118,19 @@ def test_endings_are_fused(rng):
 
 
 def test_a_mixture_equals_a_loop(rng):
-    gates, ups, downs = (qgemm.quantize(floats(rng, 5, *shape) / 8, "int8") for shape in ((32, 64), (32, 64), (64, 32)))
+    gates, ups, downs = (
+        qgemm.quantize(floats(rng, 5, *shape) / 8, "int8")
+        for shape in ((32, 64), (32, 64), (64, 32))
+    )
     x, ids, shares = floats(rng, 2, 3, 64), rng.integers(5, size=(2, 3, 2)), floats(rng, 2, 3, 2)
     gate, up = (np.einsum("btk,btsnk->btsn", x, stack.dequantize()[ids]) for stack in (gates, ups))
     assert_close(qgemm.matmul_experts(x, ups, ids, precision="f32"), up)
     inner = (silu(gate) * up).astype(np.float32)
     expected = np.einsum("bts,btsk,btsnk->btn", shares, inner, downs.dequantize()[ids])
     assert_close(qgemm.matmul_experts(inner, downs, ids, shares, precision="f32"), expected)
-    whole = qgemm.matmul_experts(x, ups, ids, shares, gate=gates, activation="silu", down=downs, precision="f32")
+    whole = qgemm.matmul_experts(
+        x, ups, ids, shares, gate=gates, activation="silu", down=downs, precision="f32"
+    )
     assert_close(whole, expected)
 
 
@@ -117,7 +142,9 @@ def test_attention_equals_a_softmax(rng):
     hidden = np.triu(np.full((5, 9), -np.inf), 5)
     for options, added in (({}, 0), ({"causal": True}, hidden), ({"mask": mask}, mask)):
         shares = np.exp(logits + added)
-        expected = np.einsum("bhqk,bkhd->bqhd", shares / shares.sum(-1, keepdims=True), v.repeat(2, axis=2))
+        expected = np.einsum(
+            "bhqk,bkhd->bqhd", shares / shares.sum(-1, keepdims=True), v.repeat(2, axis=2)
+        )
         assert_close(qgemm.attention(q, k, v, **options), expected)
         assert_close(qgemm.attention(q[1], k[1], v[1], **options), expected[1])
 
@@ -128,23 +155,35 @@ def test_a_checkpoint_is_a_mapping_whose_weights_survive_pickling(fixtures):
     for folder in folders:
         checkpoint = qgemm.open(folder, gptq_zeros="borrow" if "borrow" in folder.name else None)
         name = next(name for name in checkpoint if name.startswith("layer"))
-        assert name in checkpoint and "nothing" not in checkpoint and checkpoint.get("nothing") is None
+        assert (
+            name in checkpoint and "nothing" not in checkpoint and checkpoint.get("nothing") is None
+        )
         weights = checkpoint[name]
         again = pickle.loads(pickle.dumps(weights))
-        assert again.format == weights.format and np.array_equal(again.dequantize(), weights.dequantize())
-        assert np.array_equal(weights.dequantize().ravel(), checkpoint.tensor("expected").ravel()), folder.name
+        assert again.format == weights.format and np.array_equal(
+            again.dequantize(), weights.dequantize()
+        )
+        assert np.array_equal(
+            weights.dequantize().ravel(), checkpoint.tensor("expected").ravel()
+        ), folder.name
         assert copy.deepcopy(weights) is weights
 
 
 def test_the_source_of_blocks_is_ggufs():
     values = np.arange(-8, 8, dtype=np.float32).repeat(2)[None]
     blocks = qgemm.quantize(values, "q4_0").source()["q4_0.blocks"]
-    assert blocks.tobytes() == np.float16(1).tobytes() + bytes(0x80 + 0x11 * (i // 2) for i in range(16))
+    assert blocks.tobytes() == np.float16(1).tobytes() + bytes(
+        0x80 + 0x11 * (i // 2) for i in range(16)
+    )
 
 
 def test_bad_arguments_name_both_values(rng):
     weights, x = qgemm.quantize(floats(rng, 32, 32), "q4_0"), floats(rng, 2, 32)
-    stack, ids, read_only = qgemm.stack([weights] * 3), np.zeros((2, 1), int), np.broadcast_to(x.copy(), x.shape)
+    stack, ids, read_only = (
+        qgemm.stack([weights] * 3),
+        np.zeros((2, 1), int),
+        np.broadcast_to(x.copy(), x.shape),
+    )
     for kind, words, call in (
         (ValueError, r"\[2, 31\].*32", lambda: qgemm.matmul(x[:, :31], weights)),
         (ValueError, r"\[\].*32", lambda: qgemm.matmul(np.zeros((), np.float32), weights)),
@@ -161,9 +200,17 @@ def test_bad_arguments_name_both_values(rng):
         (ValueError, r"\[2, 32\].*\[1, 32\]", lambda: qgemm.matmul_experts(x, stack, ids[:1])),
         (ValueError, "q9.*q4_0.*int8", lambda: qgemm.quantize(x, "q9")),
         (ValueError, "32.*256", lambda: qgemm.quantize(x, "q4_k")),
-        (ValueError, "row 99", lambda: qgemm.quantize(np.pad(x[:1] * np.nan, ((99, 0), (0, 0))), "int4")),
+        (
+            ValueError,
+            "row 99",
+            lambda: qgemm.quantize(np.pad(x[:1] * np.nan, ((99, 0), (0, 0))), "int4"),
+        ),
         (ValueError, "lacks q4_0.blocks", lambda: qgemm.from_source({"q4_0.shape": ids[:, 0]})),
-        (ValueError, "3.*2", lambda: qgemm.attention(floats(rng, 1, 3, 8), *[floats(rng, 1, 2, 8)] * 2)),
+        (
+            ValueError,
+            "3.*2",
+            lambda: qgemm.attention(floats(rng, 1, 3, 8), *[floats(rng, 1, 2, 8)] * 2),
+        ),
         (FileNotFoundError, "no-such-model", lambda: qgemm.open("no-such-model")),
     ):
         with pytest.raises(kind, match=words):

@@ -3,6 +3,7 @@ format's description, and share no code with the loader."""
 
 import copy
 import json
+import os
 
 import pytest
 
@@ -53,7 +54,9 @@ def random_model(kind):
 
 def assert_same_logits(model, reference, within=1e-4):
     for mask in (None, PADDED):
-        actual, expected = (one(IDS, attention_mask=mask).logits[:, 3:] for one in (model, reference))
+        actual, expected = (
+            one(IDS, attention_mask=mask).logits[:, 3:] for one in (model, reference)
+        )
         assert (actual - expected).norm() < within * expected.norm()
 
 
@@ -72,24 +75,39 @@ def quantized(method, weight):
         codes = (weight / each).to(torch.float8_e4m3fn)
         return {"weight": codes, "weight_scale_inv": scales}, codes.float() * each
     scales = (weight.view(n, -1, GROUP).abs().amax(-1) / 6).half()
-    zeros = torch.full(scales.shape, 8) + (0 if method == "compressed-tensors" else torch.randint(-1, 2, scales.shape))
+    zeros = torch.full(scales.shape, 8) + (
+        0 if method == "compressed-tensors" else torch.randint(-1, 2, scales.shape)
+    )
     each, zero = (values.repeat_interleave(GROUP, 1).float() for values in (scales, zeros))
     codes, awq = (weight / each).round() + zero, (0, 2, 4, 6, 1, 3, 5, 7)
     tensors = {
         "gptq": {"qweight": pack(codes).T, "qzeros": pack(zeros.T - 1), "scales": scales.T},
         "awq": {"qweight": pack(codes.T, awq), "qzeros": pack(zeros.T, awq), "scales": scales.T},
-        "compressed-tensors": {"weight_packed": pack(codes), "weight_scale": scales, "weight_shape": torch.tensor([n, k])},
+        "compressed-tensors": {
+            "weight_packed": pack(codes),
+            "weight_scale": scales,
+            "weight_shape": torch.tensor([n, k]),
+        },
     }
     return tensors[method], (codes - zero) * each
 
 
 def settings(method):
-    weights = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": GROUP}
+    weights = {
+        "num_bits": 4,
+        "type": "int",
+        "symmetric": True,
+        "strategy": "group",
+        "group_size": GROUP,
+    }
     return {"quant_method": method} | {
         "gptq": {"bits": 4, "group_size": GROUP, "sym": False},
         "awq": {"bits": 4, "group_size": GROUP, "version": "gemm", "zero_point": True},
         "fp8": {"weight_block_size": [16, 16]},
-        "compressed-tensors": {"format": "pack-quantized", "config_groups": {"all": {"targets": ["Linear"], "weights": weights}}},
+        "compressed-tensors": {
+            "format": "pack-quantized",
+            "config_groups": {"all": {"targets": ["Linear"], "weights": weights}},
+        },
     }[method]
 
 
@@ -100,15 +118,21 @@ def write_checkpoint(kind, method, folder):
     for key, values in list(floats.items()):
         if key.endswith(("proj.weight", "w1.weight", "w2.weight", "w3.weight")):
             parts, floats[key] = quantized(method, values)
-            stored |= {key.removesuffix("weight") + part: parts[part].contiguous() for part in parts}
+            stored |= {
+                key.removesuffix("weight") + part: parts[part].contiguous() for part in parts
+            }
         else:
             stored[key] = values
     save_file(floats, folder / "model.safetensors", {"format": "pt"})
-    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    reference = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="eager"
+    )
     reference = copy.deepcopy(reference)
     save_file(stored, folder / "model.safetensors", {"format": "pt"})
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": settings(method)}))
+    (folder / "config.json").write_text(
+        json.dumps(config | {"quantization_config": settings(method)})
+    )
     return reference
 
 
@@ -142,7 +166,9 @@ def test_a_model_of_transformers_is_converted_compiled_and_copied(kind):
     reference = random_model(kind)
     model = copy.deepcopy(reference)
     report = qgemm.torch.quantize_(model, "f32")
-    assert not report.skipped and (kind == "llama" or "model.layers.0.mlp.experts" in report.converted)
+    assert not report.skipped and (
+        kind == "llama" or "model.layers.0.mlp.experts" in report.converted
+    )
     qgemm.torch.register_attention()
     model.set_attn_implementation("qgemm")
     assert_same_logits(model, reference)
@@ -156,7 +182,13 @@ def test_a_model_of_transformers_is_converted_compiled_and_copied(kind):
 
 @pytest.mark.parametrize(
     ("kind", "architecture"),
-    [("llama", "llama"), ("mixtral", "llama"), ("qwen2", "qwen2"), ("qwen3", "qwen3"), ("qwen3_moe", "qwen3moe")],
+    [
+        ("llama", "llama"),
+        ("mixtral", "llama"),
+        ("qwen2", "qwen2"),
+        ("qwen3", "qwen3"),
+        ("qwen3_moe", "qwen3moe"),
+    ],
 )
 def test_a_gguf_file_gives_transformers_logits(tmp_path, kind, architecture):
     gguf = pytest.importorskip("gguf")
@@ -179,11 +211,19 @@ def test_a_gguf_file_gives_transformers_logits(tmp_path, kind, architecture):
         factors = torch.linspace(1, 8, 8)
         writer.add_tensor("rope_freqs.weight", factors.numpy())
         reference.model.rotary_emb.inv_freq /= factors
+    if kind == "mixtral":
+        writer.add_float32("llama.rope.scale_linear", 4.0)
+        reference.model.rotary_emb.inv_freq /= 4
+    writer.add_eos_token_id(5)
+    writer.add_eot_token_id(7)
     family = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names, tensors = gguf.get_tensor_name_map(family, 2), {}
     for key, values in reference.named_parameters():
         if key.endswith("gate_up_proj"):
-            tensors |= {key.replace("gate_up", part) + ".weight": half for part, half in zip(("gate", "up"), values.chunk(2, 1), strict=True)}
+            tensors |= {
+                key.replace("gate_up", part) + ".weight": half
+                for part, half in zip(("gate", "up"), values.chunk(2, 1), strict=True)
+            }
         else:
             tensors[key + ".weight" * (values.dim() == 3)] = values
     for key, values in tensors.items():
@@ -200,15 +240,85 @@ def test_a_gguf_file_gives_transformers_logits(tmp_path, kind, architecture):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    assert_same_logits(qgemm.torch.from_pretrained(tmp_path / "model.gguf", precision="f32"), reference)
+    model = qgemm.torch.from_pretrained(tmp_path / "model.gguf", precision="f32")
+    assert_same_logits(model, reference)
+    assert model.generation_config.eos_token_id == [5, 7]
 
 
-@pytest.mark.parametrize("key", ["model.norm.weight", "model.layers.1.block_sparse_moe.experts.3.w2.weight"])
+@pytest.mark.parametrize(
+    "key", ["model.norm.weight", "model.layers.1.block_sparse_moe.experts.3.w2.weight"]
+)
 def test_a_missing_tensor_is_an_error(tmp_path, key):
     random_model("mixtral").save_pretrained(tmp_path)
     tensors = load_file(tmp_path / "model.safetensors")
     save_file({name: tensors[name].clone() for name in tensors if name != key}, tmp_path / "less")
     assert key in tensors
     (tmp_path / "less").replace(tmp_path / "model.safetensors")
-    with pytest.raises(ValueError, match=r"lacks 1 tensors, such as model.norm|\[3, 64, 128\].*\[4, 64, 128\]"):
+    with pytest.raises(
+        ValueError, match=r"lacks 1 tensors, such as model.norm|\[3, 64, 128\].*\[4, 64, 128\]"
+    ):
         qgemm.torch.from_pretrained(tmp_path)
+
+
+def small(kind, **settings):
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.AutoConfig.for_model(kind, **sizes, initializer_range=0.1, **settings)
+    return transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize("kind", ["bloom", "falcon"])
+def test_a_model_with_attention_of_its_own_stays_causal(tmp_path, kind):
+    reference = small(kind)
+    reference.save_pretrained(tmp_path)
+    model = qgemm.torch.from_pretrained(tmp_path)
+    assert_same_logits(model, reference)
+    assert all(values.dim() == 1 for values in model.parameters())
+
+
+def test_awqs_activation_scales_are_applied_and_strangers_are_named(tmp_path):
+    reference = small("starcoder2", intermediate_size=128, num_key_value_heads=2)
+    reference.save_pretrained(tmp_path)
+    tensors = {
+        key: values.clone() for key, values in load_file(tmp_path / "model.safetensors").items()
+    }
+    tensors["model.layers.1.mlp.act.scales"] = scales = torch.linspace(0.5, 4, 128)
+    tensors["model.layers.1.mlp.c_proj.weight"] *= scales
+    save_file(tensors | {"model.stranger": torch.ones(3)}, tmp_path / "model.safetensors")
+    with pytest.warns(UserWarning, match="1 tensors, such as model.stranger"):
+        assert_same_logits(qgemm.torch.from_pretrained(tmp_path), reference)
+
+
+def test_transformers_methods_work_or_refuse(tmp_path):
+    small(
+        "qwen2", intermediate_size=128, num_key_value_heads=2, tie_word_embeddings=True
+    ).bfloat16().save_pretrained(tmp_path)
+    model = qgemm.torch.from_pretrained(tmp_path)
+    assert model.dtype == torch.bfloat16
+    model.tie_weights()
+    with pytest.raises(RuntimeError, match="state_dict"):
+        model.save_pretrained(tmp_path / "again")
+
+
+@pytest.mark.skipif(
+    "QGEMM_CHECKPOINT" not in os.environ, reason="needs make_checkpoint.py's folder"
+)
+def test_a_real_checkpoint_answers_with_transformers_logits():
+    pytest.importorskip("compressed_tensors")
+    path = os.environ["QGEMM_CHECKPOINT"]
+    chat = qgemm.torch.from_pretrained(path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(path)
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    prompt = tokenizer.apply_chat_template(
+        question, add_generation_prompt=True, return_tensors="pt"
+    )
+    ids = chat.generate(**prompt, max_new_tokens=20)
+    assert "Paris" in tokenizer.decode(ids[0])
+    dequantized = transformers.CompressedTensorsConfig(run_compressed=False)
+    reference = transformers.AutoModelForCausalLM.from_pretrained(
+        path, dtype=torch.float32, quantization_config=dequantized
+    )
+    model = qgemm.torch.from_pretrained(path, dtype=torch.float32, precision="f32")
+    actual, expected = model(ids).logits, reference(ids).logits
+    print(f"logits differ by {(actual - expected).norm() / expected.norm():.1e}")
+    assert (actual - expected).norm() < 0.01 * expected.norm()

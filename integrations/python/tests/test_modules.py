@@ -2,10 +2,12 @@
 
 import copy
 import io
+import json
 import os
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -37,7 +39,10 @@ def x():
     ("dtype", "within"), [(torch.float32, 1e-6), (torch.float16, 1e-3), (torch.bfloat16, 8e-3)]
 )
 def test_linear_is_pytorchs_on_the_dequantized_weights(x, dtype, within):
-    weights, bias = qgemm.quantize(torch.randn(30, 64, dtype=dtype), "q4_0"), torch.randn(30, dtype=dtype)
+    weights, bias = (
+        qgemm.quantize(torch.randn(30, 64, dtype=dtype), "q4_0"),
+        torch.randn(30, dtype=dtype),
+    )
     layer, floats = Linear(weights, bias, precision="f32"), torch.from_numpy(weights.dequantize())
     for view in (x, x.transpose(0, 1), x[0, 0], x.mT.contiguous().mT):
         y = layer(view.to(dtype))
@@ -128,7 +133,9 @@ def test_bad_input_names_both_values(x):
 
 def test_a_layer_that_cannot_be_converted_stays_and_is_reported():
     shared, attention = nn.Linear(64, 8), nn.MultiheadAttention(32, 2)
-    model = nn.Sequential(shared, nn.Linear(33, 8), nn.Linear(64, 8, device="meta"), attention, shared)
+    model = nn.Sequential(
+        shared, nn.Linear(33, 8), nn.Linear(64, 8, device="meta"), attention, shared
+    )
     before = list(model)
     with pytest.warns(UserWarning, match="3 layers"):
         report = quantize_(model, "q4_0")
@@ -147,16 +154,19 @@ def test_code_that_reads_a_weight_gets_the_dequantized_one():
 
 
 def test_products_follow_pytorchs_threads_and_start_none(tmp_path):
-    layer, x = Linear(qgemm.torch._ops.GEMM.quantize(torch.randn(2048, 1024), "q4_0")), torch.randn(256, 1024)
+    layer, x = (
+        Linear(qgemm.torch._ops.GEMM.quantize(torch.randn(2048, 1024), "q4_0")),
+        torch.randn(256, 1024),
+    )
     before = torch.get_num_threads()
     for threads in (1, 3, before):
         torch.set_num_threads(threads)
         x.repeat(8, 8).exp()
-        running = set(os.listdir("/proc/self/task"))
+        running = set(Path("/proc/self/task").iterdir())
         with qgemm.profile.Profile() as profile:
             layer(x)
         assert profile.summary().split("256×2048×1024")[1].split()[1] == str(threads)
-        assert set(os.listdir("/proc/self/task")) <= running
+        assert set(Path("/proc/self/task").iterdir()) <= running
     with pytest.raises(RuntimeError, match="was asked to"):
         qgemm.torch._ops.GEMM._panic()
 
@@ -164,7 +174,9 @@ def test_products_follow_pytorchs_threads_and_start_none(tmp_path):
 def test_forked_workers_of_a_data_loader_run_it():
     layer, x = Linear(qgemm.quantize(torch.randn(1024, 512), "int4")), torch.randn(4, 64, 512)
     expected = layer(x)
-    loader = torch.utils.data.DataLoader(x, None, num_workers=2, collate_fn=layer, multiprocessing_context="fork", timeout=60)
+    loader = torch.utils.data.DataLoader(
+        x, None, num_workers=2, collate_fn=layer, multiprocessing_context="fork", timeout=60
+    )
     assert torch.equal(torch.stack(list(loader)), expected)
 
 
@@ -173,3 +185,64 @@ def test_pytorchs_profiler_shows_the_operator_with_its_shapes(x):
         network()[0](x)
     event = next(event for event in profile.events() if event.name == "qgemm::linear")
     assert event.input_shapes[0] == [2, 5, 64] and event.concrete_inputs[3:5] == [96, 64]
+
+
+def test_tensors_whose_memory_is_not_their_values_are_refused(x):
+    layer, negated = network()[0], torch.complex(x, x).conj().imag
+    with pytest.raises(TypeError, match="no memory"):
+        qgemm.quantize(layer.weight, "q4_0")
+    with pytest.raises(TypeError, match="resolve_neg"):
+        qgemm.matmul(negated, layer.weights)
+    assert torch.equal(layer(negated), layer(-x))
+
+
+def build_collector(folder):
+    """Intel's reference collector, as the library's own tests build it."""
+    root, cargo = (
+        Path(__file__).parents[3],
+        "cargo metadata --locked --format-version=1 --filter-platform=host-tuple",
+    )
+    packages = json.loads(subprocess.check_output(cargo.split(), cwd=root))["packages"]
+    sources = next(
+        Path(one["manifest_path"]).with_name("c-library")
+        for one in packages
+        if one["name"] == "ittapi-sys"
+    )
+    includes = [
+        f"-I{sources / part}" for part in ("include", "src/ittnotify", "src/ittnotify_refcol")
+    ]
+    subprocess.check_call(
+        [
+            "cc",
+            "-shared",
+            "-fPIC",
+            *includes,
+            root / "tests/profile/collector.c",
+            "-o",
+            folder / "collector.so",
+        ]
+    )
+    return folder / "collector.so"
+
+
+@pytest.mark.slow
+def test_our_ranges_nest_inside_those_of_emit_itt(tmp_path):
+    program = """if True:
+        import torch, qgemm, qgemm.torch
+        layer = qgemm.torch.Linear(qgemm.quantize(torch.ones(16, 32), "q4_0"), label="ours")
+        with torch.autograd.profiler.emit_itt():
+            layer(torch.ones(1, 32))"""
+    variables = {
+        "INTEL_LIBITTNOTIFY64": build_collector(tmp_path),
+        "INTEL_LIBITTNOTIFY_LOG_DIR": tmp_path,
+    }
+    subprocess.check_call([sys.executable, "-c", program], env=os.environ | variables)
+    stack, around = [], []
+    for line in (line for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()):
+        if "task_begin" in line:
+            stack.append(line.split("args: ")[1])
+            around += [stack[0]] * ("domain=qgemm" in line)
+        elif "task_end" in line:
+            stack.pop()
+    assert around and not stack
+    assert all(name.startswith("domain=PyTorch handle=qgemm::linear") for name in around)

@@ -13,9 +13,6 @@ use crate::data;
 use crate::source::Source;
 use crate::timing::{Contender, repeated};
 
-/// A matrix so small that this many copies stay in the cache takes no time worth measuring.
-const MOST_COPIES: usize = 1 << 16;
-
 /// Source weights and their packed or borrowed copies.
 pub struct Workload<'a> {
     /// The weights as a file stores them.
@@ -58,7 +55,7 @@ impl<'a> Workload<'a> {
         let mut copies = vec![pack()?];
         // Padding counts only where it is most of a matrix, which keeps tiny ones affordable.
         let bytes = source.bytes.max(copies[0].packed_bytes() / 2).max(1);
-        while copies.len() * bytes < wanted_bytes && copies.len() < MOST_COPIES {
+        while copies.len() * bytes < wanted_bytes {
             copies.push(pack()?);
         }
         let pack_gb_per_s =

@@ -30,11 +30,14 @@ def _attend(
     softcap: float | None = None,
     s_aux: Tensor | None = None,
     position_bias: Tensor | None = None,
+    block_indices: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     """The arrays are (batch, heads, tokens, size), and the result is (batch, tokens, heads, size)."""
     if dropout:
         raise ValueError(f"`dropout` is {dropout}, but must be 0: call `model.eval()`")
+    if block_indices is not None:
+        raise ValueError('attention to chosen blocks needs `attn_implementation="eager"`')
     mask, queries = attention_mask, query.shape[2]
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     causal = bool(causal and mask is None and queries > 1)

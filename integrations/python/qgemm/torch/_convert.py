@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 import numpy as np
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from .. import _native
 from . import _experts, _ops
 from ._modules import Experts, Linear, Packed
 
-_DENSE = ("f32", "f16", "bf16")
+DENSE = ("f32", "f16", "bf16")
 
 Quantize = Callable[[Tensor], _native.Weights]
 
@@ -66,17 +67,43 @@ def quantize_(
         for name in names:
             model.set_submodule(name, layer.train(model.training))
         report.converted += names
+    if report.converted:
+        guard(model)
     if report.skipped:
         name, reason = next(iter(report.skipped.items()))
-        warnings.warn(f"{len(report.skipped)} layers stay as they were, such as {name}: {reason}", stacklevel=2)
+        warnings.warn(
+            f"{len(report.skipped)} layers stay as they were, such as {name}: {reason}",
+            stacklevel=2,
+        )
     return report
+
+
+def guard(model: nn.Module) -> None:
+    """Keeps transformers from treating packed weights as parameters."""
+    if hasattr(model, "save_pretrained"):
+        model.save_pretrained = _refuse_to_save
+        if isinstance(model.get_output_embeddings(), Packed):
+            model.config.tie_word_embeddings = False
+
+
+def _refuse_to_save(*_: object, **__: object) -> NoReturn:
+    raise RuntimeError("transformers could not load such a checkpoint: save `model.state_dict()`")
+
+
+def is_plain_linear(module: nn.Module) -> bool:
+    """Another subclass may do more."""
+    return type(module) in (nn.Linear, Linear) or type(module).__name__ == "FalconLinear"
 
 
 def _is_layer(module: nn.Module) -> bool:
     if isinstance(module, Linear | Experts):
         packed = module if isinstance(module, Linear) else module.up
-        return packed.weights.format in _DENSE
-    return isinstance(module, nn.Linear) or hasattr(module, "is_concatenated") and bool(module._parameters)
+        return packed.weights.format in DENSE
+    return (
+        isinstance(module, nn.Linear)
+        or hasattr(module, "is_concatenated")
+        and bool(module._parameters)
+    )
 
 
 def _convert(layer: nn.Module, name: str, quantize: Quantize, precision: str | None) -> nn.Module:
@@ -86,11 +113,16 @@ def _convert(layer: nn.Module, name: str, quantize: Quantize, precision: str | N
     if layer._forward_hooks or layer._forward_pre_hooks:
         raise ValueError("it has hooks, which would be lost")
     if isinstance(layer, Experts):
-        gate, up, down = (part and packed(part.weight.floats(), part.bias) for part in (layer.gate, layer.up, layer.down))
+        gate, up, down = (
+            part and packed(part.weight.floats(), part.bias)
+            for part in (layer.gate, layer.up, layer.down)
+        )
         return Experts(gate, up, down, layer.activation, precision=precision)
     if _experts.is_experts(layer):
-        return _experts.replacement(layer, {key: packed(*pair) for key, pair in _stacks(layer).items()}, precision)
-    if type(layer) not in (nn.Linear, Linear):
+        return _experts.replacement(
+            layer, {key: packed(*pair) for key, pair in _stacks(layer).items()}, precision
+        )
+    if not is_plain_linear(layer):
         raise TypeError(f"it is a {type(layer).__name__}, which may do more than a Linear")
     weight = layer.weight.floats() if isinstance(layer, Linear) else layer.weight
     if type(weight) not in (nn.Parameter, Tensor):
@@ -101,7 +133,9 @@ def _convert(layer: nn.Module, name: str, quantize: Quantize, precision: str | N
 def _stacks(experts: nn.Module) -> dict[str, tuple[Tensor, Tensor | None]]:
     def read(name: str, rows: slice = slice(None)) -> tuple[Tensor, Tensor | None]:
         weight, bias = getattr(experts, name), getattr(experts, f"{name}_bias", None)
-        return (weight.mT if experts.is_transposed else weight)[:, rows], None if bias is None else bias[:, rows].clone()
+        return (weight.mT if experts.is_transposed else weight)[
+            :, rows
+        ], None if bias is None else bias[:, rows].clone()
 
     down = read("down_proj")
     if not experts.has_gate:

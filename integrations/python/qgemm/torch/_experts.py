@@ -7,7 +7,12 @@ from torch import Tensor, nn
 from ._modules import Experts, Packed
 
 # By the name of the class.
-_ACTIVATIONS = {"SiLU": "silu", "SiLUActivation": "silu", "GELUActivation": "gelu", "GELUTanh": "gelu_tanh"}
+_ACTIVATIONS = {
+    "SiLU": "silu",
+    "SiLUActivation": "silu",
+    "GELUActivation": "gelu",
+    "GELUTanh": "gelu_tanh",
+}
 
 
 def is_experts(module: nn.Module) -> bool:

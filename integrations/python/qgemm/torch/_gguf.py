@@ -60,10 +60,14 @@ class Gguf:
             known = ", ".join(_MODEL_TYPES)
             raise ValueError(f"the GGUF architecture is {self.architecture!r}, not one of {known}")
         own = {key.removeprefix(f"{self.architecture}."): text for key, text in metadata.items()}
-        settings: dict[str, Any] = {name: int(own[key]) for key, name in _SETTINGS.items() if key in own}
-        for token in ("bos", "eos"):
-            text = own.get(f"tokenizer.ggml.{token}_token_id")
-            settings[f"{token}_token_id"] = text and int(text)
+        settings: dict[str, Any] = {
+            name: int(own[key]) for key, name in _SETTINGS.items() if key in own
+        }
+        first, *ends = (
+            own.get(f"tokenizer.ggml.{name}_token_id") for name in ("bos", "eos", "eot", "eom")
+        )
+        settings["bos_token_id"] = first and int(first)
+        settings["eos_token_id"] = [int(text) for text in ends if text] or None
         kind = _MODEL_TYPES[self.architecture]
         if kind == "llama" and settings.get("num_local_experts"):
             kind = "mixtral"
@@ -100,7 +104,12 @@ class Gguf:
         if self.architecture != "llama" or not name.endswith((".attn_q.weight", ".attn_k.weight")):
             return weights, bias
         # llama.cpp rotates neighbours, and so has interleaved the halves of each head.
-        order = np.arange(weights.shape[0]).reshape(-1, self.config.head_dim // 2, 2).swapaxes(1, 2).ravel()
+        order = (
+            np.arange(weights.shape[0])
+            .reshape(-1, self.config.head_dim // 2, 2)
+            .swapaxes(1, 2)
+            .ravel()
+        )
         source = weights.source()
         by_row = (key for key in source if not key.endswith((".shape", ".factor")))
         source |= {key: source[key][order] for key in by_row}
@@ -108,13 +117,17 @@ class Gguf:
 
 
 def _rope(own: dict[str, str]) -> dict[str, Any]:
-    kind = own.get("rope.scaling.type", "none")
+    # As llama.cpp reads it: older files have no type, and another name for the factor.
+    kind = own.get("rope.scaling.type", "linear")
+    factor = float(own.get("rope.scaling.factor", own.get("rope.scale_linear", 0)))
     rope = {"rope_type": "default", "rope_theta": float(own.get("rope.freq_base", 10_000))}
-    if kind == "none":
+    if (gain := float(own.get("rope.scaling.attn_factor", 1))) != 1:
+        raise ValueError(f"RoPE's attention factor is {gain}, but must be 1")
+    if kind == "none" or factor == 0:
         return rope
     if kind not in ("linear", "yarn"):
         raise ValueError(f"RoPE's scaling is {kind!r}, not linear or yarn")
-    rope |= {"rope_type": kind, "factor": float(own["rope.scaling.factor"])}
+    rope |= {"rope_type": kind, "factor": factor}
     if kind == "yarn":
         rope["original_max_position_embeddings"] = int(own["rope.scaling.original_context_length"])
     return rope

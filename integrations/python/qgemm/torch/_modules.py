@@ -18,7 +18,9 @@ class Dequantized(Tensor):
     weights: _native.Weights
 
     def __new__(cls, weights: _native.Weights, dtype: torch.dtype) -> "Dequantized":
-        tensor: Dequantized = Tensor._make_wrapper_subclass(cls, weights.shape, dtype=dtype, device="cpu")
+        tensor: Dequantized = Tensor._make_wrapper_subclass(
+            cls, weights.shape, dtype=dtype, device="cpu"
+        )
         tensor.weights = weights
         return tensor
 
@@ -59,10 +61,14 @@ class Packed(nn.Module):
         if not isinstance(weights, _native.Weights):
             raise TypeError(f"`weights` is a {type(weights).__name__}, but must be qgemm.Weights")
         if bias is not None and bias.shape != weights.shape[:-1]:
-            raise ValueError(f"`bias` has shape {list(bias.shape)}, but needs {list(weights.shape[:-1])}")
+            raise ValueError(
+                f"`bias` has shape {list(bias.shape)}, but needs {list(weights.shape[:-1])}"
+            )
         self._entry, self.label = _ops.Entry(weights, label), label
         self.out_features, self.in_features = weights.shape[-2:]
-        self.register_parameter("bias", None if bias is None else nn.Parameter(bias.detach(), False))
+        self.register_parameter(
+            "bias", None if bias is None else nn.Parameter(bias.detach(), False)
+        )
         # It follows `to`.
         self.register_buffer("_like", torch.empty(0, dtype=dtype), persistent=False)
 
@@ -82,7 +88,9 @@ class Packed(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.weights.format}, {self.weights.shape}, bias={self.bias is not None}"
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
         # Tracers ask for variables, and there are none.
         if not (keep_vars and torch.compiler.is_exporting()):
             for key, values in self.weights.source().items():
@@ -137,7 +145,9 @@ class Linear(Packed):
         self.precision = precision
 
     def forward(self, x: Tensor) -> Tensor:
-        return _ops.linear(x, self.handle(), self.bias, self.out_features, self.in_features, self.precision)
+        return _ops.linear(
+            x, self.handle(), self.bias, self.out_features, self.in_features, self.precision
+        )
 
 
 class Embedding(Packed):
@@ -177,12 +187,16 @@ class Experts(nn.Module):
 
     def _multiply(self, x: Tensor, ids: Tensor, shares: Tensor | None, stack: Packed) -> Tensor:
         fused = (None,) * 5
-        return _ops.experts(x, ids, shares, stack.out_features, stack.handle(), stack.bias, *fused, self.precision)
+        return _ops.experts(
+            x, ids, shares, stack.out_features, stack.handle(), stack.bias, *fused, self.precision
+        )
 
     def forward(self, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         x, ids, gate, up, down = hidden_states, top_k_index, self.gate, self.up, self.down
         if not isinstance(self.activation, str):
-            parts = [self._multiply(x, ids, None, stack) for stack in (gate, up) if stack is not None]
+            parts = [
+                self._multiply(x, ids, None, stack) for stack in (gate, up) if stack is not None
+            ]
             return self._multiply(self.activation(torch.cat(parts, -1)), ids, top_k_weights, down)
         return _ops.experts(
             x,

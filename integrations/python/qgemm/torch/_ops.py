@@ -84,14 +84,18 @@ def _load(source: Tensor, label: str) -> Tensor:
     return known[offset][1].handle.clone()
 
 
-def _linear_result(x: Tensor, _: Tensor, __: Tensor | None, n: int, k: int, ___: str | None) -> Tensor:
+def _linear_result(
+    x: Tensor, _: Tensor, __: Tensor | None, n: int, k: int, ___: str | None
+) -> Tensor:
     _check_device(x, "x")
     if x.dim() == 0 or x.shape[-1] != k:
         raise ValueError(f"`x` has shape {list(x.shape)}, but needs a last dimension of {k}")
     return x.new_empty((*x.shape[:-1], n))
 
 
-def _linear(x: Tensor, handle: Tensor, bias: Tensor | None, n: int, k: int, precision: str | None) -> Tensor:
+def _linear(
+    x: Tensor, handle: Tensor, bias: Tensor | None, n: int, k: int, precision: str | None
+) -> Tensor:
     entry, y = _ENTRIES[handle.item()], _linear_result(x, handle, bias, n, k, precision)
     GEMM.matmul(
         to_dlpack(x),
@@ -207,7 +211,9 @@ def _define(schema: str, kernel: Callable[..., Tensor], result: Callable[..., Te
     _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"qgemm::{name}", result, lib=_LIBRARY)
     if name not in ("load", "embedding", "no_gradient"):
-        torch.library.register_autograd(f"qgemm::{name}", _backward, setup_context=_remember_inputs, lib=_LIBRARY)
+        torch.library.register_autograd(
+            f"qgemm::{name}", _backward, setup_context=_remember_inputs, lib=_LIBRARY
+        )
     return getattr(torch.ops.qgemm, name).default
 
 
@@ -216,9 +222,19 @@ _define(
     _no_gradient,
     lambda gradient, shape, dtype: gradient.new_empty(shape, dtype=dtype),
 )
-load = _define("load(Tensor source, str label)", _load, lambda source, _: source.new_empty((), dtype=torch.int64))
-linear = _define("linear(Tensor x, Tensor weights, Tensor? bias, int n, int k, str? precision)", _linear, _linear_result)
-embedding = _define("embedding(Tensor ids, Tensor weights, int k, ScalarType dtype)", _embedding, _embedding_result)
+load = _define(
+    "load(Tensor source, str label)",
+    _load,
+    lambda source, _: source.new_empty((), dtype=torch.int64),
+)
+linear = _define(
+    "linear(Tensor x, Tensor weights, Tensor? bias, int n, int k, str? precision)",
+    _linear,
+    _linear_result,
+)
+embedding = _define(
+    "embedding(Tensor ids, Tensor weights, int k, ScalarType dtype)", _embedding, _embedding_result
+)
 experts = _define(
     "experts(Tensor x, Tensor ids, Tensor? weights, int n, Tensor up, Tensor? bias, Tensor? gate,"
     " Tensor? gate_bias, Tensor? down, Tensor? down_bias, str? activation, str? precision)",

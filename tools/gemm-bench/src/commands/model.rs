@@ -22,6 +22,9 @@ use crate::profiler::Profiler;
 use crate::roles::Role;
 use crate::settings::{Settings, merged};
 
+/// A matrix so small that this many copies stay in the cache takes no time worth measuring.
+const MOST_COPIES: usize = 4096;
+
 const SECONDS_EACH: f64 = 0.3;
 
 const HEADINGS: [&str; 11] = [
@@ -59,7 +62,8 @@ pub fn model(settings: &Settings, profiler: &mut Profiler<'_>, arguments: &Model
         let (source, count) = (layers::source(layer)?, group.count());
         let (format, n, k) = (source.kind, source.n, source.k);
         progress.set_message(name.to_owned());
-        let workload = Workload::filling(COLD_BYTES, source, &settings.gemm)?;
+        let workload =
+            Workload::filling(COLD_BYTES.min(MOST_COPIES * source.bytes), source, &settings.gemm)?;
         forecast.run_bytes += count * source.bytes;
         forecast.packed_bytes += count * workload.weights().packed_bytes();
         for pass in &mut forecast.passes {
@@ -175,7 +179,7 @@ fn replay(
         let (source, share) = (layers::source(&group.layer)?, bytes(group) / all_bytes);
         profiler.show_packing(&source)?;
         workloads.push(Workload::filling(
-            (share * COLD_BYTES as f64) as usize,
+            ((share * COLD_BYTES as f64) as usize).min(MOST_COPIES * source.bytes),
             source,
             &settings.gemm,
         )?);
