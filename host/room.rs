@@ -39,15 +39,6 @@ pub(crate) fn start_once_with_room(
     has_started.get()
 }
 
-/// Whether the system would map so many bytes, in the several mappings that a thread takes. The
-/// allocator might answer from memory that it already holds, which is of no use for a stack.
-pub(crate) fn has_addresses(bytes: usize) -> bool {
-    #[cfg(target_os = "linux")]
-    return super::Pages::can_map(bytes, 16);
-    #[cfg(not(target_os = "linux"))]
-    return has_room(bytes);
-}
-
 /// Counted once, because the standard library reads the cgroup's files each time. Until there is
 /// memory to read them into, it is one.
 pub(crate) fn available_cpus() -> usize {

@@ -37,9 +37,9 @@ pub trait Executor: Send + Sync {
     /// Calls `job(0)` to `job(workers − 1)`, in parallel if it can, and waits for them.
     ///
     /// It may skip jobs that it has not started: the caller does whatever is left. A job may wait
-    /// for a task that another is in the middle of, but never for a job to start. `workers` is at least 2 and at most [`Self::workers`]. One product may call
-    /// this several times, and several threads may call it at once. A job must not be run, or waited
-    /// for, from inside itself.
+    /// for a task that another is in the middle of, but never for a job to start. `workers` is at
+    /// least 2 and at most [`Self::workers`]. One product may call this several times, and several
+    /// threads may call it at once. A job must not be run, or waited for, from inside itself.
     fn run(&self, workers: usize, job: &(dyn Fn(usize) + Sync));
 }
 

@@ -200,9 +200,8 @@ def unpacked(bench: Bench) -> None:
                 for _ in range(bench.rounds)
             ]
             stock, ours = (median(rates) for rates in zip(*turns, strict=True))
-            print(
-                f"| {name} layers, {kind} | {prompt} | {stock:.0f} | {ours:.0f} | {ours / stock:.2f}× |"
-            )
+            rates = f"{stock:.0f} | {ours:.0f} | {ours / stock:.2f}×"
+            print(f"| {name} layers, {kind} | {prompt} | {rates} |")
 
 
 @contextlib.contextmanager

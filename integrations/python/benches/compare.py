@@ -139,9 +139,10 @@ def model() -> None:
 
 def call() -> None:
     weights, x = qgemm.quantize(np.ones((16, 32), np.float32), "q8_0"), np.ones((1, 32), np.float32)
+    layer: Any = qgemm.torch.Linear(weights)
     calls: dict[str, Call] = {
         "NumPy": partial(qgemm.matmul, x, weights),
-        "PyTorch": partial(qgemm.torch.Linear(weights), torch.from_numpy(x)),
+        "PyTorch": partial(layer, torch.from_numpy(x)),
         "nn.Linear, for comparison": partial(nn.Linear(32, 16), torch.from_numpy(x)),
     }
     for name, each in seconds(calls, 15).items():

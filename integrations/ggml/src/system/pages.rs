@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
 use memmap2::{MmapMut, MmapOptions};
@@ -58,6 +59,9 @@ pub fn map_again(bytes: &[u8]) -> Option<MmapMut> {
     let Source { path, inode, offset, .. } = find(addresses(bytes))?;
     let file = File::open(path).ok()?;
     file.metadata().ok().filter(|found| found.ino() == inode)?;
+    // As llama.cpp does for its own. It doubles how far the kernel reads ahead.
+    // SAFETY: it takes no pointer.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_SEQUENTIAL) };
     // SAFETY: the program has mapped this file itself, and so must not change it.
     unsafe { MmapOptions::new().offset(offset).len(bytes.len()).no_reserve_swap().map_copy(&file) }
         .ok()

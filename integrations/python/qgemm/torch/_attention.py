@@ -33,7 +33,7 @@ def _attend(
     block_indices: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """The arrays are (batch, heads, tokens, size), and the result is (batch, tokens, heads, size)."""
+    """It takes (batch, heads, tokens, size), and gives (batch, tokens, heads, size)."""
     if dropout:
         raise ValueError(f"`dropout` is {dropout}, but must be 0: call `model.eval()`")
     if block_indices is not None:

@@ -113,10 +113,8 @@ def _convert(layer: nn.Module, name: str, quantize: Quantize, precision: str | N
     if layer._forward_hooks or layer._forward_pre_hooks:
         raise ValueError("it has hooks, which would be lost")
     if isinstance(layer, Experts):
-        gate, up, down = (
-            part and packed(part.weight.floats(), part.bias)
-            for part in (layer.gate, layer.up, layer.down)
-        )
+        gate = layer.gate and packed(layer.gate.weight.floats(), layer.gate.bias)
+        up, down = (packed(part.weight.floats(), part.bias) for part in (layer.up, layer.down))
         return Experts(gate, up, down, layer.activation, precision=precision)
     if _experts.is_experts(layer):
         return _experts.replacement(

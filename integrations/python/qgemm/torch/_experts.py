@@ -16,7 +16,7 @@ _ACTIVATIONS = {
 
 
 def is_experts(module: nn.Module) -> bool:
-    """Whether it has transformers' interface for experts, and nothing beyond what `Experts` does."""
+    """Whether it has transformers' interface for experts, and does no more than `Experts`."""
     return hasattr(module, "is_concatenated") and not module.has_post_expert_norm
 
 

@@ -1,7 +1,7 @@
 """Modules that hold packed weights."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,14 +13,12 @@ from . import _ops
 
 
 class Dequantized(Tensor):
-    """What code finds that looks for a module's `weight`. It is floats only while it is being read."""
+    """A packed module's `weight`. It is floats only while it is being read."""
 
     weights: _native.Weights
 
-    def __new__(cls, weights: _native.Weights, dtype: torch.dtype) -> "Dequantized":
-        tensor: Dequantized = Tensor._make_wrapper_subclass(
-            cls, weights.shape, dtype=dtype, device="cpu"
-        )
+    def __new__(cls, weights: _native.Weights, dtype: torch.dtype) -> Self:
+        tensor: Self = Tensor._make_wrapper_subclass(cls, weights.shape, dtype=dtype, device="cpu")
         tensor.weights = weights
         return tensor
 
@@ -125,7 +123,7 @@ class Packed(nn.Module):
 
 
 class Linear(Packed):
-    """`nn.Linear` on packed weights. Its input may be f32, f16 or bf16, and its result has that type.
+    """`nn.Linear` on packed weights. It takes f32, f16 or bf16, and gives the same.
 
     `precision` is `f32`, `bf16`, `int8` or `int8-fast`, and `label` names it in a profile.
     """
@@ -168,8 +166,8 @@ class Embedding(Packed):
 class Experts(nn.Module):
     """The feed-forward layers of a mixture. Each matrix is a stack, with or without a bias.
 
-    With an `activation` of `silu`, `gelu` or `gelu_tanh`, it is one call. Any other is a function of
-    the results of the gate and of up, side by side, or of up alone if there is no gate.
+    With an `activation` of `silu`, `gelu` or `gelu_tanh`, it is one call. Any other is a function
+    of the results of the gate and of up, side by side, or of up alone if there is no gate.
     """
 
     def __init__(

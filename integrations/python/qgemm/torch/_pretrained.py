@@ -49,10 +49,10 @@ def from_pretrained(
 ) -> Any:
     """A causal language model of transformers, whose matrices stay in the format of their files.
 
-    `path` is a GGUF file, a checkpoint's folder, or a checkpoint's name on Hugging Face's hub. `dtype`
-    is that of the activations: by default the checkpoint's, and float32 for GGUF. Attention
-    is qgemm's by default, if the model lets it be replaced. The other arguments are as in `Linear`
-    and `qgemm.open`.
+    `path` is a GGUF file, a checkpoint's folder, or a checkpoint's name on Hugging Face's hub.
+    `dtype` is that of the activations: by default the checkpoint's, and float32 for GGUF.
+    Attention is qgemm's by default, if the model lets it be replaced. The other arguments are as
+    in `Linear` and `qgemm.open`.
     """
     import transformers
 
