@@ -208,7 +208,7 @@ def test_bad_arguments_name_both_values(rng):
         (ValueError, "lacks q4_0.blocks", lambda: qgemm.from_source({"q4_0.shape": ids[:, 0]})),
         (
             ValueError,
-            "3.*2",
+            "2 heads.*3",
             lambda: qgemm.attention(floats(rng, 1, 3, 8), *[floats(rng, 1, 2, 8)] * 2),
         ),
         (FileNotFoundError, "no-such-model", lambda: qgemm.open("no-such-model")),

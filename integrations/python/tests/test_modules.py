@@ -241,7 +241,7 @@ def test_our_ranges_nest_inside_those_of_emit_itt(tmp_path):
     for line in (line for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()):
         if "task_begin" in line:
             stack.append(line.split("args: ")[1])
-            around += [stack[0]] * ("domain=qgemm" in line)
+            around += [stack[0]] * ("domain=qgemm handle=ours" in line)
         elif "task_end" in line:
             stack.pop()
     assert around and not stack
