@@ -49,8 +49,8 @@ impl<'a> Weights<'a> {
     }
 
     /// Writes one row of W to `out`, with the same bits as [`Format::dequantize`] or
-    /// [`Layer::dequantize`] gives. So an embedding that is tied to the output matrix needs no
-    /// copy of its own.
+    /// [`Layer::dequantize`](crate::woq::Layer::dequantize) gives. So an embedding that is tied to the
+    /// output matrix needs no copy of its own.
     ///
     /// # Errors
     ///
